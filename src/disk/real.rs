@@ -1,0 +1,161 @@
+//! The operating system's files.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, OFlags};
+use rustix::io::Errno;
+
+use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
+
+pub(crate) struct RealDisk;
+
+impl Disk for RealDisk {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn File>> {
+        let mut options = fs::OpenOptions::new();
+        // Opening a named pipe would otherwise wait for its writer. Regular files ignore the flag.
+        options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
+        match mode {
+            Mode::Read => &mut options,
+            Mode::Write => options.write(true),
+            Mode::Create(access) => options.write(true).create(true).mode(bits(access) & 0o666),
+            Mode::CreateNew(access) => {
+                options.write(true).create_new(true).mode(bits(access) & 0o666)
+            }
+        };
+        Ok(Box::new(RealFile(options.open(path)?)))
+    }
+
+    fn stat(&self, path: &Path) -> io::Result<Stat> {
+        stat_of(&fs::metadata(path)?)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            let kind = match entry.file_type() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                file_type => kind_of(file_type?),
+            };
+            entries.push(Entry { name: entry.file_name(), kind, inode: entry.ino() });
+        }
+        Ok(entries)
+    }
+
+    fn create_dir(&self, dir: &Path, access: Access) -> io::Result<()> {
+        fs::DirBuilder::new().mode(bits(access)).create(dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn free_space(&self, dir: &Path) -> io::Result<u64> {
+        fs2::available_space(dir)
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
+    }
+}
+
+struct RealFile(fs::File);
+
+impl File for RealFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.0.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
+        self.0.write_at(bytes, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.0, FallocateFlags::empty(), 0, len) {
+            // Where space can't be claimed directly (ext3, NFS 3), writing it does the same.
+            Err(Errno::OPNOTSUPP) => {
+                let zeros = vec![0; 1 << 16];
+                for offset in (self.stat()?.len..len).step_by(zeros.len()) {
+                    let count = (len - offset).min(zeros.len() as u64) as usize;
+                    self.0.write_all_at(&zeros[..count], offset)?;
+                }
+                Ok(())
+            }
+            allocated => Ok(allocated?),
+        }
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        stat_of(&self.0.metadata()?)
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        match fs2::FileExt::try_lock_exclusive(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            locked => locked.map(|()| true),
+        }
+    }
+
+    #[allow(unsafe_code)]
+    fn map(&self) -> io::Result<Mapping> {
+        // SAFETY: callers map only sealed segments, which are never shortened, so every page stays
+        // backed. A running agent may recycle one meanwhile; the bytes then change under a reader
+        // that bounds-checks its own copy of each length and trusts nothing without a checksum.
+        let map = unsafe { memmap2::Mmap::map(&self.0)? };
+        if !map.is_empty() {
+            // Reads every page now: a bad sector is an error here, but SIGBUS when first touched.
+            map.advise(memmap2::Advice::PopulateRead)?;
+        }
+        Ok(Box::new(map))
+    }
+}
+
+fn bits(access: Access) -> u32 {
+    match access {
+        Access::Private => 0o700,
+        Access::Shared => 0o777,
+    }
+}
+
+fn kind_of(file_type: fs::FileType) -> Kind {
+    if file_type.is_file() {
+        Kind::File
+    } else if file_type.is_dir() {
+        Kind::Dir
+    } else if file_type.is_symlink() {
+        Kind::Link
+    } else {
+        Kind::Other
+    }
+}
+
+fn stat_of(metadata: &fs::Metadata) -> io::Result<Stat> {
+    Ok(Stat {
+        kind: kind_of(metadata.file_type()),
+        len: metadata.len(),
+        device: metadata.dev(),
+        inode: metadata.ino(),
+        links: metadata.nlink(),
+        modified: metadata.modified()?,
+        created: metadata.created().ok(),
+    })
+}

@@ -1,0 +1,59 @@
+//! The length-prefixed pieces that batches are made of.
+
+/// Appends `value` as an unsigned LEB128 number.
+pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+pub(super) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..63).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+pub(super) fn put_text(out: &mut Vec<u8>, text: &str) {
+    put_varint(out, text.len() as u64);
+    out.extend_from_slice(text.as_bytes());
+}
+
+pub(super) fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+    let len = usize::try_from(take_varint(bytes)?).ok()?;
+    str::from_utf8(bytes.split_off(..len)?).ok()
+}
+
+/// What a piece of a batch holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Piece {
+    /// An event's body, which completes that event.
+    Body = 0,
+    /// Headers of the next event alone.
+    OwnHeaders = 1,
+    /// Headers of every event up to the next piece of this kind.
+    SharedHeaders = 2,
+}
+
+pub(super) fn put_piece(out: &mut Vec<u8>, piece: Piece, content: &[u8]) {
+    put_varint(out, (content.len() as u64) << 2 | piece as u64);
+    out.extend_from_slice(content);
+}
+
+pub(super) fn take_piece<'a>(bytes: &mut &'a [u8]) -> Option<(Piece, &'a [u8])> {
+    let tagged = take_varint(bytes)?;
+    let piece = match tagged & 3 {
+        0 => Piece::Body,
+        1 => Piece::OwnHeaders,
+        2 => Piece::SharedHeaders,
+        _ => return None,
+    };
+    Some((piece, bytes.split_off(..usize::try_from(tagged >> 2).ok()?)?))
+}

@@ -1,0 +1,93 @@
+//! A list of headers in the form that batches store.
+
+use std::fmt;
+
+use super::encoding::{put_text, take_text};
+
+/// Headers ready to be copied into a [`Batch`](super::Batch). Clear and refill one to give each
+/// event its own headers without allocating.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers {
+    pub(super) encoded: Vec<u8>,
+}
+
+impl Headers {
+    /// No headers.
+    pub const fn new() -> Headers {
+        Headers { encoded: Vec::new() }
+    }
+
+    /// Sets a header, replacing any earlier one of that name.
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.remove(name);
+        self.append(name, value);
+    }
+
+    /// Removes a header, if it is there.
+    pub fn remove(&mut self, name: &str) {
+        let mut rest = Pairs(&self.encoded);
+        let mut start = 0;
+        while let Some((found, _)) = rest.next() {
+            let end = self.encoded.len() - rest.0.len();
+            if found == name {
+                self.encoded.drain(start..end);
+                return;
+            }
+            start = end;
+        }
+    }
+
+    /// Removes every header, keeping the memory.
+    pub fn clear(&mut self) {
+        self.encoded.clear();
+    }
+
+    /// Each header's name and value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        Pairs(&self.encoded)
+    }
+
+    /// Adds a header whose name the caller knows to be new, in constant time.
+    pub(crate) fn append(&mut self, name: &str, value: &str) {
+        put_text(&mut self.encoded, name);
+        put_text(&mut self.encoded, value);
+    }
+}
+
+impl<N: AsRef<str>, V: AsRef<str>> FromIterator<(N, V)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Headers {
+        let mut headers = Headers::new();
+        for (name, value) in pairs {
+            headers.set(name.as_ref(), value.as_ref());
+        }
+        headers
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+/// Walks encoded headers, stopping early at bytes that are not a name and a value.
+#[derive(Clone)]
+pub(super) struct Pairs<'a>(pub &'a [u8]);
+
+impl Pairs<'_> {
+    pub fn is_well_formed(mut self) -> bool {
+        self.by_ref().for_each(drop);
+        self.0.is_empty()
+    }
+}
+
+impl<'a> Iterator for Pairs<'a> {
+    type Item = (&'a str, &'a str);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut rest = self.0;
+        let pair = (take_text(&mut rest)?, take_text(&mut rest)?);
+        self.0 = rest;
+        Some(pair)
+    }
+}

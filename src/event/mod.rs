@@ -1,0 +1,40 @@
+//! Events, alone and in batches.
+
+mod batch;
+mod encoding;
+mod headers;
+
+use std::collections::BTreeMap;
+
+pub use batch::{Batch, EventRef};
+pub use headers::Headers;
+
+/// One log record: a body of bytes, and text headers.
+///
+/// ```
+/// let event = flumers::Event::new("GET /").with_header("host", "web-1");
+/// assert_eq!(event.body, b"GET /");
+/// assert_eq!(event.headers["host"], "web-1");
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// What is known about the event, by name.
+    pub headers: BTreeMap<String, String>,
+    /// The event itself, in any encoding or none.
+    pub body: Vec<u8>,
+}
+
+impl Event {
+    /// An event without headers.
+    pub fn new(body: impl Into<Vec<u8>>) -> Event {
+        Event { headers: BTreeMap::new(), body: body.into() }
+    }
+
+    /// Sets one header.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<String>) -> Event {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+}

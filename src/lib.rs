@@ -1,0 +1,24 @@
+//! A log-shipping agent that runs Apache Flume's configuration files, and delivers each event
+//! exactly once through kills, power cuts and full disks.
+
+#[macro_use]
+mod planted;
+
+mod agent;
+mod channel;
+pub mod cli;
+mod config;
+mod crashtest;
+mod disk;
+mod event;
+mod format;
+mod host;
+mod metrics;
+mod route;
+mod sink;
+mod source;
+#[cfg(test)]
+mod testing;
+mod wal;
+
+pub use event::{Batch, Event, EventRef, Headers};

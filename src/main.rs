@@ -1,0 +1,3 @@
+//! The `flumers` command.
+
+fn main() {}
