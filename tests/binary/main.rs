@@ -1,0 +1,5 @@
+//! Tests that run the real `flumers` binary, built as one program.
+
+mod support;
+
+mod audit;
