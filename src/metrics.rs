@@ -1,1 +1,122 @@
-//! Counters.
+//! What sources and sinks count. The fields have the meanings of Flume's counters.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+/// A number that only grows.
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub(crate) fn increment(&self) {
+        self.add(1);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// A number that goes up and down.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge(AtomicU64);
+
+impl Gauge {
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    pub(crate) fn increment(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn decrement(&self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// The numbers that only some components have, named in Flume's style (`LineSplitCount`).
+/// Asking for a name again gives the same number, so it outlives a restart of its component.
+#[derive(Debug, Default)]
+pub(crate) struct Extras {
+    counters: Mutex<BTreeMap<&'static str, Arc<Counter>>>,
+    gauges: Mutex<BTreeMap<&'static str, Arc<Gauge>>>,
+}
+
+impl Extras {
+    pub(crate) fn counter(&self, name: &'static str) -> Arc<Counter> {
+        Arc::clone(self.counters.lock().entry(name).or_default())
+    }
+
+    pub(crate) fn gauge(&self, name: &'static str) -> Arc<Gauge> {
+        Arc::clone(self.gauges.lock().entry(name).or_default())
+    }
+}
+
+/// What a source counts.
+#[derive(Debug, Default)]
+pub(crate) struct SourceMetrics {
+    /// Events read or received.
+    pub(crate) events_received: Counter,
+    /// Events committed to the channels, or dropped by an interceptor.
+    pub(crate) events_accepted: Counter,
+    /// Calls that carried a single event.
+    pub(crate) appends_received: Counter,
+    pub(crate) appends_accepted: Counter,
+    pub(crate) batches_received: Counter,
+    pub(crate) batches_accepted: Counter,
+    pub(crate) open_connections: Gauge,
+    /// Failures to read or decode input.
+    pub(crate) read_failures: Counter,
+    /// Puts that a channel refused.
+    pub(crate) channel_failures: Counter,
+    pub(crate) other_failures: Counter,
+    pub(crate) extras: Extras,
+}
+
+/// What a sink counts.
+#[derive(Debug, Default)]
+pub(crate) struct SinkMetrics {
+    /// Connections, or files, that were opened.
+    pub(crate) connections_created: Counter,
+    pub(crate) connections_closed: Counter,
+    pub(crate) connections_failed: Counter,
+    /// Takes that found no event.
+    pub(crate) batches_empty: Counter,
+    /// Takes that found less than a batch.
+    pub(crate) batches_underflowed: Counter,
+    pub(crate) batches_complete: Counter,
+    /// Events taken.
+    pub(crate) events_attempted: Counter,
+    /// Events delivered and acknowledged.
+    pub(crate) events_drained: Counter,
+    /// Failures to write to the destination.
+    pub(crate) write_failures: Counter,
+    /// Failures to take from the channel.
+    pub(crate) channel_failures: Counter,
+    pub(crate) extras: Extras,
+}
+
+impl SinkMetrics {
+    /// Counts a take that found `events` events when it wanted `batch_size`.
+    pub(crate) fn count_take(&self, events: usize, batch_size: usize) {
+        self.events_attempted.add(events as u64);
+        match events {
+            0 => &self.batches_empty,
+            _ if events < batch_size => &self.batches_underflowed,
+            _ => &self.batches_complete,
+        }
+        .increment();
+    }
+}

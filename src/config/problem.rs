@@ -1,0 +1,208 @@
+//! Errors and warnings about a configuration, and how they are shown.
+
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::properties::{Place, Property};
+
+/// A longer line is cut when it is shown.
+const MAX_SHOWN_BYTES: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Severity {
+    Warning,
+    Error,
+}
+
+/// The setting that a problem is about.
+#[derive(Clone, Debug)]
+struct Subject {
+    place: Place,
+    marks_value: bool,
+    hides_value: bool,
+}
+
+/// An error or a warning.
+#[derive(Clone)]
+pub(crate) struct Problem {
+    severity: Severity,
+    message: String,
+    help: Option<String>,
+    subject: Option<Subject>,
+}
+
+impl Problem {
+    pub(crate) fn error(message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Error, message: message.to_string(), help: None, subject: None }
+    }
+
+    pub(crate) fn warning(message: impl fmt::Display) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(message) }
+    }
+
+    /// Points at the key of `property`. Nobody vouches for the value, so it is not shown.
+    pub(crate) fn at_key(self, property: &Property) -> Self {
+        let place = property.place.clone();
+        Self { subject: Some(Subject { place, marks_value: false, hides_value: true }), ..self }
+    }
+
+    /// Points at the value of `property`, which is shown unless it looks like a secret.
+    pub(crate) fn at_value(self, property: &Property) -> Self {
+        let place = property.place.clone();
+        let hides_value = looks_secret(&place.file.text[place.key.start..place.value.end]);
+        Self { subject: Some(Subject { place, marks_value: true, hides_value }), ..self }
+    }
+
+    pub(crate) fn help(self, help: impl fmt::Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    /// Suggests the candidate that `word` is most likely a misspelling of, if there is one.
+    pub(crate) fn suggest<S: AsRef<str>>(
+        self,
+        word: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
+        match nearest(word, candidates) {
+            Some(name) => self.help(format_args!("did you mean `{}`?", name.as_ref())),
+            None => self,
+        }
+    }
+
+    pub(super) fn hide_value_if(mut self, secret: bool) -> Self {
+        if let Some(subject) = &mut self.subject {
+            subject.hides_value |= secret;
+        }
+        self
+    }
+
+    pub(crate) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    fn position(&self) -> Option<(&str, usize)> {
+        self.subject.as_ref().map(|subject| (&*subject.place.file.name, subject.place.line))
+    }
+
+    fn render(&self, renderer: &Renderer) -> String {
+        let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
+        let mut group = Group::with_title(level.primary_title(printable(&self.message)));
+        if let Some(subject) = &self.subject {
+            let (line, marked) = subject.excerpt();
+            group = group.element(
+                Snippet::source(line)
+                    .path(printable(&subject.place.file.name))
+                    .line_start(subject.place.line)
+                    .annotation(AnnotationKind::Primary.span(marked)),
+            );
+        }
+        if let Some(help) = &self.help {
+            group = group.element(Level::HELP.message(printable(help)));
+        }
+        renderer.render(&[group])
+    }
+}
+
+impl Subject {
+    /// The setting's first line, and the part of it to mark.
+    fn excerpt(&self) -> (String, std::ops::Range<usize>) {
+        let Place { file, line_start, key, value, .. } = &self.place;
+        let end = if self.hides_value { value.start } else { value.end };
+        let text = &file.text[*line_start..end];
+        let text = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
+        let mut line = text.split(['\r', '\n']).next().unwrap_or_default().to_owned();
+        let start = if self.marks_value { value.start } else { key.start };
+        let start = (start - line_start).min(line.len());
+        let key_end = (key.end - line_start).min(line.len());
+        if self.hides_value && !value.is_empty() {
+            line.push_str("...");
+        }
+        let end = if self.marks_value { line.len() } else { key_end };
+        (line, start..end)
+    }
+}
+
+/// Whether a setting names a credential, or holds a URL with a user in it.
+fn looks_secret(setting: &str) -> bool {
+    let setting = setting.to_ascii_lowercase();
+    let words = ["passw", "pwd", "secret", "token", "credential", "jaas", "authorization"];
+    words.iter().any(|word| setting.contains(word))
+        || (setting.contains("//") && setting.contains('@'))
+}
+
+/// Messages quote names from the file, which must not steer the terminal.
+fn printable(text: &str) -> String {
+    let shown = text.chars().take(MAX_SHOWN_BYTES * 2);
+    shown.map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// The candidate that differs from `word` by letter case, a few typing errors, or a prefix.
+pub(crate) fn nearest<S: AsRef<str>>(
+    word: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<S> {
+    if word.len() > MAX_SHOWN_BYTES {
+        return None;
+    }
+    let word = word.to_lowercase();
+    let allowed = (word.len() / 4).clamp(1, 4);
+    let distance = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let same_end = candidate.rsplit('.').next() == word.rsplit('.').next();
+        let edits = match candidate.len().abs_diff(word.len()) {
+            longer if longer > allowed => longer,
+            _ => strsim::osa_distance(&word, &candidate),
+        };
+        (edits <= allowed || same_end).then_some(edits)
+    };
+    let near = candidates.into_iter().filter_map(|name| Some((distance(name.as_ref())?, name)));
+    near.min_by_key(|(edits, _)| *edits).map(|(_, name)| name)
+}
+
+impl fmt::Debug for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(&Renderer::plain()))
+    }
+}
+
+/// All that is wrong with a configuration. It is shown in the order of the files' lines.
+#[derive(Clone, Default)]
+pub(crate) struct Problems(Vec<Problem>);
+
+impl Problems {
+    pub(crate) fn push(&mut self, problem: Problem) {
+        self.0.push(problem);
+    }
+
+    pub(crate) fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub(crate) fn has_errors(&self) -> bool {
+        self.0.iter().any(Problem::is_error)
+    }
+
+    pub(crate) fn render(&self, coloured: bool) -> String {
+        let renderer = if coloured { Renderer::styled() } else { Renderer::plain() };
+        let mut sorted: Vec<_> = self.0.iter().collect();
+        sorted.sort_by_key(|problem| (problem.subject.is_none(), problem.position()));
+        let mut shown: Vec<_> = sorted.iter().map(|problem| problem.render(&renderer)).collect();
+        shown.dedup();
+        shown.join("\n\n")
+    }
+}
+
+impl fmt::Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(false))
+    }
+}
+
+impl fmt::Debug for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Problems {}

@@ -1,0 +1,373 @@
+//! The settings of one component, read as typed values.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::rc::Rc;
+
+use super::key::{Key, Keys, OnBadValue, Spec};
+use super::problem::{Problem, Problems};
+use super::properties::{Properties, Property, trim};
+use super::value::{Kind, NOT_A_NUMBER, Value};
+
+/// Proof that an error has been reported to the [`Section`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Invalid(());
+
+/// The settings under one prefix, such as `a1.sources.r1.`. It collects their problems.
+pub(crate) struct Section {
+    component: Rc<Component>,
+    /// Empty, or what a nested section's keys start with, dot included.
+    prefix: String,
+}
+
+/// What a section shares with those nested in it.
+struct Component {
+    /// What messages call it: "source `r1`".
+    title: String,
+    /// What its keys start with in the file: `a1.sources.r1.`.
+    path: String,
+    /// The line to show when a key is missing.
+    declaration: Option<Property>,
+    settings: BTreeMap<String, Setting>,
+    declared: RefCell<Vec<(String, &'static Spec)>>,
+    transaction_capacity: Cell<usize>,
+    problems: RefCell<Problems>,
+}
+
+struct Setting {
+    property: Property,
+    was_read: Cell<bool>,
+}
+
+impl Section {
+    /// Configures a component from text such as `"port = 80\nbind = ::1"`.
+    pub(crate) fn parse<T>(
+        text: &str,
+        keys: Keys,
+        configure: impl FnOnce(&Self) -> Result<T, Invalid>,
+    ) -> Result<T, Problems> {
+        let (configured, problems) = Self::parse_with_warnings(text, keys, configure);
+        configured.ok_or(problems)
+    }
+
+    /// Like [`Self::parse`], but gives the problems even if all of them are warnings.
+    pub(crate) fn parse_with_warnings<T>(
+        text: &str,
+        keys: Keys,
+        configure: impl FnOnce(&Self) -> Result<T, Invalid>,
+    ) -> (Option<T>, Problems) {
+        let (mut properties, mut problems) = (Properties::default(), Problems::default());
+        properties.add_file("settings", text.as_bytes(), &mut problems);
+        let settings = properties.iter().filter(|property| !property.value.is_empty());
+        let section = Self::new("the component".into(), String::new(), None, settings);
+        section.declare(keys);
+        let configured = configure(&section);
+        let configured = section.finish(configured, &mut problems);
+        (configured.filter(|_| !problems.has_errors()), problems)
+    }
+
+    /// The section of those `settings` whose keys start with `path`.
+    pub(crate) fn new<'a>(
+        title: String,
+        path: String,
+        declaration: Option<&Property>,
+        settings: impl IntoIterator<Item = &'a Property>,
+    ) -> Self {
+        let setting = |property: &Property| {
+            let name = property.key.strip_prefix(&path)?.to_owned();
+            Some((name, Setting { property: property.clone(), was_read: Cell::new(false) }))
+        };
+        let component = Component {
+            settings: settings.into_iter().filter_map(setting).collect(),
+            title,
+            path,
+            declaration: declaration.cloned(),
+            declared: RefCell::default(),
+            transaction_capacity: Cell::new(usize::MAX),
+            problems: RefCell::default(),
+        };
+        Self { component: Rc::new(component), prefix: String::new() }
+    }
+
+    /// Adds to the keys that are known here, say once the section's `type` has been read.
+    pub(crate) fn declare(&self, keys: Keys) {
+        let declared = keys.iter().map(|spec| (self.prefix.clone(), *spec));
+        self.component.declared.borrow_mut().extend(declared);
+    }
+
+    /// The settings under `name`, such as `sink.serializer` or `interceptors.i1`.
+    pub(crate) fn nested(&self, name: &str, keys: Keys) -> Self {
+        let prefix = format!("{}{name}.", self.prefix);
+        let nested = Self { component: Rc::clone(&self.component), prefix };
+        nested.declare(keys);
+        nested
+    }
+
+    /// Lowers batch sizes to the `transactionCapacity` of one of the component's channels.
+    pub(crate) fn limit_batches(&self, transaction_capacity: usize) {
+        self.component.transaction_capacity.update(|limit| limit.min(transaction_capacity));
+    }
+
+    /// The value of `key`, or its default.
+    pub(crate) fn get<T: Value>(&self, key: Key<T>) -> Result<T::Output, Invalid> {
+        let text = match (self.setting(&key), key.spec.default) {
+            (Some(setting), _) => self.accept(setting, key.spec, true)?,
+            (None, Some(_)) => self.default_of(key.spec),
+            (None, None) => return T::absent().ok_or_else(|| self.missing(&key)),
+        };
+        T::parse(&text).map_err(|reason| self.error(key, reason))
+    }
+
+    /// Every member of a family, by the name that stands for its last `<word>`, in name order.
+    pub(crate) fn family<T: Value>(
+        &self,
+        key: Key<T>,
+    ) -> Result<Vec<(String, T::Output)>, Invalid> {
+        let start = self.name_of(&key);
+        let settings = self.component.settings.range(start.clone()..);
+        let members =
+            settings.map_while(|(name, setting)| Some((name.strip_prefix(&start)?, setting)));
+        let read = |(member, setting): (&str, &Setting)| {
+            let text = self.accept(setting, key.spec, true)?;
+            let value = T::parse(&text).map_err(|reason| self.fail(Problem::error(reason)))?;
+            Ok((member.to_owned(), value))
+        };
+        members.filter(|(member, _)| !member.is_empty()).map(read).collect()
+    }
+
+    pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
+        self.setting(&key).is_some()
+    }
+
+    /// Reports an error at the line of `key`, or at the component's if `key` is not set.
+    pub(crate) fn error<T>(&self, key: Key<T>, message: impl Display) -> Invalid {
+        self.report(key, Problem::error(message));
+        Invalid(())
+    }
+
+    /// Reports a warning at the line of `key`, or at the component's if `key` is not set.
+    pub(crate) fn warn<T>(&self, key: Key<T>, message: impl Display) {
+        self.report(key, Problem::warning(message));
+    }
+
+    /// Like [`Self::error`], for an error that has help.
+    pub(crate) fn refuse<T>(&self, key: Key<T>, problem: Problem) -> Invalid {
+        self.report(key, problem);
+        Invalid(())
+    }
+
+    /// Like [`Self::warn`], for a warning that has help.
+    pub(crate) fn report<T>(&self, key: Key<T>, problem: Problem) {
+        self.push(match (self.setting(&key), &self.component.declaration) {
+            (Some(setting), _) => {
+                problem.at_value(&setting.property).hide_value_if(key.spec.is_secret)
+            }
+            (None, Some(declaration)) => problem.at_value(declaration),
+            (None, None) => problem,
+        });
+    }
+
+    /// Checks the settings that were not read, and hands over all the problems. Gives what was
+    /// configured unless one of them is an error.
+    pub(crate) fn finish<T>(
+        self,
+        configured: Result<T, Invalid>,
+        into: &mut Problems,
+    ) -> Option<T> {
+        let declared = self.component.declared.take();
+        for (name, setting) in &self.component.settings {
+            let is_its = |(prefix, spec): &&(String, &Spec)| {
+                name.strip_prefix(prefix).is_some_and(|name| spec.matches(name))
+            };
+            match declared.iter().find(is_its) {
+                _ if setting.was_read.get() => {}
+                Some((_, spec)) => self.check_unread(setting, spec, configured.is_ok()),
+                None => self.warn_unknown(name, setting, &declared),
+            }
+        }
+        if configured.is_err() {
+            for (prefix, spec) in declared {
+                let section = Self { component: Rc::clone(&self.component), prefix };
+                let key = Key::<()>::new(spec);
+                if spec.is_required() && !spec.is_family() && section.setting(&key).is_none() {
+                    section.missing(&key);
+                }
+            }
+        }
+        let problems = self.component.problems.take();
+        let sound = !problems.has_errors();
+        into.append(problems);
+        configured.ok().filter(|_| sound)
+    }
+
+    /// Hands over the problems so far, of a component whose keys cannot be known.
+    pub(crate) fn abandon(self, into: &mut Problems) {
+        into.append(self.component.problems.take());
+    }
+
+    fn push(&self, problem: Problem) {
+        self.component.problems.borrow_mut().push(problem);
+    }
+
+    fn fail(&self, problem: Problem) -> Invalid {
+        self.push(problem);
+        Invalid(())
+    }
+
+    fn name_of<T>(&self, key: &Key<T>) -> String {
+        self.prefix.clone() + &key.names().next().unwrap_or_default()
+    }
+
+    fn setting<T>(&self, key: &Key<T>) -> Option<&Setting> {
+        key.names().find_map(|name| self.component.settings.get(&(self.prefix.clone() + &name)))
+    }
+
+    fn missing<T>(&self, key: &Key<T>) -> Invalid {
+        let Component { title, path, declaration, .. } = &*self.component;
+        let name = self.name_of(key);
+        let problem = Problem::error(format_args!("{title} needs `{name}`"))
+            .help(format_args!("add `{path}{name} = ...`. {}", key.spec.help));
+        self.fail(match declaration {
+            Some(declaration) => problem.at_value(declaration),
+            None => problem,
+        })
+    }
+
+    fn default_of(&self, spec: &Spec) -> Cow<'static, str> {
+        let default = spec.default.unwrap_or_default();
+        if let (Kind::Path, Some(in_home)) = (spec.kind, default.strip_prefix("~/")) {
+            let home = std::env::home_dir().unwrap_or_default();
+            return home.join(in_home).to_string_lossy().into_owned().into();
+        }
+        match default.parse::<usize>() {
+            Ok(size) if spec.is_batch_size => {
+                size.min(self.component.transaction_capacity.get()).to_string().into()
+            }
+            _ => default.into(),
+        }
+    }
+
+    /// The text to parse for a setting: its own, or what replaces it after a warning.
+    fn accept<'a>(
+        &self,
+        setting: &'a Setting,
+        spec: &Spec,
+        is_needed: bool,
+    ) -> Result<Cow<'a, str>, Invalid> {
+        setting.was_read.set(true);
+        let property = &setting.property;
+        let name = &property.key[self.component.path.len()..];
+        let report =
+            |problem: Problem| self.fail(problem.at_value(property).hide_value_if(spec.is_secret));
+        let warn = |reason: &str, outcome: &str| {
+            report(Problem::warning(format_args!("`{name}`: {reason}; {outcome}")))
+        };
+
+        let mut text = property.value.as_str();
+        if let Some(value) = without_comment(text, spec.kind) {
+            warn("a comment needs a line of its own", "ignoring this one");
+            text = value;
+        }
+        let fault = match check(text, spec) {
+            _ if property.undecodable && text.contains(char::REPLACEMENT_CHARACTER) => {
+                let problem = Problem::error(format_args!("`{name}`: the value is not UTF-8"));
+                return Err(report(problem.help("save the file as UTF-8, or use `\\uXXXX`")));
+            }
+            Err(fault) => fault,
+            Ok(()) => {
+                let limit = self.component.transaction_capacity.get();
+                if spec.is_batch_size && text.parse().is_ok_and(|size: usize| size > limit) {
+                    warn("above the channel's `transactionCapacity`", &format!("using {limit}"));
+                    return Ok(limit.to_string().into());
+                }
+                return Ok(text.into());
+            }
+        };
+        let replacement = match (spec.on_bad_value, fault.nearest) {
+            _ if !is_needed => return Err(warn(&fault.reason, "ignored, since nothing uses it")),
+            (OnBadValue::Clamp, Some(nearest)) => nearest.to_string().into(),
+            (OnBadValue::UseDefault, _) | (OnBadValue::UseDefaultIfOutOfRange, Some(_)) => {
+                self.default_of(spec)
+            }
+            _ if spec.kind == Kind::Boolean => "false".into(),
+            _ => {
+                let problem = Problem::error(format_args!("`{name}`: {}", fault.reason));
+                return Err(report(match text.contains("${") {
+                    true => problem.help("`${env:NAME}` reads the environment, and stays as it is if NAME is not set"),
+                    false => problem,
+                }));
+            }
+        };
+        warn(&fault.reason, &format!("using {replacement}"));
+        Ok(replacement)
+    }
+
+    fn check_unread(&self, setting: &Setting, spec: &Spec, was_configured: bool) {
+        let name = &setting.property.key[self.component.path.len()..];
+        match spec.kind {
+            Kind::Ignored => {}
+            Kind::Refused => {
+                let problem = Problem::error(format_args!("`{name}` is not supported"));
+                self.push(problem.at_key(&setting.property).help(spec.help));
+            }
+            _ if was_configured && spec.is_family() => {
+                let problem = Problem::warning(format_args!("nothing uses `{name}`"));
+                self.push(problem.at_key(&setting.property));
+            }
+            // Its problems are reported, and its value is not wanted.
+            _ => drop(self.accept(setting, spec, !was_configured)),
+        }
+    }
+
+    fn warn_unknown(&self, name: &str, setting: &Setting, declared: &[(String, &Spec)]) {
+        let known = declared.iter().flat_map(|(prefix, spec)| {
+            let mut parts = name.split('.').skip(prefix.matches('.').count());
+            let fill = move |part| match (parts.next(), str::starts_with(part, '<')) {
+                (Some(given), true) => given,
+                _ => part,
+            };
+            let filled = spec.name.split('.').map(fill).collect::<Vec<_>>().join(".");
+            let names = std::iter::once(filled).chain(spec.names().skip(1).map(String::from));
+            names.map(move |known| format!("{prefix}{known}"))
+        });
+        let message = format!("{} has no key `{name}`; ignoring it", self.component.title);
+        self.push(Problem::warning(message).at_key(&setting.property).suggest(name, known));
+    }
+}
+
+/// The value before a `#`, for the kinds of value that cannot hold one.
+fn without_comment(text: &str, kind: Kind) -> Option<&str> {
+    let start = match kind {
+        Kind::Boolean | Kind::Number { .. } | Kind::Choice(_) | Kind::Names => text.find('#')?,
+        Kind::Text | Kind::Path | Kind::Ignored | Kind::Refused => return None,
+    };
+    Some(trim(&text[..start]))
+}
+
+/// Why a key does not allow a value.
+struct Fault {
+    reason: String,
+    /// For a number out of range, the nearest one in range.
+    nearest: Option<i128>,
+}
+
+fn check(text: &str, spec: &Spec) -> Result<(), Fault> {
+    let malformed = |reason| Fault { reason, nearest: None };
+    if let Kind::Number { unit, .. } = spec.kind {
+        let number: i128 = text.parse().map_err(|_| match unit {
+            Some(unit) => malformed(format!("expected a whole number of {unit}")),
+            None => malformed(NOT_A_NUMBER.into()),
+        })?;
+        let nearest = number.clamp(spec.min, spec.max);
+        if nearest != number {
+            let bound = if number < nearest { "least" } else { "most" };
+            return Err(Fault {
+                reason: format!("must be at {bound} {nearest}"),
+                nearest: Some(nearest),
+            });
+        }
+    }
+    (spec.check)(text).map_err(malformed)
+}

@@ -1,0 +1,210 @@
+//! The types that a key's value can have.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// How a value is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Free text, in which `#` is an ordinary character.
+    Text,
+    /// A path, or several.
+    Path,
+    Boolean,
+    Number {
+        min: i128,
+        max: i128,
+        unit: Option<&'static str>,
+    },
+    /// Words separated by blanks.
+    Names,
+    Choice(&'static [&'static str]),
+    Ignored,
+    Refused,
+}
+
+/// A type that a key can be declared with.
+pub(crate) trait Value {
+    /// What reading the key gives.
+    type Output;
+    const KIND: Kind;
+    /// Whether the key may be left out although it has no default.
+    const OPTIONAL: bool = false;
+
+    /// The error completes "`key`: ", and does not repeat the value, which may be a secret.
+    fn parse(text: &str) -> Result<Self::Output, String>;
+
+    /// What an optional key gives when it is left out.
+    fn absent() -> Option<Self::Output> {
+        None
+    }
+}
+
+impl<T: Value> Value for Option<T> {
+    type Output = Option<T::Output>;
+    const KIND: Kind = T::KIND;
+    const OPTIONAL: bool = true;
+
+    fn parse(text: &str) -> Result<Self::Output, String> {
+        T::parse(text).map(Some)
+    }
+
+    fn absent() -> Option<Self::Output> {
+        Some(None)
+    }
+}
+
+impl Value for String {
+    type Output = Self;
+    const KIND: Kind = Kind::Text;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+/// A leading `~/` is the home folder in a default only, as in Flume.
+impl Value for PathBuf {
+    type Output = Self;
+    const KIND: Kind = Kind::Path;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.contains('\0') {
+            return Err("a path cannot hold a zero byte".into());
+        }
+        Ok(text.into())
+    }
+}
+
+impl Value for bool {
+    type Output = Self;
+    const KIND: Kind = Kind::Boolean;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.to_ascii_lowercase().parse().map_err(|_| "expected `true` or `false`".into())
+    }
+}
+
+pub(super) const NOT_A_NUMBER: &str = "expected a whole number, with no unit";
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Value for $type {
+            type Output = Self;
+            const KIND: Kind =
+                Kind::Number { min: Self::MIN as i128, max: Self::MAX as i128, unit: None };
+
+            fn parse(text: &str) -> Result<Self, String> {
+                text.parse().map_err(|_| NOT_A_NUMBER.into())
+            }
+        }
+    )*};
+}
+numbers!(u8, u16, u32, u64, usize, i32, i64);
+
+/// A `Duration`, written in seconds.
+pub(crate) struct Seconds;
+
+impl Value for Seconds {
+    type Output = Duration;
+    const KIND: Kind = Kind::Number { min: 0, max: i64::MAX as i128, unit: Some("seconds") };
+
+    fn parse(text: &str) -> Result<Duration, String> {
+        u64::parse(text).map(|seconds| Duration::from_secs(seconds).min(FOREVER))
+    }
+}
+
+/// A `Duration`, written in milliseconds.
+pub(crate) struct Millis;
+
+impl Value for Millis {
+    type Output = Duration;
+    const KIND: Kind = Kind::Number { min: 0, max: i64::MAX as i128, unit: Some("milliseconds") };
+
+    fn parse(text: &str) -> Result<Duration, String> {
+        u64::parse(text).map(|millis| Duration::from_millis(millis).min(FOREVER))
+    }
+}
+
+/// Longer durations are cut to this century, so that adding one to a time cannot overflow.
+const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// Names separated by blanks, in their order and without repeats.
+pub(crate) struct Names;
+
+impl Value for Names {
+    type Output = Vec<String>;
+    const KIND: Kind = Kind::Names;
+
+    fn parse(text: &str) -> Result<Vec<String>, String> {
+        let mut seen = std::collections::BTreeSet::new();
+        Ok(text.split_whitespace().filter(|name| seen.insert(*name)).map(Into::into).collect())
+    }
+}
+
+/// Values separated by commas. Each is trimmed, and empty ones are dropped.
+pub(crate) struct CommaList<T>(std::marker::PhantomData<T>);
+
+impl<T: Value> Value for CommaList<T> {
+    type Output = Vec<T::Output>;
+    const KIND: Kind = if matches!(T::KIND, Kind::Path) { Kind::Path } else { Kind::Text };
+
+    fn parse(text: &str) -> Result<Self::Output, String> {
+        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::parse).collect()
+    }
+}
+
+/// A key of Flume's that is accepted, and has no meaning here. Its help says why.
+pub(crate) struct Ignored;
+
+impl Value for Ignored {
+    type Output = ();
+    const KIND: Kind = Kind::Ignored;
+    const OPTIONAL: bool = true;
+
+    fn parse(_: &str) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// A key of Flume's that it would be unsafe to ignore. Its help says what to do instead.
+pub(crate) struct Refused;
+
+impl Value for Refused {
+    type Output = ();
+    const KIND: Kind = Kind::Refused;
+    const OPTIONAL: bool = true;
+
+    fn parse(_: &str) -> Result<(), String> {
+        Err("not supported".into())
+    }
+}
+
+/// Makes an enum a [`Value`]: `choices!(Mode { "fast" | "com.example.Fast" => Fast, "slow" => Slow })`.
+/// Letter case does not matter. Only the first name of each variant is advertised.
+macro_rules! choices {
+    ($type:ty { $($name:literal $(| $alias:literal)* => $variant:ident),+ $(,)? }) => {
+        impl $crate::config::Value for $type {
+            type Output = Self;
+            const KIND: $crate::config::Kind = $crate::config::Kind::Choice(&[$($name),+]);
+
+            fn parse(text: &str) -> Result<Self, String> {
+                $crate::config::choose(text, [$((&[$name $(, $alias)*][..], Self::$variant)),+])
+            }
+        }
+    };
+}
+pub(crate) use choices;
+
+/// The choice that has `text` among its names.
+pub(crate) fn choose<T, const N: usize>(
+    text: &str,
+    choices: [(&[&str], T); N],
+) -> Result<T, String> {
+    let expected = choices.each_ref().map(|(names, _)| format!("`{}`", names[0])).join(" or ");
+    choices
+        .into_iter()
+        .find(|(names, _)| names.iter().any(|name| name.eq_ignore_ascii_case(text)))
+        .map(|(_, choice)| choice)
+        .ok_or_else(|| format!("expected {expected}"))
+}
