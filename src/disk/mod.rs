@@ -6,6 +6,7 @@
 
 mod error;
 mod real;
+pub(crate) mod sim;
 
 use std::ffi::OsString;
 use std::io;

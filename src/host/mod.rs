@@ -3,6 +3,7 @@
 mod clock;
 mod random;
 mod signal;
+pub(crate) mod sim;
 mod throttle;
 
 use std::sync::Arc;

@@ -1,0 +1,246 @@
+//! A disk in memory that does the worst a real one may, from a seed.
+//!
+//! - Until a file is synced, each 512-byte sector written and each change of length may be lost,
+//!   in any combination. Syncing a file does nothing for its name.
+//! - Until its folder is synced, each create, rename and removal may be lost. A rename is atomic,
+//!   and changes keep their order only where they share a name or an inode number.
+//! - A failed sync leaves sectors readable and clean but unwritten. Later syncs skip them, and they
+//!   may be evicted.
+//! - Any call may fail, be cut short, or be the process's last. A kill keeps the cache.
+//! - Space runs out, stored bytes rot, inode numbers are reused and device numbers change.
+//!
+//! It has no symbolic links, hard links or permissions.
+
+mod content;
+mod faults;
+mod process;
+mod survival;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::Disk;
+use crate::host::Clock;
+use content::Content;
+use faults::{Plan, Trigger};
+use process::{Caller, Descriptor, Process};
+use tree::Tree;
+
+pub(crate) use faults::{Call, Fault, Odds};
+pub(crate) use survival::Survival;
+
+/// The controls of the disk. Code under test reaches it through [`SimDisk::process`].
+#[derive(Clone)]
+pub(crate) struct SimDisk {
+    state: Arc<Mutex<State>>,
+}
+
+/// A file system.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Volume {
+    pub capacity: u64,
+    /// Whether a power cut keeps a prefix of each file's changes, and of the changes to names, as
+    /// ext4 does for appends. Otherwise it keeps any subset.
+    pub ordered: bool,
+    /// Whether files have a creation time.
+    pub records_birth: bool,
+}
+
+impl Default for Volume {
+    fn default() -> Volume {
+        Volume { capacity: 1 << 40, ordered: false, records_birth: true }
+    }
+}
+
+/// What a power cut undid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Losses {
+    /// Sectors and changes of length.
+    pub sectors: usize,
+    /// Files that kept some of their unsynced changes and lost others.
+    pub torn_files: usize,
+    /// Creates, renames and removals.
+    pub names: usize,
+}
+
+struct State {
+    tree: Tree,
+    descriptors: BTreeMap<u64, Descriptor>,
+    opened: u64,
+    clock: Arc<dyn Clock>,
+    rng: Rng,
+    plan: Plan,
+    kills: u64,
+    calls: u64,
+    counts: [u64; Call::Map as usize + 1],
+    errors: u64,
+    failed_syncs: u64,
+    digest: crc32fast::Hasher,
+}
+
+impl State {
+    fn kill(&mut self) {
+        self.kills += 1;
+        self.close_all(|caller| caller != Caller::Bystander);
+    }
+
+    fn close_all(&mut self, chosen: impl Fn(Caller) -> bool) {
+        for (_, descriptor) in self.descriptors.extract_if(.., |_, open| chosen(open.caller)) {
+            self.tree.close(descriptor.node);
+        }
+    }
+}
+
+impl SimDisk {
+    /// An empty, roomy file system at `/`. `clock` dates its files.
+    pub fn new(seed: u64, clock: Arc<dyn Clock>) -> SimDisk {
+        let state = State {
+            tree: Tree::new(clock.wall()),
+            descriptors: BTreeMap::new(),
+            opened: 0,
+            clock,
+            rng: Rng::with_seed(seed),
+            plan: Plan::default(),
+            kills: 0,
+            calls: 0,
+            counts: Default::default(),
+            errors: 0,
+            failed_syncs: 0,
+            digest: crc32fast::Hasher::new(),
+        };
+        SimDisk { state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// The disk for the program under test, good until the next kill or power cut. After that,
+    /// every call through it or its files fails and changes nothing.
+    pub fn process(&self) -> Arc<dyn Disk> {
+        Arc::new(Process { disk: self.clone(), caller: Caller::Program(self.kills()) })
+    }
+
+    /// The disk for a test's own actors: no faults, no counting, and no kills. Its writes are
+    /// cached like any others, and a power cut closes its files.
+    pub fn bystander(&self) -> Arc<dyn Disk> {
+        Arc::new(Process { disk: self.clone(), caller: Caller::Bystander })
+    }
+
+    /// Puts an empty file system at `dir`, whose parent must exist.
+    pub fn mount(&self, dir: impl AsRef<Path>, volume: Volume) -> io::Result<()> {
+        let state = &mut *self.state.lock();
+        state.tree.mount(dir.as_ref(), volume, state.clock.wall())
+    }
+
+    /// Resizes the file system that holds `path`, as if another program had used or freed space.
+    pub fn set_free_space(&self, path: impl AsRef<Path>, bytes: u64) -> io::Result<()> {
+        let tree = &mut self.state.lock().tree;
+        tree.find(path.as_ref()).map(|node| tree.set_free_space(node, bytes))
+    }
+
+    /// Gives every file system a new device number, as a reboot may.
+    pub fn renumber_devices(&self) {
+        self.state.lock().tree.renumber_devices();
+    }
+
+    /// Ends the program at once. Its files close and its locks are released; the cache stays.
+    pub fn kill(&self) {
+        self.state.lock().kill();
+    }
+
+    /// Kills the program, closes every file, and forgets the cache.
+    pub fn cut_power(&self, survival: Survival) -> Losses {
+        let state = &mut *self.state.lock();
+        state.kill();
+        state.close_all(|_| true);
+        state.tree.cut_power(survival, &mut state.rng)
+    }
+
+    /// Drops from the cache what failed syncs left there unwritten: all of it, or random pages.
+    pub fn evict(&self, all: bool) {
+        let state = &mut *self.state.lock();
+        for node in &mut state.tree.nodes {
+            node.content.evict((!all).then_some(&mut state.rng));
+        }
+    }
+
+    /// Arranges a fault for the call with this number. The next is numbered [`SimDisk::calls`].
+    pub fn fault_at(&self, number: u64, fault: Fault) {
+        self.state.lock().plan.pending.push((Trigger::Number(number), fault));
+    }
+
+    /// Arranges a fault for the next such call on a path that contains `path_part`.
+    pub fn fault_next(&self, call: Call, path_part: &str, fault: Fault) {
+        let trigger = Trigger::Next { call, path_part: path_part.to_owned() };
+        self.state.lock().plan.pending.push((trigger, fault));
+    }
+
+    pub fn set_odds(&self, odds: Odds) {
+        self.state.lock().plan.odds = odds;
+    }
+
+    /// Cancels the odds, and the faults that were arranged but have not happened.
+    pub fn clear_faults(&self) {
+        self.state.lock().plan = Plan::default();
+    }
+
+    /// Flips one stored bit, in the cache and on the medium.
+    pub fn flip_bit(&self, path: impl AsRef<Path>, offset: u64, bit: u8) -> io::Result<()> {
+        self.damage(path.as_ref(), |content| content.corrupt(offset, |byte| byte ^ 1 << bit))
+    }
+
+    /// Zeroes stored bytes, in the cache and on the medium.
+    pub fn zero(&self, path: impl AsRef<Path>, range: Range<u64>) -> io::Result<()> {
+        self.damage(path.as_ref(), |content| range.for_each(|at| content.corrupt(at, |_| 0)))
+    }
+
+    /// Makes reads of the sector that holds `offset` fail until it is rewritten or cut off.
+    pub fn make_unreadable(&self, path: impl AsRef<Path>, offset: u64) -> io::Result<()> {
+        self.damage(path.as_ref(), |content| content.make_unreadable(offset))
+    }
+
+    fn damage(&self, path: &Path, act: impl FnOnce(&mut Content)) -> io::Result<()> {
+        let tree = &mut self.state.lock().tree;
+        tree.find(path).map(|node| act(&mut tree.nodes[node].content))
+    }
+
+    /// How many calls the program has made, over all of its lives.
+    pub fn calls(&self) -> u64 {
+        self.state.lock().calls
+    }
+
+    pub fn calls_of(&self, call: Call) -> u64 {
+        self.state.lock().counts[call as usize]
+    }
+
+    /// How many kills and power cuts there have been.
+    pub fn kills(&self) -> u64 {
+        self.state.lock().kills
+    }
+
+    /// How many calls were made to fail. A disk that is really full doesn't count.
+    pub fn errors(&self) -> u64 {
+        self.state.lock().errors
+    }
+
+    pub fn failed_syncs(&self) -> u64 {
+        self.state.lock().failed_syncs
+    }
+
+    /// How many files the program has open.
+    pub fn open_files(&self) -> usize {
+        let state = self.state.lock();
+        state.descriptors.values().filter(|open| open.caller != Caller::Bystander).count()
+    }
+
+    /// A checksum of the program's calls and of every byte it wrote, to compare two runs.
+    pub fn digest(&self) -> u32 {
+        self.state.lock().digest.clone().finalize()
+    }
+}
