@@ -7,6 +7,7 @@ mod planted;
 mod agent;
 mod channel;
 pub mod cli;
+mod component;
 mod config;
 mod crashtest;
 mod disk;
@@ -21,4 +22,8 @@ mod source;
 mod testing;
 mod wal;
 
+pub use channel::{
+    Channel, Consumer, Edits, Error, ErrorKind, Events, FileConfig, Marks, MemoryConfig,
+    OnCorruption, Producer, Put, Stats, Take, Ticket,
+};
 pub use event::{Batch, Event, EventRef, Headers};

@@ -1,1 +1,231 @@
-//! The `channel` layer.
+//! Channels and their transactions.
+//!
+//! A shipper loses or repeats data wherever two facts live in two places. A channel keeps events,
+//! each source's cursor and each sink's state in one sequence of transactions:
+//!
+//! - Nothing is acknowledged, or visible to a take, before its store has committed it.
+//! - Transactions commit in the order submitted. A failed one ends the channel, and with it all
+//!   later ones; its owners resume from the committed state of the reopened channel.
+//! - Events are numbered as they commit, and the lowest available number is taken first.
+
+mod cache;
+mod change;
+mod consumer;
+mod engine;
+mod error;
+mod fanout;
+mod file;
+mod marks;
+mod memory;
+mod producer;
+mod put;
+mod queue;
+mod ranges;
+mod state;
+mod store;
+mod take;
+mod ticket;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use consumer::Consumer;
+pub(crate) use engine::DEFAULT_MAX_EVENT_SIZE;
+use engine::Engine;
+pub use error::{Error, ErrorKind};
+pub(crate) use fanout::reconcile;
+pub use file::{FileConfig, OnCorruption};
+pub use marks::{Edits, Marks};
+pub use memory::MemoryConfig;
+pub use producer::Producer;
+pub use put::Put;
+use queue::Claim;
+pub use take::{Events, Take};
+pub use ticket::Ticket;
+
+/// A queue of events with transactions, [in files](Channel::open) or [in memory](Channel::memory).
+///
+/// Clones share the channel, and any number of threads may put and take at once. It closes with
+/// [`Channel::close`], or when the last clone, transaction and ticket is dropped.
+#[derive(Clone)]
+pub struct Channel(Arc<Handle>);
+
+/// Closes the engine when its users are gone. The background thread is not one of them.
+struct Handle(Arc<Engine>);
+
+/// A channel's figures at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Events committed and not yet acknowledged.
+    pub waiting: u64,
+    /// The most events that the channel holds.
+    pub capacity: u64,
+    /// Waiting events that are reserved for a sink whose destination may already have them.
+    pub pinned: u64,
+    /// Events offered since the channel was opened.
+    pub put_attempts: u64,
+    /// Events committed since the channel was opened.
+    pub puts: u64,
+    /// Events taken, and takes that found none, since the channel was opened.
+    pub take_attempts: u64,
+    /// Events acknowledged since the channel was opened.
+    pub takes: u64,
+    /// Events in the dead-letter store.
+    pub dead_letters: u64,
+    /// Damaged stretches of the log found in the channel's life.
+    pub damaged_ranges: u64,
+    /// Undelivered events that the damage held.
+    pub lost_events: u64,
+    /// At most how many events were delivered twice in the channel's life.
+    pub possible_duplicates: u64,
+}
+
+impl Channel {
+    fn start(engine: Engine) -> Result<Channel, Error> {
+        let engine = Arc::new(engine);
+        let channel = Channel(Arc::new(Handle(engine.clone())));
+        if engine.has_thread() {
+            let thread = std::thread::Builder::new().name("log writer".into());
+            let failed = |error| format!("cannot start its writer: {error}");
+            thread
+                .spawn(move || engine.run())
+                .map_err(|error| channel.engine().error(ErrorKind::Io, failed(error)))?;
+        }
+        Ok(channel)
+    }
+
+    /// Begins a put.
+    pub fn put(&self) -> Put {
+        Put::new(self.clone())
+    }
+
+    /// Begins a take.
+    pub fn take(&self) -> Take {
+        Take::new(self.clone())
+    }
+
+    /// The writer that owns the cursor `name`. Only one exists at a time; a second is `InUse`.
+    pub fn producer(&self, name: &str) -> Result<Producer, Error> {
+        Producer::new(name, std::slice::from_ref(self))
+    }
+
+    /// The reader that owns the state `name`. Only one exists at a time; a second is `InUse`.
+    pub fn consumer(&self, name: &str) -> Result<Consumer, Error> {
+        Consumer::new(self, name)
+    }
+
+    /// Waits up to `limit` for an event that a take could have, and says whether there is one.
+    pub fn wait_for_events(&self, limit: Duration) -> Result<bool, Error> {
+        let shared = &self.engine().shared;
+        let mut queue = shared.queue.lock();
+        let idle = |queue: &mut queue::Queue| queue.available.is_empty() && queue.ended.is_none();
+        shared.changed.wait_while_for(&mut queue, idle, limit);
+        queue.check_open().map(|()| !queue.available.is_empty())
+    }
+
+    /// The channel's figures now.
+    pub fn stats(&self) -> Stats {
+        let capacity = self.engine().limits().capacity;
+        let queue = self.engine().shared.queue.lock();
+        let (state, counts) = (&queue.state, queue.counts);
+        Stats {
+            waiting: state.waiting.len(),
+            capacity,
+            pinned: state.pinned_len(),
+            put_attempts: counts.put_attempts,
+            puts: counts.puts,
+            take_attempts: counts.take_attempts,
+            takes: counts.takes,
+            dead_letters: if self.is_durable() { state.dead.len() } else { 0 },
+            damaged_ranges: state.history.damaged_ranges,
+            lost_events: state.history.lost_events,
+            possible_duplicates: state.history.possible_duplicates,
+        }
+    }
+
+    /// Commits what was submitted, refuses everything else, and unlocks the channel's folders.
+    /// Correctness never depends on it: a channel that was not closed recovers when next opened.
+    pub fn close(&self) -> Result<(), Error> {
+        self.engine().close()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.engine().name
+    }
+
+    /// Whether committed events outlive the process.
+    pub(crate) fn is_durable(&self) -> bool {
+        self.engine().store.is_durable()
+    }
+
+    pub(crate) fn transaction_capacity(&self) -> u64 {
+        self.engine().limits().transaction_capacity
+    }
+
+    pub(crate) fn max_event_size(&self) -> usize {
+        self.engine().limits().max_event_size
+    }
+
+    /// Why the channel no longer works, if it doesn't. Close it, and open it again.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.engine().shared.queue.lock().ended.clone()
+    }
+
+    /// Does one piece of the background thread's work, and says whether there was any.
+    pub(crate) fn step(&self) -> bool {
+        self.engine().step()
+    }
+
+    /// The sources that have a cursor here.
+    pub(crate) fn sources(&self) -> Vec<String> {
+        let queue = self.engine().shared.queue.lock();
+        let kept = queue.state.sources.iter().filter(|(_, source)| !source.cursor.is_empty());
+        kept.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The sinks that have state or pinned events here.
+    pub(crate) fn sinks(&self) -> Vec<String> {
+        self.engine().shared.queue.lock().state.sinks.keys().cloned().collect()
+    }
+
+    fn engine(&self) -> &Engine {
+        &self.0.0
+    }
+
+    fn claim(&self, claim: Claim) -> Result<Claimed, Error> {
+        if !self.engine().shared.queue.lock().claims.insert(claim.clone()) {
+            let (Claim::Source(name) | Claim::Sink(name)) = claim;
+            return Err(self.engine().error(ErrorKind::InUse, format_args!("{name} is in use")));
+        }
+        Ok(Claimed { channel: self.clone(), claim })
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.name()).finish()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.close() {
+            tracing::debug!("{error}");
+        }
+    }
+}
+
+/// Keeps a source's or sink's name for one owner.
+#[derive(Debug)]
+struct Claimed {
+    channel: Channel,
+    claim: Claim,
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        self.channel.engine().shared.queue.lock().claims.remove(&self.claim);
+    }
+}

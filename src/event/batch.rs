@@ -81,6 +81,21 @@ impl Batch {
         self.push_body(&event.body);
     }
 
+    /// As `push`, but undone if `check` objects to the result.
+    pub(crate) fn push_if<E>(
+        &mut self,
+        event: &Event,
+        check: impl FnOnce(&Batch) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (len, shared, largest) = (self.bytes.len(), self.shared.clone(), self.largest_event);
+        self.push(event);
+        check(self).inspect_err(|_| {
+            self.index.pop();
+            self.bytes.truncate(len);
+            (self.shared, self.largest_event) = (shared, largest);
+        })
+    }
+
     /// Adds an event of another batch exactly as it is, replacing the shared headers with its.
     pub fn push_ref(&mut self, event: EventRef<'_>) {
         self.share(event.shared);
@@ -126,7 +141,7 @@ impl Batch {
         start(range.end) - start(range.start)
     }
 
-    /// The size, headers included, of the largest event.
+    /// The size of the largest body, or of the largest set of headers if that is more.
     pub(crate) fn largest_event(&self) -> usize {
         self.largest_event
     }
@@ -157,16 +172,16 @@ impl Batch {
                     shared = end - content.len()..end;
                     continue;
                 }
-                Piece::Body => content.len(),
+                Piece::Body => content.len().max(shared.len()),
                 Piece::OwnHeaders => match take_piece(&mut rest)? {
-                    (Piece::Body, body) => content.len() + body.len(),
+                    (Piece::Body, body) => body.len().max(shared.len() + content.len()),
                     _ => return None,
                 },
             };
             if index.len() == count {
                 return None;
             }
-            largest_event = largest_event.max(shared.len() + size);
+            largest_event = largest_event.max(size);
             index.push(Slot { start, shared_start: shared.start, shared_end: shared.end });
         }
         (index.len() == count).then_some(Batch { bytes, index, shared, largest_event })
@@ -190,7 +205,7 @@ impl Batch {
             put_piece(&mut self.bytes, Piece::OwnHeaders, own);
         }
         put_piece(&mut self.bytes, Piece::Body, body);
-        self.largest_event = self.largest_event.max(self.shared.len() + own.len() + body.len());
+        self.largest_event = self.largest_event.max(body.len()).max(self.shared.len() + own.len());
     }
 }
 

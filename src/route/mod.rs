@@ -1,1 +1,5 @@
-//! The `route` layer.
+//! The way from a source to its channels.
+
+mod outlet;
+
+pub(crate) use outlet::Outlet;

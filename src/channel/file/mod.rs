@@ -1,0 +1,5 @@
+//! The file channel.
+
+mod config;
+
+pub use config::{FileConfig, OnCorruption};

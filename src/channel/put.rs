@@ -1,0 +1,50 @@
+//! A plain put transaction.
+
+use std::sync::Arc;
+
+use super::Channel;
+use super::engine::Oversize;
+use super::error::{Error, ErrorKind};
+use crate::event::{Batch, Event};
+
+/// Events that enter a channel together or not at all. Dropping it rolls it back.
+///
+/// To commit a source's position with its events, use a [`Producer`](super::Producer).
+#[derive(Debug)]
+#[must_use = "a put does nothing until it is committed"]
+pub struct Put {
+    channel: Channel,
+    batch: Arc<Batch>,
+}
+
+impl Put {
+    pub(super) fn new(channel: Channel) -> Put {
+        Put { channel, batch: Arc::default() }
+    }
+
+    /// Adds an event. One past a limit is refused with `TooLarge`, and the put stays as it was.
+    pub fn push(&mut self, event: &Event) -> Result<(), Error> {
+        let engine = self.channel.engine();
+        let limit = engine.limits().transaction_capacity;
+        if self.batch.len() as u64 >= limit {
+            let reason = format!("a put holds at most transactionCapacity ({limit}) events");
+            return Err(engine.error(ErrorKind::TooLarge, reason));
+        }
+        let batch = Arc::make_mut(&mut self.batch);
+        batch.push_if(event, |batch| engine.check_size(batch))
+    }
+
+    /// Stores the events, and returns once they are durable and takes can see them. If the channel
+    /// stays full for its `keep_alive`, the put is rolled back and the error is `Full`.
+    pub fn commit(self) -> Result<(), Error> {
+        let engine = self.channel.engine();
+        let room = engine.reserve(&self.batch, engine.limits().keep_alive, Oversize::Refuse)?;
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        engine.wait(engine.submit(room.into_commit(Vec::new()))?)
+    }
+
+    /// Discards the events.
+    pub fn rollback(self) {}
+}

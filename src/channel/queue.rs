@@ -1,0 +1,166 @@
+//! A channel's live bookkeeping: what is committed, what is on its way, and who holds what.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::cache::{Cache, Numbered};
+use super::change::Change;
+use super::error::Error;
+use super::fanout::Ballot;
+use super::ranges::Ranges;
+use super::state::State;
+use crate::event::Batch;
+use crate::host::WeakSignal;
+
+/// The queue, and the condition on which everyone waits for it to change.
+pub(super) struct Shared {
+    pub queue: Mutex<Queue>,
+    pub changed: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// The result of the committed transactions, and of no others.
+    pub state: State,
+    /// Waiting events that are not pinned, undecided or held by an open take.
+    pub available: Ranges,
+    pub cache: Cache,
+    /// Submitted transactions that the store has not picked up, oldest first.
+    pub pending: VecDeque<Commit>,
+    /// Transactions are numbered from 1 as they are submitted, and commit in that order.
+    pub submitted: u64,
+    pub committed: u64,
+    /// Room promised to puts that have not committed.
+    pub reserved: Load,
+    /// What counts against `byteCapacity`, as the store reckons it.
+    pub used_bytes: u64,
+    /// An upper bound on the size of all cursors and sink states.
+    pub marks_size: usize,
+    /// Whether some thread is doing the store's work.
+    pub writing: bool,
+    /// Once set, nothing more is accepted.
+    pub ended: Option<Error>,
+    pub claims: BTreeSet<Claim>,
+    pub watchers: Vec<WeakSignal>,
+    pub counts: Counts,
+}
+
+/// One transaction on its way to the store.
+#[derive(Default)]
+pub(super) struct Commit {
+    pub batch: Option<Arc<Batch>>,
+    pub changes: Vec<Change>,
+    pub reserved: Load,
+    pub ballot: Option<Arc<Ballot>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Load {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+/// A name that one producer or consumer has taken.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Claim {
+    Source(String),
+    Sink(String),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub put_attempts: u64,
+    pub puts: u64,
+    pub take_attempts: u64,
+    pub takes: u64,
+}
+
+impl Shared {
+    pub fn new(state: State) -> Arc<Shared> {
+        let (available, marks_size) = (state.available(), state.marks_size());
+        let queue = Queue { state, available, marks_size, ..Queue::default() };
+        Arc::new(Shared { queue: Mutex::new(queue), changed: Condvar::new() })
+    }
+
+    /// Changes the queue, then wakes whoever that may concern.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let result = change(&mut queue);
+        if !queue.available.is_empty() || queue.ended.is_some() {
+            queue.watchers.retain(WeakSignal::raise);
+        }
+        drop(queue);
+        self.changed.notify_all();
+        result
+    }
+
+    /// Refuses everything from now on. The first reason stands.
+    pub fn end(&self, reason: Error) {
+        self.update(|queue| {
+            queue.ended.get_or_insert(reason);
+            queue.pending.clear();
+        });
+    }
+}
+
+impl Queue {
+    pub fn check_open(&self) -> Result<(), Error> {
+        self.ended.clone().map_or(Ok(()), Err)
+    }
+
+    /// What counts against `capacity`.
+    pub fn occupied(&self) -> u64 {
+        self.state.waiting.len().saturating_sub(self.state.pinned_len()) + self.reserved.events
+    }
+
+    pub fn unreserve(&mut self, load: Load) {
+        self.reserved.events -= load.events;
+        self.reserved.bytes -= load.bytes;
+    }
+
+    /// Makes the oldest uncommitted transaction committed, its events numbered from `first`.
+    /// The caller casts the returned ballot's vote once it has unlocked the queue.
+    #[must_use]
+    pub fn apply(&mut self, commit: Commit, first: u64) -> Option<Arc<Ballot>> {
+        let mut events = first..first;
+        if let Some(batch) = commit.batch {
+            let numbered = Numbered { first, batch };
+            events = numbered.span();
+            self.cache.insert(numbered);
+        }
+        self.counts.puts += events.end - events.start;
+        let gone = self.leaving(&commit.changes);
+        for change in &commit.changes {
+            if let Change::Acknowledge(events) = change {
+                self.counts.takes += events.len();
+            }
+        }
+        self.state.apply(events, commit.changes, &mut self.available);
+        gone.iter().for_each(|span| self.cache.forget(span, &self.state.waiting));
+        self.unreserve(commit.reserved);
+        self.committed += 1;
+        commit.ballot
+    }
+
+    /// The events that `changes` take out of the channel.
+    pub fn leaving(&self, changes: &[Change]) -> Ranges {
+        let mut gone = Ranges::default();
+        for change in changes {
+            match change {
+                Change::Acknowledge(events) | Change::Damage { lost: events, .. } => {
+                    gone.extend(events.iter());
+                }
+                Change::Void { source, from } => {
+                    let batches = self.state.sources.get(source).into_iter();
+                    let voided =
+                        batches.flat_map(|it| &it.undecided).filter(|it| it.batch >= *from);
+                    gone.extend(voided.map(|batch| batch.events.clone()));
+                }
+                _ => {}
+            }
+        }
+        gone
+    }
+}

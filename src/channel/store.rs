@@ -1,0 +1,42 @@
+//! What differs between kinds of channel: where committed transactions are kept.
+
+use super::cache::Numbered;
+use super::error::Error;
+use super::marks::Marks;
+use crate::event::{Batch, EventRef};
+
+/// A store takes transactions from its queue's `pending`, in order, and applies them to it.
+pub(super) trait Store: Send + Sync {
+    /// Whether a committed transaction outlives the process.
+    fn is_durable(&self) -> bool;
+
+    /// What a batch counts against `byteCapacity` until it is committed.
+    fn cost(&self, batch: &Batch) -> u64;
+
+    /// Refuses, with `Full`, while the medium has no room for new events.
+    fn check_room(&self) -> Result<(), Error>;
+
+    /// Does the next piece of work, and says whether there was any. One thread at a time calls
+    /// this. An error ends the channel.
+    fn step(&self) -> Result<bool, Error>;
+
+    /// Finds a waiting event that is not in the cache. `None` means that the queue has changed,
+    /// by damage being set aside for example, and is worth another look.
+    fn load(&self, event: u64) -> Result<Option<Numbered>, Error>;
+
+    /// The source's newest batch, and its cursor then, that no crash can bring back.
+    fn settled(&self, source: &str) -> (u64, Marks);
+
+    /// Durably keeps copies of events that a sink is about to mark dead.
+    fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error>;
+
+    /// Lets go of the medium, after a last write if the channel is `sound`.
+    fn close(&self, sound: bool) -> Result<(), Error>;
+}
+
+/// An event that its destination can never accept.
+pub(super) struct DeadLetter<'a> {
+    pub number: u64,
+    pub event: EventRef<'a>,
+    pub reason: &'a str,
+}

@@ -1,0 +1,81 @@
+//! What the supervisor needs of a source or a sink.
+//!
+//! A component never runs its own loop: `step` does a bounded piece of work and returns. The agent
+//! calls it from a thread, and the crash simulation in a seeded order. Any error drops the
+//! component, and a new one starts from what the channel has committed, exactly as after a crash.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::channel::Consumer;
+use crate::host::{Host, Signal};
+use crate::metrics::{SinkMetrics, SourceMetrics};
+use crate::route::Outlet;
+
+/// Why a component can't go on. The text is for the operator, and names the cause.
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// When a component wants its next step. Raising its `wake` signal ends any wait early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// At once.
+    Busy,
+    /// After the usual back-off, which grows while there is nothing to do.
+    Idle,
+    /// After the usual back-off or this long, whichever is shorter.
+    IdleFor(Duration),
+}
+
+pub(crate) trait Source: Send {
+    fn step(&mut self) -> Result<Progress, Failure>;
+
+    /// Tidies up before a clean stop. Correctness never depends on it.
+    fn stop(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+pub(crate) trait Sink: Send {
+    fn step(&mut self) -> Result<Progress, Failure>;
+
+    /// Tidies up before a clean stop. Correctness never depends on it.
+    fn stop(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// What a source is started with.
+pub(crate) struct SourceContext {
+    pub name: String,
+    pub outlet: Outlet,
+    pub host: Host,
+    pub wake: Signal,
+    pub metrics: Arc<SourceMetrics>,
+}
+
+/// What a sink is started with.
+pub(crate) struct SinkContext {
+    pub name: String,
+    pub consumer: Consumer,
+    pub host: Host,
+    /// Raised when the channel has events.
+    pub wake: Signal,
+    pub metrics: Arc<SinkMetrics>,
+}
+
+impl SourceContext {
+    /// A context with its own signal and counters.
+    pub fn new(host: &Host, outlet: Outlet) -> SourceContext {
+        let (name, host) = (outlet.name().to_owned(), host.clone());
+        SourceContext { name, outlet, host, wake: Signal::default(), metrics: Arc::default() }
+    }
+}
+
+impl SinkContext {
+    /// A context with its own counters, whose consumer raises `wake`.
+    pub fn new(host: &Host, consumer: Consumer, wake: Signal) -> SinkContext {
+        consumer.watch(&wake);
+        let (name, host) = (consumer.name().to_owned(), host.clone());
+        SinkContext { name, consumer, host, wake, metrics: Arc::default() }
+    }
+}
