@@ -16,6 +16,7 @@ mod format;
 mod host;
 mod metrics;
 mod route;
+mod rpc;
 mod sink;
 mod source;
 #[cfg(test)]

@@ -1,1 +1,4 @@
 //! The `format` layer.
+
+pub(crate) mod charset;
+pub(crate) mod event_dump;

@@ -1,1 +1,4 @@
 //! The `sink` layer.
+
+pub(crate) mod logger;
+pub(crate) mod null;

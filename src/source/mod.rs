@@ -1,1 +1,4 @@
 //! The `source` layer.
+
+pub(crate) mod netcat;
+pub(crate) mod seq;

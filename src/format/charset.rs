@@ -1,0 +1,73 @@
+//! Character sets, by the names that Java gives them.
+
+use encoding_rs::{DecoderResult, Encoding, UTF_16BE, UTF_16LE};
+
+use crate::config::{Kind, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Charset {
+    /// ISO-8859-1, whose name `encoding_rs` gives to windows-1252.
+    Latin1,
+    /// Big-endian, unless a byte-order mark says otherwise.
+    Utf16,
+    Other(&'static Encoding),
+}
+
+impl Value for Charset {
+    type Output = Charset;
+    const KIND: Kind = Kind::Text;
+
+    fn parse(name: &str) -> Result<Charset, String> {
+        match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+            "iso88591" | "latin1" => Ok(Charset::Latin1),
+            "utf16" => Ok(Charset::Utf16),
+            _ => Encoding::for_label_no_replacement(name.as_bytes())
+                .map(Charset::Other)
+                .ok_or_else(|| "expected a character set, such as UTF-8 or GBK".into()),
+        }
+    }
+}
+
+impl Charset {
+    pub fn decoder(self) -> Decoder {
+        Decoder(match self {
+            Charset::Latin1 => None,
+            Charset::Utf16 => Some(UTF_16BE.new_decoder()),
+            Charset::Other(encoding) => Some(encoding.new_decoder_without_bom_handling()),
+        })
+    }
+
+    pub fn encode_ascii(self, text: &str) -> Vec<u8> {
+        let units = text.encode_utf16();
+        if self == Charset::Other(UTF_16LE) {
+            units.flat_map(u16::to_le_bytes).collect()
+        } else if self == Charset::Other(UTF_16BE) || self == Charset::Utf16 {
+            units.flat_map(u16::to_be_bytes).collect()
+        } else {
+            text.into()
+        }
+    }
+}
+
+/// Decodes a stream whose pieces may end inside a character.
+pub(crate) struct Decoder(Option<encoding_rs::Decoder>);
+
+/// Bytes that are no character of the set.
+#[derive(Debug)]
+pub(crate) struct Undecodable;
+
+impl Decoder {
+    /// Appends the characters of `bytes` to `text`, up to the first fault.
+    pub fn decode(&mut self, bytes: &[u8], text: &mut String) -> Result<(), Undecodable> {
+        let Some(decoder) = &mut self.0 else {
+            text.push_str(&encoding_rs::mem::decode_latin1(bytes));
+            return Ok(());
+        };
+        let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+        text.reserve(room.expect("the size of bytes in memory does not overflow"));
+        match decoder.decode_to_string_without_replacement(bytes, text, false).0 {
+            DecoderResult::InputEmpty => Ok(()),
+            _ => Err(Undecodable),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The TCP listener under every source that accepts connections.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZero;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tracing::{Instrument, debug, info, warn};
+
+use crate::host::{Clock, SystemClock, Throttle};
+use crate::metrics::SourceMetrics;
+
+const BACKLOG: u32 = 1024;
+const MAX_THREADS: usize = 4;
+/// How long a peer that is being sent away gets to read why.
+const LINGER: Duration = Duration::from_secs(2);
+/// How many peers past the limit may be reading their refusal. Others are cut off.
+const MAX_REFUSALS: usize = 32;
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// Where to listen, and for how many peers at once.
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub max_connections: usize,
+}
+
+/// What a source says to its peers.
+pub(crate) trait Protocol: Send + Sync + 'static {
+    /// Talks to one peer. The future is dropped wherever it stands when the listener stops.
+    fn serve(&self, stream: TcpStream) -> impl Future<Output = io::Result<()>> + Send;
+
+    /// What a peer past the connection limit is told. May be empty.
+    fn refusal(&self) -> Vec<u8>;
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {host} port {port}: {cause}")]
+pub(crate) struct ListenError {
+    host: String,
+    port: u16,
+    cause: io::Error,
+}
+
+/// Serves connections on threads of its own. Once it has been dropped, every socket is closed.
+pub(crate) struct Listener {
+    _runtime: Runtime,
+}
+
+impl Listener {
+    pub fn start(
+        endpoint: &Endpoint,
+        protocol: Arc<impl Protocol>,
+        metrics: Arc<SourceMetrics>,
+    ) -> Result<Listener, ListenError> {
+        let start = || {
+            let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+            let mut builder = runtime::Builder::new_multi_thread();
+            let runtime =
+                builder.worker_threads(threads).thread_name("net").enable_all().build()?;
+            let socket = runtime.block_on(async { bind(endpoint) })?;
+            info!("listening on {}", socket.local_addr()?);
+            let limit = affordable(endpoint.max_connections);
+            runtime.spawn(accept(socket, limit, protocol, metrics).in_current_span());
+            Ok(Listener { _runtime: runtime })
+        };
+        start().map_err(|cause| ListenError {
+            host: endpoint.host.clone(),
+            port: endpoint.port,
+            cause,
+        })
+    }
+}
+
+/// Closes a connection so that the peer can read what it was last sent. Closing with input unread
+/// would reset the connection instead, which may discard that.
+pub(crate) async fn close_gently(mut stream: impl AsyncRead + AsyncWrite + Unpin, last: &[u8]) {
+    let close = async {
+        stream.write_all(last).await?;
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    // However that ends, all that is left is to drop the socket.
+    let _ = tokio::time::timeout(LINGER, close).await;
+}
+
+fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
+    // As in Java, a name such as `localhost` means its IPv4 address if it has one.
+    let addresses = (endpoint.host.trim_matches(['[', ']']), endpoint.port).to_socket_addrs()?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6);
+    let address = address.ok_or_else(|| io::Error::other("the name has no address"))?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    // Connections inherit this, so a peer that vanished gives its place back in the end.
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Leaves half of the process's descriptors to channels and files.
+fn affordable(wanted: usize) -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = usize::try_from(descriptors / 2).unwrap_or(wanted).min(wanted);
+    if limit < wanted {
+        warn!("accepting {limit} connections, not {wanted}: `ulimit -n` is only {descriptors}");
+    }
+    limit.min(Semaphore::MAX_PERMITS)
+}
+
+async fn accept(
+    socket: TcpListener,
+    limit: usize,
+    protocol: Arc<impl Protocol>,
+    metrics: Arc<SourceMetrics>,
+) {
+    let places = Arc::new(Semaphore::new(limit));
+    let refused = metrics.extras.counter("ConnectionRefusedCount");
+    let mut refusals = JoinSet::new();
+    let (clock, mut throttle) = (SystemClock::new(), Throttle::default());
+    loop {
+        let (stream, peer) = match socket.accept().await {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                metrics.other_failures.increment();
+                if throttle.allows(clock.uptime()) {
+                    warn!("cannot accept a connection: {error}");
+                }
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                continue;
+            }
+        };
+        let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
+            refused.increment();
+            if throttle.allows(clock.uptime()) {
+                warn!("refused {peer}: {limit} connections are open, which is the limit");
+            }
+            while refusals.try_join_next().is_some() {}
+            if refusals.len() < MAX_REFUSALS {
+                let refusal = protocol.refusal();
+                refusals.spawn(async move { close_gently(stream, &refusal).await });
+            }
+            continue;
+        };
+        let (protocol, open) = (Arc::clone(&protocol), OpenConnection::count(&metrics));
+        let serve = async move {
+            let _held = (place, open);
+            // A reply is small, and its peer is waiting for it.
+            let served = async { stream.set_nodelay(true).and(protocol.serve(stream).await) };
+            if let Err(error) = served.await {
+                debug!("the connection from {peer} ended: {error}");
+            }
+        };
+        tokio::spawn(serve.in_current_span());
+    }
+}
+
+/// Keeps the gauge right however a connection ends.
+struct OpenConnection(Arc<SourceMetrics>);
+
+impl OpenConnection {
+    fn count(metrics: &Arc<SourceMetrics>) -> OpenConnection {
+        metrics.open_connections.increment();
+        OpenConnection(Arc::clone(metrics))
+    }
+}
+
+impl Drop for OpenConnection {
+    fn drop(&mut self) {
+        self.0.open_connections.decrement();
+    }
+}

@@ -1,0 +1,5 @@
+//! Network transport that several sources and sinks share.
+
+mod listener;
+
+pub(crate) use listener::{Endpoint, Listener, Protocol, close_gently};

@@ -1,0 +1,137 @@
+//! The `seq` source: the numbers from 0 on, each exactly once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::channel::{Edits, ErrorKind, Ticket};
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::config::{Invalid, Section, keys};
+use crate::event::Batch;
+
+keys! {
+    /// Events in one transaction.
+    BATCH_SIZE: u64 = "batchSize", default("1"), batch_size();
+    /// How many events to make in all, counting those before a restart.
+    TOTAL_EVENTS: Option<u64> = "totalEvents";
+}
+
+/// The cursor's only key. Its value is the next number, in decimal.
+const NEXT: &[u8] = b"next";
+/// So many transactions can share one sync, even when each holds a single event.
+const MAX_IN_FLIGHT: usize = 4096;
+const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Config {
+    batch_size: u64,
+    total_events: u64,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    Ok(Config {
+        batch_size: section.get(BATCH_SIZE)?,
+        total_events: section.get(TOTAL_EVENTS)?.unwrap_or(u64::MAX),
+    })
+}
+
+pub(crate) struct Sequence {
+    config: Config,
+    context: SourceContext,
+    next: u64,
+    /// Each transaction that is not yet known to be committed, and its number of events.
+    in_flight: VecDeque<(Ticket, u64)>,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Sequence, Failure> {
+    let next = match context.outlet.cursor()?.get(NEXT) {
+        None => 0,
+        Some(text) => String::from_utf8_lossy(text)
+            .parse()
+            .map_err(|_| "the stored cursor is not a number: give the source another name")?,
+    };
+    Ok(Sequence { config: *config, context, next, in_flight: VecDeque::new() })
+}
+
+impl Source for Sequence {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let end = self.next.saturating_add(self.config.batch_size).min(self.config.total_events);
+        if self.next >= end {
+            self.await_all_but(0)?;
+            return Ok(Progress::Idle);
+        }
+        let mut batch = Batch::new();
+        (self.next..end).for_each(|number| batch.push_body(number.to_string().as_bytes()));
+        match self.context.outlet.offer(&Arc::new(batch), Edits::new().set(NEXT, end.to_string())) {
+            Ok(ticket) => {
+                self.context.metrics.events_received.add(end - self.next);
+                self.in_flight.push_back((ticket, end - self.next));
+                self.next = end;
+                self.await_all_but(MAX_IN_FLIGHT)?;
+                Ok(Progress::Busy)
+            }
+            Err(error) if error.kind() == ErrorKind::Full => {
+                self.context.metrics.channel_failures.increment();
+                self.await_all_but(0)?;
+                Ok(Progress::IdleFor(RETRY_WHEN_FULL))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.await_all_but(0)
+    }
+}
+
+impl Sequence {
+    fn await_all_but(&mut self, newest: usize) -> Result<(), Failure> {
+        for (ticket, events) in self.in_flight.drain(..self.in_flight.len().saturating_sub(newest))
+        {
+            ticket.wait()?;
+            self.context.metrics.events_accepted.add(events);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::channel::{Channel, MemoryConfig};
+    use crate::host::Host;
+    use crate::route::Outlet;
+
+    fn run_until_idle(channel: &Channel, settings: &str) -> u64 {
+        let outlet = Outlet::new("r1", std::slice::from_ref(channel)).unwrap();
+        let config = Section::parse(settings, KEYS, configure).unwrap();
+        let mut source = start(&config, SourceContext::new(&Host::real(), outlet)).unwrap();
+        while source.step().unwrap() == Progress::Busy {}
+        source.context.metrics.events_accepted.get()
+    }
+
+    fn take_all(channel: &Channel) -> String {
+        let mut sink = channel.consumer("k1").unwrap();
+        let mut bodies = Vec::new();
+        while let Some(events) = sink.next_events(10).unwrap() {
+            bodies.extend(events.iter().map(|event| event.body().escape_ascii().to_string()));
+        }
+        sink.submit(&Edits::new()).unwrap().wait().unwrap();
+        bodies.join(" ")
+    }
+
+    #[test]
+    fn a_full_channel_and_restarts_skip_and_repeat_nothing() {
+        let defaults = MemoryConfig::default();
+        let config = MemoryConfig { capacity: 5, transaction_capacity: 5, ..defaults };
+        let channel = Channel::memory(&config).unwrap();
+        let settings = "batchSize = 4\ntotalEvents = 6";
+        assert_eq!(run_until_idle(&channel, settings), 4);
+        assert_eq!(take_all(&channel), "0 1 2 3");
+        assert_eq!(run_until_idle(&channel, settings), 2);
+        assert_eq!(run_until_idle(&channel, settings), 0);
+        assert_eq!(run_until_idle(&channel, "totalEvents = 3"), 0);
+        assert_eq!(run_until_idle(&channel, "totalEvents = 7"), 1);
+        assert_eq!(take_all(&channel), "4 5 6");
+    }
+}
