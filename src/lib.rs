@@ -23,6 +23,7 @@ mod source;
 mod testing;
 mod wal;
 
+pub use agent::{Agent, AgentBuilder, AgentError, LifecycleState};
 pub use channel::{
     Channel, Consumer, Edits, Error, ErrorKind, Events, FileConfig, Marks, MemoryConfig,
     OnCorruption, Producer, Put, Stats, Take, Ticket,

@@ -1,3 +1,5 @@
 //! The `flumers` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    flumers::cli::run(std::env::args_os())
+}

@@ -39,17 +39,21 @@
 //! the methods of [`Spec`], and its type is any [`Value`].
 
 mod key;
+mod layout;
 mod problem;
 mod properties;
 mod section;
+mod substitution;
 #[cfg(test)]
 mod tests;
 mod value;
 
 pub(crate) use key::{Key, Keys, Spec, keys};
+pub(crate) use layout::{Declared, Layout, Role};
 pub(crate) use problem::{Problem, Problems};
-pub(crate) use properties::{Place, Properties, Property};
+pub(crate) use properties::Properties;
 pub(crate) use section::{Invalid, Section};
+pub(crate) use substitution::Variables;
 pub(crate) use value::{
-    CommaList, Ignored, Kind, Millis, Names, Refused, Seconds, Value, choices, choose,
+    CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices, choose,
 };

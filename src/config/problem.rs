@@ -179,6 +179,10 @@ impl Problems {
         self.0.extend(other.0);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn has_errors(&self) -> bool {
         self.0.iter().any(Problem::is_error)
     }

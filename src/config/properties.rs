@@ -1,10 +1,8 @@
 //! The syntax of `java.util.Properties`, read with the place of every key and value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-
-use super::problem::{Problem, Problems};
 
 /// The decoded text of a configuration file.
 #[derive(Debug)]
@@ -32,30 +30,48 @@ pub(crate) struct Property {
     pub(crate) key: String,
     pub(crate) value: String,
     pub(crate) place: Place,
-    /// The value holds bytes that were not text. That matters only if they are used.
-    pub(super) undecodable: bool,
+    /// It matters only if the value is used.
+    pub(super) flaw: Option<Flaw>,
+}
+
+/// Something wrong with a value, whatever its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Flaw {
+    #[error("the value is not UTF-8 (save the file as UTF-8, or write `\\uXXXX`)")]
+    Undecodable,
+    #[error("`\\u` needs the 4 hex digits of a character (write `\\\\` for a backslash)")]
+    BadEscape,
+    #[error("`${{...}}` refers to itself, or nests too deeply")]
+    Circular,
+    #[error("`${{...}}` expands to too much text")]
+    TooLong,
+    #[error("`${{date:...}}` takes only yyyy, yy, MM, dd, HH, mm, ss, SSS and quoted text")]
+    DatePattern,
+    #[error("a `${{env:...}}` or `${{sys:...}}` that is not set stays as it is written")]
+    Unset,
 }
 
 /// The settings of one or more files. Of two with the same key, the later one stands.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Properties(pub(super) BTreeMap<String, Property>);
+#[derive(Clone, Default)]
+pub(crate) struct Properties {
+    pub(super) by_key: BTreeMap<String, Property>,
+    /// The keys that some `${...}` refers to, and so need belong to no agent.
+    pub(super) variables: BTreeSet<String>,
+}
 
 impl Properties {
     /// Adds the settings of a file: UTF-8, unless a byte order mark says otherwise.
-    pub(crate) fn add_file(&mut self, name: &str, bytes: &[u8], problems: &mut Problems) {
+    pub(crate) fn add_file(&mut self, name: &str, bytes: &[u8]) {
         let (text, _, has_undecodable_bytes) = encoding_rs::UTF_8.decode(bytes);
         let file = File { name: name.into(), text: text.into(), has_undecodable_bytes };
         let mut parser = Parser { file: &Arc::new(file), at: 0, line: 1, line_start: 0 };
-        while let Some(setting) = parser.next_setting() {
-            match setting {
-                Ok(property) => drop(self.0.insert(property.key.clone(), property)),
-                Err(problem) => problems.push(*problem),
-            }
+        while let Some(property) = parser.next_setting() {
+            self.by_key.insert(property.key.clone(), property);
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Property> {
-        self.0.values()
+        self.by_key.values()
     }
 }
 
@@ -81,13 +97,14 @@ struct Parser<'a> {
 
 /// A key or a value.
 struct Token {
-    /// `None` if it has a malformed `\u` escape.
-    text: Option<String>,
+    /// A malformed `\u` escape stands in it as U+FFFD.
+    text: String,
+    well_formed: bool,
     span: Range<usize>,
 }
 
 impl Parser<'_> {
-    fn next_setting(&mut self) -> Option<Result<Property, Box<Problem>>> {
+    fn next_setting(&mut self) -> Option<Property> {
         self.skip_to_setting()?;
         let (line, line_start) = (self.line, self.line_start);
         let key = self.token(|c| is_blank(c) || c == '=' || c == ':');
@@ -98,22 +115,14 @@ impl Parser<'_> {
         }
         let value = self.token(|_| false);
         let file = Arc::clone(self.file);
-        let well_formed = key.text.is_some() && value.text.is_some();
-        let property = Property {
-            undecodable: file.has_undecodable_bytes
-                && file.text[value.span.clone()].contains(char::REPLACEMENT_CHARACTER),
-            key: trim(&key.text.unwrap_or_default()).to_owned(),
-            value: trim(&value.text.unwrap_or_default()).to_owned(),
+        let undecodable = file.has_undecodable_bytes
+            && file.text[value.span.clone()].contains(char::REPLACEMENT_CHARACTER);
+        let bad_escape = (!value.well_formed).then_some(Flaw::BadEscape);
+        Some(Property {
+            key: trim(&key.text).to_owned(),
+            value: trim(&value.text).to_owned(),
             place: Place { file, line, line_start, key: key.span, value: value.span },
-        };
-        Some(if well_formed {
-            Ok(property)
-        } else {
-            let problem =
-                Problem::error("`\\u` must be followed by the 4 hex digits of a character")
-                    .at_value(&property)
-                    .help("write `\\\\` for a backslash");
-            Err(Box::new(problem))
+            flaw: undecodable.then_some(Flaw::Undecodable).or(bad_escape),
         })
     }
 
@@ -170,7 +179,6 @@ impl Parser<'_> {
         let mut span = self.at..self.at;
         // UTF-16, since two `\u` escapes can make one character.
         let mut units = Vec::new();
-        let mut well_formed = true;
         while let Some(c) = self.peek().filter(|c| !ends(*c)) {
             self.at += c.len_utf8();
             let escaped = if c == '\\' { self.rest().chars().next() } else { None };
@@ -180,17 +188,16 @@ impl Parser<'_> {
                 Some('n') => units.push(0x0a),
                 Some('f') => units.push(0x0c),
                 Some('r') => units.push(0x0d),
-                Some('u') => match self.hex_unit() {
-                    Some(unit) => units.push(unit),
-                    None => well_formed = false,
-                },
+                // Half a character is as malformed as a missing digit.
+                Some('u') => units.push(self.hex_unit().unwrap_or(0xdc00)),
                 _ => units.extend_from_slice(escaped.unwrap_or(c).encode_utf16(&mut [0; 2])),
             }
             if !is_blank(c) {
                 span.end = self.at;
             }
         }
-        Token { text: String::from_utf16(&units).ok().filter(|_| well_formed), span }
+        let well_formed = char::decode_utf16(units.iter().copied()).all(|c| c.is_ok());
+        Token { text: String::from_utf16_lossy(&units), well_formed, span }
     }
 
     fn hex_unit(&mut self) -> Option<u16> {
@@ -199,5 +206,101 @@ impl Parser<'_> {
             self.at += 1;
             Some(unit << 4 | digit as u16)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn parse(bytes: impl AsRef<[u8]>) -> Properties {
+        let mut properties = Properties::default();
+        properties.add_file("test.conf", bytes.as_ref());
+        properties
+    }
+
+    fn pairs(bytes: impl AsRef<[u8]>) -> Vec<(String, String, Option<Flaw>)> {
+        parse(bytes).by_key.into_values().map(|it| (it.key, it.value, it.flaw)).collect()
+    }
+
+    #[test]
+    fn follows_javas_syntax() {
+        for (text, key, value) in [
+            ("k v", "k", "v"),
+            ("k:v", "k", "v"),
+            ("\t\x0c k \t= \tv \t", "k", "v"),
+            ("k = = v", "k", "= v"),
+            ("k", "k", ""),
+            ("k = \\t\\u0020", "k", ""),
+            ("k = v # no comment", "k", "v # no comment"),
+            ("! one\n  # two \\\nk = \"v\"", "k", "\"v\""),
+            (r"a\=b\ c = \d+\.\\\b", "a=b c", r"d+.\b"),
+            (r"k = a\t\n\r\fb", "k", "a\t\n\r\x0cb"),
+            (r"k = \u00e9é\uD83D\ude00", "k", "éé😀"),
+            ("k = a \\\r\n   # b\\\rc", "k", "a # bc"),
+            ("k\\\n  ey \\\n = \\u00\\\n e9", "key", "é"),
+            ("k = a\\\\\n", "k", "a\\"),
+            ("k = a\\\n\n", "k", "a"),
+            ("k = a\\", "k", "a"),
+            ("k = first\nk = last", "k", "last"),
+        ] {
+            assert_eq!(pairs(text), [(key.into(), value.into(), None)], "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_as_editors_save_it_reads_as_the_clean_one() {
+        let clean = pairs("a = 1\nb = é");
+        let utf16: Vec<u8> =
+            "\u{feff}a = 1\r\nb = é".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(pairs(utf16), clean);
+        assert_eq!(pairs("\u{feff}a = 1\r\nb = é\r\n"), clean);
+        assert_eq!(pairs("a = 1\rb = é\r"), clean);
+        // GBK in comments. The second character ends in the byte of a backslash.
+        assert_eq!(pairs(b"# \xc5\xe4\x81\x5c\na = 1\n#\xc5\nb = \xc3\xa9"), clean);
+    }
+
+    #[test]
+    fn flawed_values_are_marked() {
+        assert_eq!(pairs(b"k = caf\xe9")[0].2, Some(Flaw::Undecodable));
+        for text in [r"k = C:\users", r"k = \u12", r"k = \ud83d"] {
+            assert_eq!(pairs(text)[0].2, Some(Flaw::BadEscape), "{text}");
+        }
+    }
+
+    #[test]
+    fn lines_are_counted_through_every_kind_of_line_end() {
+        let properties = parse("a = 1\r\n\rb = 2\\\n 3\n  c = 4");
+        let place = &properties.by_key["c"].place;
+        assert_eq!((place.line, place.key.start - place.line_start), (5, 2));
+        assert_eq!(&place.file.text[place.value.clone()], "4");
+    }
+
+    /// Writes `text` as Java would, with a continuation wherever `breaks` says.
+    fn escape(text: &str, breaks: u64) -> String {
+        let escape_unit = |(index, unit): (usize, u16)| {
+            let joint = if breaks >> (index % 64) & 1 == 1 { "\\\r\n\t " } else { "" };
+            match char::from_u32(unit.into()) {
+                Some(c) if c.is_ascii_alphanumeric() => format!("{c}{joint}"),
+                Some(c) if c.is_ascii_graphic() || c == ' ' => format!("\\{c}{joint}"),
+                _ => format!("\\u{unit:04x}{joint}"),
+            }
+        };
+        text.encode_utf16().enumerate().map(escape_unit).collect()
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn what_is_written_is_read_back(
+            key in "k(?s:.){0,9}", value in "(?s:.){0,30}", separator in "=|:|\t= ", breaks: u64,
+        ) {
+            let text = format!("{}{separator}{}", escape(&key, breaks), escape(&value, breaks));
+            prop_assert_eq!(pairs(text), [(trim(&key).into(), trim(&value).into(), None)]);
+        }
     }
 }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::key::{Key, Keys, OnBadValue, Spec};
 use super::problem::{Problem, Problems};
-use super::properties::{Properties, Property, trim};
+use super::properties::{Flaw, Properties, Property, trim};
 use super::value::{Kind, NOT_A_NUMBER, Value};
 
 /// Proof that an error has been reported to the [`Section`].
@@ -33,8 +34,12 @@ struct Component {
     settings: BTreeMap<String, Setting>,
     declared: RefCell<Vec<(String, &'static Spec)>>,
     transaction_capacity: Cell<usize>,
+    claims: Claims,
     problems: RefCell<Problems>,
 }
+
+/// The paths that components of one agent need to themselves, and who has each.
+pub(super) type Claims = Rc<RefCell<BTreeMap<PathBuf, String>>>;
 
 struct Setting {
     property: Property,
@@ -59,9 +64,10 @@ impl Section {
         configure: impl FnOnce(&Self) -> Result<T, Invalid>,
     ) -> (Option<T>, Problems) {
         let (mut properties, mut problems) = (Properties::default(), Problems::default());
-        properties.add_file("settings", text.as_bytes(), &mut problems);
+        properties.add_file("settings", text.as_bytes());
         let settings = properties.iter().filter(|property| !property.value.is_empty());
-        let section = Self::new("the component".into(), String::new(), None, settings);
+        let section =
+            Self::new("the component".into(), String::new(), None, settings, &Claims::default());
         section.declare(keys);
         let configured = configure(&section);
         let configured = section.finish(configured, &mut problems);
@@ -69,11 +75,12 @@ impl Section {
     }
 
     /// The section of those `settings` whose keys start with `path`.
-    pub(crate) fn new<'a>(
+    pub(super) fn new<'a>(
         title: String,
         path: String,
         declaration: Option<&Property>,
         settings: impl IntoIterator<Item = &'a Property>,
+        claims: &Claims,
     ) -> Self {
         let setting = |property: &Property| {
             let name = property.key.strip_prefix(&path)?.to_owned();
@@ -86,6 +93,7 @@ impl Section {
             declaration: declaration.cloned(),
             declared: RefCell::default(),
             transaction_capacity: Cell::new(usize::MAX),
+            claims: Rc::clone(claims),
             problems: RefCell::default(),
         };
         Self { component: Rc::new(component), prefix: String::new() }
@@ -139,6 +147,20 @@ impl Section {
 
     pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
         self.setting(&key).is_some()
+    }
+
+    /// Refuses `path`, which `key` names, if another component has claimed it too. The disk is
+    /// not consulted, so two names that are joined by a link pass.
+    pub(crate) fn claim<T>(&self, key: Key<T>, path: &Path) -> Result<(), Invalid> {
+        let Component { title, path: start, claims, .. } = &*self.component;
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let owner = claims.borrow_mut().entry(absolute).or_insert_with(|| title.clone()).clone();
+        if owner == *title {
+            return Ok(());
+        }
+        let problem = Problem::error(format_args!("{title} and {owner} both use {path:?}"))
+            .help(format_args!("set `{start}{}` to a path of its own", self.name_of(&key)));
+        Err(self.refuse(key, problem))
     }
 
     /// Reports an error at the line of `key`, or at the component's if `key` is not set.
@@ -270,11 +292,16 @@ impl Section {
             warn("a comment needs a line of its own", "ignoring this one");
             text = value;
         }
-        let fault = match check(text, spec) {
-            _ if property.undecodable && text.contains(char::REPLACEMENT_CHARACTER) => {
-                let problem = Problem::error(format_args!("`{name}`: the value is not UTF-8"));
-                return Err(report(problem.help("save the file as UTF-8, or use `\\uXXXX`")));
+        match property.flaw {
+            None => {}
+            // It was in the comment.
+            Some(Flaw::Undecodable | Flaw::BadEscape) if !text.contains('\u{fffd}') => {}
+            Some(flaw) if flaw == Flaw::Unset || !is_needed => {
+                report(Problem::warning(format_args!("`{name}`: {flaw}")));
             }
+            Some(flaw) => return Err(report(Problem::error(format_args!("`{name}`: {flaw}")))),
+        }
+        let fault = match check(text, spec) {
             Err(fault) => fault,
             Ok(()) => {
                 let limit = self.component.transaction_capacity.get();
@@ -294,8 +321,8 @@ impl Section {
             _ if spec.kind == Kind::Boolean => "false".into(),
             _ => {
                 let problem = Problem::error(format_args!("`{name}`: {}", fault.reason));
-                return Err(report(match text.contains("${") {
-                    true => problem.help("`${env:NAME}` reads the environment, and stays as it is if NAME is not set"),
+                return Err(report(match text.contains("${") && property.flaw.is_none() {
+                    true => problem.help("write `${env:NAME}` to read the environment"),
                     false => problem,
                 }));
             }

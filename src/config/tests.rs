@@ -118,7 +118,7 @@ fn secrets_are_never_shown() {
         "pin = hunter2",
         "pim = hunter2",
         "encryption.key = hunter2",
-        "keystore-password = hunter2\\u",
+        "keystore-password = hunter2",
         "port = s3a://id:hunter2@bucket",
     ] {
         let (_, shown) = read(text, PIN);

@@ -142,6 +142,21 @@ impl Value for Names {
     }
 }
 
+/// The name of one component or type.
+pub(crate) struct Name;
+
+impl Value for Name {
+    type Output = String;
+    const KIND: Kind = Kind::Names;
+
+    fn parse(text: &str) -> Result<String, String> {
+        match text.split_whitespace().count() {
+            1 => Ok(text.to_owned()),
+            _ => Err("expected one name".into()),
+        }
+    }
+}
+
 /// Values separated by commas. Each is trimmed, and empty ones are dropped.
 pub(crate) struct CommaList<T>(std::marker::PhantomData<T>);
 

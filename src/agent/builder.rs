@@ -1,0 +1,134 @@
+//! Gathers an agent's configuration.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::channel_keys::ChannelConfig;
+use super::plan::{Plan, plan_channels};
+use super::registry::Registry;
+use super::{Agent, AgentError, Cause};
+use crate::channel::FileConfig;
+use crate::config::{Layout, Problem, Problems, Properties, Variables};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// The configuration of an [`Agent`] that has not started. Where several files and texts set the
+/// same key, the last one wins.
+#[must_use]
+pub struct AgentBuilder {
+    name: String,
+    inputs: Vec<Input>,
+    system_properties: BTreeMap<String, String>,
+    lenient: bool,
+    pub(super) registry: Registry,
+}
+
+enum Input {
+    File(PathBuf),
+    Text(String),
+}
+
+impl AgentBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            inputs: Vec::new(),
+            system_properties: BTreeMap::new(),
+            lenient: false,
+            registry: Registry::built_in(),
+        }
+    }
+
+    /// Adds a `.properties` file, which is read when the agent starts.
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.inputs.push(Input::File(path.into()));
+        self
+    }
+
+    /// Adds settings in the syntax of a `.properties` file.
+    pub fn text(mut self, text: impl Into<String>) -> Self {
+        self.inputs.push(Input::Text(text.into()));
+        self
+    }
+
+    /// Sets what `${sys:key}` stands for, as `-Dkey=value` does on the command line.
+    pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.system_properties.insert(key.into(), value.into());
+        self
+    }
+
+    /// Whether to leave out components that have errors and run the rest. The default is not to.
+    pub fn lenient(mut self, lenient: bool) -> Self {
+        self.lenient = lenient;
+        self
+    }
+
+    /// Validates the configuration, opens the channels, and starts the sinks and sources.
+    ///
+    /// It fails if the configuration has errors or a channel cannot be opened. A source or sink
+    /// that cannot start is tried again in the background. Warnings go to [`tracing`].
+    pub fn start(self) -> Result<Agent, AgentError> {
+        let (plan, problems) = self.plan();
+        let Some(plan) = plan else { return Err(Cause::Config(problems).into()) };
+        if !problems.is_empty() {
+            tracing::warn!("the configuration has problems:\n{problems}");
+        }
+        Agent::launch(plan)
+    }
+
+    /// Validates the configuration. There is no plan if the agent must not start.
+    pub(crate) fn plan(&self) -> (Option<Plan>, Problems) {
+        let mut problems = Problems::default();
+        let plan = self
+            .layout(&mut problems)
+            .and_then(|layout| Plan::new(&self.name, layout, &self.registry, &mut problems));
+        (plan.filter(|_| self.lenient || !problems.has_errors()), problems)
+    }
+
+    /// The settings of the agent's file channels, whatever is wrong with its sources and sinks.
+    pub(crate) fn file_channels(&self) -> Result<Vec<FileConfig>, Problems> {
+        let mut problems = Problems::default();
+        let Some(mut layout) = self.layout(&mut problems) else { return Err(problems) };
+        let channels = plan_channels(&mut layout, &self.registry, &mut problems);
+        if channels.values().any(Option::is_none) {
+            return Err(problems);
+        }
+        let in_files = |channel| match channel {
+            ChannelConfig::File(config) => Some(config),
+            ChannelConfig::Memory(_) => None,
+        };
+        Ok(channels.into_values().flatten().filter_map(in_files).collect())
+    }
+
+    fn layout(&self, problems: &mut Problems) -> Option<Layout> {
+        let mut properties = Properties::default();
+        for input in &self.inputs {
+            match input {
+                Input::Text(text) => properties.add_file("settings", text.as_bytes()),
+                Input::File(path) => match read(path) {
+                    Ok(bytes) => properties.add_file(&path.to_string_lossy(), &bytes),
+                    Err(error) => {
+                        problems
+                            .push(Problem::error(format_args!("cannot read {path:?}: {error}")));
+                    }
+                },
+            }
+        }
+        if problems.has_errors() {
+            return None;
+        }
+        properties.substitute(&Variables::of_process(self.system_properties.clone()));
+        Layout::of(&properties, &self.name, problems)
+    }
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        let limit = MAX_FILE_BYTES >> 20;
+        return Err(io::Error::other(format!("a configuration is at most {limit} MiB")));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,169 @@
+//! The keys of the memory and file channels.
+
+use std::path::PathBuf;
+
+use crate::channel::{self, Channel, FileConfig, MemoryConfig, OnCorruption};
+use crate::config::{Invalid, Key, Problem, Section, choices};
+use crate::host::Host;
+
+/// The settings of a channel of either kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum ChannelConfig {
+    Memory(MemoryConfig),
+    File(FileConfig),
+}
+
+impl ChannelConfig {
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Memory(config) => &config.name,
+            Self::File(config) => &config.name,
+        }
+    }
+
+    pub(super) fn named(mut self, name: &str) -> Self {
+        match &mut self {
+            Self::Memory(config) => config.name = name.into(),
+            Self::File(config) => config.name = name.into(),
+        }
+        self
+    }
+
+    pub(super) fn transaction_capacity(&self) -> usize {
+        let events = match self {
+            Self::Memory(config) => config.transaction_capacity,
+            Self::File(config) => config.transaction_capacity,
+        };
+        events.try_into().unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn open(&self, host: &Host) -> Result<Channel, channel::Error> {
+        match self {
+            Self::Memory(config) => Channel::memory_on(host, config),
+            Self::File(_) => {
+                Err(channel::Error::new(channel::ErrorKind::Config, "no file channel yet"))
+            }
+        }
+    }
+}
+
+choices!(OnCorruption { "skip" => Skip, "halt" => Halt });
+
+/// A transaction must fit in its channel. The default gives way; a written value does not.
+fn transaction_capacity(
+    section: &Section,
+    key: fn() -> Key<u64>,
+    capacity: u64,
+) -> Result<u64, Invalid> {
+    let events = section.get(key())?;
+    if events > capacity && section.is_set(key()) {
+        let message = format!("`transactionCapacity` is above the `capacity` of {capacity}");
+        let problem = Problem::error(message).help("raise `capacity`, or lower this");
+        return Err(section.refuse(key(), problem));
+    }
+    Ok(events.min(capacity))
+}
+
+/// As in Flume, a byte capacity of zero or less is no limit.
+fn byte_limit(bytes: i64) -> Option<u64> {
+    (bytes > 0).then_some(bytes.unsigned_abs())
+}
+
+pub(super) mod memory {
+    use super::*;
+    use crate::config::{Seconds, keys};
+
+    keys! {
+        /// The most events that the channel holds.
+        CAPACITY: u64 = "capacity", default("100"), min(1), or_default();
+        /// The most events in one transaction. Batch sizes are lowered to it.
+        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("100"), min(1), or_default();
+        /// How long a put waits for room.
+        KEEP_ALIVE: Seconds = "keep-alive", default("3"), or_default();
+        /// The most bytes that the channel holds. 0 is no limit.
+        BYTE_CAPACITY: i64 = "byteCapacity", default("0"), or_default();
+        /// The share of `byteCapacity` that is set aside for headers.
+        BUFFER_PERCENTAGE: u64 = "byteCapacityBufferPercentage", default("20"), max(100), or_default();
+        /// The most bytes in one event's body, and in its headers.
+        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30);
+    }
+
+    pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
+        let capacity = section.get(CAPACITY)?;
+        Ok(ChannelConfig::Memory(MemoryConfig {
+            capacity,
+            transaction_capacity: transaction_capacity(section, || TRANSACTION_CAPACITY, capacity)?,
+            byte_capacity: byte_limit(section.get(BYTE_CAPACITY)?),
+            byte_capacity_buffer_percentage: section.get(BUFFER_PERCENTAGE)?,
+            keep_alive: section.get(KEEP_ALIVE)?,
+            max_event_size: section.get(MAX_EVENT_SIZE)?,
+            ..MemoryConfig::default()
+        }))
+    }
+}
+
+pub(super) mod file {
+    use super::*;
+    use crate::config::{CommaList, Ignored, Millis, Refused, Seconds, keys};
+
+    keys! {
+        /// The folders that hold the log, separated by commas.
+        DATA_DIRS: CommaList<PathBuf> = "dataDirs", default("~/.flume/file-channel/data");
+        /// The folder for the checkpoint, which only shortens recovery.
+        CHECKPOINT_DIR: PathBuf = "checkpointDir", default("~/.flume/file-channel/checkpoint");
+        /// The most events that the channel holds. It can be changed at any time.
+        CAPACITY: u64 = "capacity", default("1000000"), min(1), or_default_if_out_of_range();
+        /// The most events in one transaction. Batch sizes are lowered to it.
+        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("10000"), min(1), or_default_if_out_of_range();
+        /// Puts wait while the backlog takes more bytes than this on disk. 0 is no limit.
+        BYTE_CAPACITY: i64 = "byteCapacity", default("0");
+        /// How long a put waits for room.
+        KEEP_ALIVE: Seconds = "keep-alive", default("3"), clamp();
+        /// The most bytes in one event's body, and in its headers.
+        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30);
+        /// How often a checkpoint is written, but at most once a second.
+        CHECKPOINT_INTERVAL: Millis = "checkpointInterval", default("30000"), min(1), or_default_if_out_of_range();
+        /// Whether a clean stop writes a checkpoint.
+        CHECKPOINT_ON_CLOSE: bool = "checkpointOnClose", default("true");
+        /// The bytes at which a segment ends, if that is below 32 MiB.
+        MAX_FILE_SIZE: u64 = "maxFileSize", default("1623195647"), min(1);
+        /// Puts wait while no data folder has this many bytes free. Takes go on.
+        MINIMUM_SPACE: u64 = "minimumRequiredSpace", default("524288000"), min(1 << 20), clamp();
+        /// Whether damaged data is set aside and reported, or stops the channel.
+        ON_CORRUPTION: OnCorruption = "onCorruption", default("skip");
+        /// The log can always rebuild the checkpoint, so it needs no backup.
+        DUAL_CHECKPOINTS: Ignored = "useDualCheckpoints", alias(&["backupCheckpointDir", "compressBackupCheckpoint"]);
+        /// Every commit is synced. Commits that wait together share one sync.
+        FSYNC: Ignored = "fsyncPerTransaction", alias(&["fsyncInterval"]);
+        /// There is one way to replay the log.
+        REPLAY: Ignored = "use-fast-replay", alias(&["use-log-replay-v1"]);
+        /// Put the channel on an encrypted file system instead.
+        ENCRYPTION: Refused = "encryption.<key>";
+    }
+
+    pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
+        let (data_dirs, checkpoint_dir) = (section.get(DATA_DIRS)?, section.get(CHECKPOINT_DIR)?);
+        if data_dirs.is_empty() {
+            return Err(section.error(DATA_DIRS, "`dataDirs` names no folder"));
+        }
+        let data_claimed = data_dirs.iter().try_for_each(|dir| section.claim(DATA_DIRS, dir));
+        section.claim(CHECKPOINT_DIR, &checkpoint_dir).and(data_claimed)?;
+        let capacity = section.get(CAPACITY)?;
+        let a_second = std::time::Duration::from_secs(1);
+        Ok(ChannelConfig::File(FileConfig {
+            data_dirs,
+            checkpoint_dir: Some(checkpoint_dir),
+            capacity,
+            transaction_capacity: transaction_capacity(section, || TRANSACTION_CAPACITY, capacity)?,
+            byte_capacity: byte_limit(section.get(BYTE_CAPACITY)?),
+            keep_alive: section.get(KEEP_ALIVE)?,
+            max_event_size: section.get(MAX_EVENT_SIZE)?,
+            checkpoint_interval: section.get(CHECKPOINT_INTERVAL)?.max(a_second),
+            checkpoint_on_close: section.get(CHECKPOINT_ON_CLOSE)?,
+            max_file_size: section.get(MAX_FILE_SIZE)?,
+            minimum_required_space: section.get(MINIMUM_SPACE)?,
+            on_corruption: section.get(ON_CORRUPTION)?,
+            ..FileConfig::new("")
+        }))
+    }
+}

@@ -1,0 +1,244 @@
+//! From settings to a plan of what to run. Nothing here touches a disk or a network.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::channel_keys::ChannelConfig;
+use super::registry::{Registry, StartSink, StartSource, Types};
+use crate::config::{
+    Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Refused, Role, Section,
+    choices, keys,
+};
+
+keys! {
+    as COMPONENT_KEYS;
+    /// What kind of component this is: a short name, or the name of Flume's class.
+    TYPE: Name = "type";
+}
+
+keys! {
+    as SOURCE_KEYS;
+    /// The channels that get the source's events. A batch reaches all of them or none.
+    CHANNELS: Names = "channels";
+    /// How much longer an idle source waits each time that it finds nothing.
+    BACKOFF_INCREMENT: Millis = "backoffSleepIncrement", default("1000"), min(1), clamp();
+    /// The longest that an idle source waits.
+    BACKOFF_MAX: Millis = "maxBackoffSleep", default("5000"), min(1), clamp();
+    /// How events are shared among the channels.
+    SELECTOR: Selector = "selector.type", default("replicating");
+    /// Every channel of a source is required.
+    OPTIONAL_CHANNELS: Refused = "selector.optional";
+    /// Remove the line to ship events as they are.
+    INTERCEPTORS: Refused = "interceptors";
+}
+
+keys! {
+    as SINK_KEYS;
+    /// The channel that the sink drains.
+    CHANNEL: Name = "channel";
+}
+
+keys! {
+    as GROUP_KEYS;
+    /// The sinks in the group.
+    MEMBERS: Option<Names> = "sinks";
+}
+
+enum Selector {
+    Replicating,
+}
+choices!(Selector {
+    "replicating" | "org.apache.flume.channel.ReplicatingChannelSelector" => Replicating
+});
+
+/// An agent that has been validated.
+pub(crate) struct Plan {
+    pub(super) name: String,
+    pub(super) channels: Vec<ChannelConfig>,
+    pub(super) sources: Vec<SourcePlan>,
+    pub(super) sinks: Vec<SinkPlan>,
+    /// Listed sinks that will not run because of errors. Their state waits for them.
+    pub(super) sinks_left_out: BTreeSet<String>,
+}
+
+pub(super) struct SourcePlan {
+    pub name: String,
+    pub channels: Vec<String>,
+    pub polling: Polling,
+    pub start: StartSource,
+}
+
+pub(super) struct SinkPlan {
+    pub name: String,
+    pub channel: String,
+    pub start: StartSink,
+}
+
+/// How long a component waits when it has found nothing to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Polling {
+    pub increment: Duration,
+    pub max: Duration,
+}
+
+/// The listed channels by name. One that has errors has no settings.
+type Channels = BTreeMap<String, Option<ChannelConfig>>;
+
+impl Plan {
+    /// Plans every component that has no error. `None` if that leaves nothing to run.
+    pub(super) fn new(
+        name: &str,
+        mut layout: Layout,
+        registry: &Registry,
+        problems: &mut Problems,
+    ) -> Option<Plan> {
+        let channels = plan_channels(&mut layout, registry, problems);
+        let sources: Vec<_> = (layout.take(Role::Source).into_iter())
+            .filter_map(|source| plan_source(source, &channels, registry, problems))
+            .collect();
+        let grouped_sinks = refuse_groups_and_filters(&mut layout, problems);
+        let (mut sinks, mut sinks_left_out) = (Vec::new(), BTreeSet::new());
+        for sink in layout.take(Role::Sink) {
+            let name = sink.name.clone();
+            match plan_sink(sink, &channels, registry, problems) {
+                Some(sink) if !grouped_sinks.contains(&name) => sinks.push(sink),
+                _ => drop(sinks_left_out.insert(name)),
+            }
+        }
+
+        let of_sinks = sinks.iter().map(|sink| &sink.channel);
+        let wired = sources.iter().flat_map(|source| &source.channels).chain(of_sinks);
+        let wired: BTreeSet<&str> = wired.map(String::as_str).collect();
+        let (channels, unwired): (Vec<_>, Vec<_>) =
+            channels.into_values().flatten().partition(|channel| wired.contains(channel.name()));
+        // After an error, a channel's source or sink may only be missing because of that.
+        if !problems.has_errors() {
+            for channel in unwired.iter().map(ChannelConfig::name) {
+                let message = format!("channel `{channel}` has no source and no sink; ignoring it");
+                problems.push(Problem::warning(message));
+            }
+            if channels.is_empty() {
+                let message = format!("agent `{name}` has no source and no sink");
+                problems.push(
+                    Problem::error(message)
+                        .help(format_args!("list them in `{name}.sources` and `{name}.sinks`")),
+                );
+            }
+        }
+        (!channels.is_empty()).then(|| Plan {
+            name: name.into(),
+            channels,
+            sources,
+            sinks,
+            sinks_left_out,
+        })
+    }
+}
+
+/// Gives the members of the sink groups, which must not run as if they were on their own.
+fn refuse_groups_and_filters(layout: &mut Layout, problems: &mut Problems) -> BTreeSet<String> {
+    let mut members = BTreeSet::new();
+    for role in [Role::SinkGroup, Role::Filter] {
+        for Declared { name, section } in layout.take(role) {
+            section.declare(GROUP_KEYS);
+            members.extend(section.get(MEMBERS).ok().flatten().unwrap_or_default());
+            section.error(TYPE, format_args!("{role} `{name}`: {role}s are not supported"));
+            section.abandon(problems);
+        }
+    }
+    members
+}
+
+pub(super) fn plan_channels(
+    layout: &mut Layout,
+    registry: &Registry,
+    problems: &mut Problems,
+) -> Channels {
+    let plan = |Declared { name, section }| {
+        let config = configure(section, &registry.channels, problems, |_, config| config);
+        let config = config.map(|config: ChannelConfig| config.named(&name));
+        (name, config)
+    };
+    layout.take(Role::Channel).into_iter().map(plan).collect()
+}
+
+fn plan_source(
+    Declared { name, section }: Declared,
+    channels: &Channels,
+    registry: &Registry,
+    problems: &mut Problems,
+) -> Option<SourcePlan> {
+    section.declare(SOURCE_KEYS);
+    let wired =
+        section.get(CHANNELS).and_then(|names| wire(&section, || CHANNELS, names, channels));
+    let plan = configure(section, &registry.sources, problems, |section, start| {
+        let Selector::Replicating = section.get(SELECTOR)?;
+        let polling =
+            Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
+        Ok(SourcePlan { name, channels: wired?, polling, start: start? })
+    });
+    plan.filter(|plan| !plan.channels.is_empty())
+}
+
+fn plan_sink(
+    Declared { name, section }: Declared,
+    channels: &Channels,
+    registry: &Registry,
+    problems: &mut Problems,
+) -> Option<SinkPlan> {
+    section.declare(SINK_KEYS);
+    let wired =
+        section.get(CHANNEL).and_then(|name| wire(&section, || CHANNEL, vec![name], channels));
+    let (mut wired, start) =
+        configure(section, &registry.sinks, problems, |_, start| Ok((wired?, start?)))?;
+    Some(SinkPlan { name, channel: wired.pop()?, start })
+}
+
+/// Configures a component as its `type` says, and lets `complete` add what its role needs.
+fn configure<T, P>(
+    section: Section,
+    types: &Types<T>,
+    problems: &mut Problems,
+    complete: impl FnOnce(&Section, Result<T, Invalid>) -> Result<P, Invalid>,
+) -> Option<P> {
+    section.declare(COMPONENT_KEYS);
+    let found = section
+        .get(TYPE)
+        .and_then(|name| types.find(&name).map_err(|problem| section.refuse(TYPE, *problem)));
+    let Ok(found) = found else {
+        section.abandon(problems);
+        return None;
+    };
+    section.declare(found.keys);
+    let planned = complete(&section, (found.configure)(&section));
+    section.finish(planned, problems)
+}
+
+/// Those of the channels `names` that will run. Batches are made to fit in each.
+fn wire<T>(
+    section: &Section,
+    key: fn() -> Key<T>,
+    mut names: Vec<String>,
+    channels: &Channels,
+) -> Result<Vec<String>, Invalid> {
+    let is_listed = |name: &String| channels.contains_key(name);
+    let not_listed = |problem: fn(String) -> Problem, name: &str| {
+        let problem = problem(format!("the agent's `channels` has no `{name}`"));
+        match name.contains(',') {
+            true => problem.help("separate names with spaces"),
+            false => problem.suggest(name, channels.keys()),
+        }
+    };
+    if !names.iter().any(is_listed) {
+        let name = names.first().map_or("", String::as_str);
+        return Err(section.refuse(key(), not_listed(Problem::error, name)));
+    }
+    for name in names.iter().filter(|name| !is_listed(name)) {
+        section.report(key(), not_listed(Problem::warning, name));
+    }
+    names.retain(|name| {
+        let config = channels.get(name).and_then(Option::as_ref);
+        config.inspect(|config| section.limit_batches(config.transaction_capacity())).is_some()
+    });
+    Ok(names)
+}

@@ -1,0 +1,121 @@
+//! The types of component that a configuration can name.
+
+use super::channel_keys::{ChannelConfig, file, memory};
+use crate::component::{Failure, Sink, SinkContext, Source, SourceContext};
+use crate::config::{Invalid, Keys, Problem, Role, Section};
+
+/// `add!(all.source("seq", "source.SequenceGeneratorSource") from seq)` registers the `KEYS`,
+/// `configure` and `start` of the module `source::seq`, under a short name and Flume's class.
+macro_rules! add {
+    ($all:ident.$role:ident($name:literal, $class:literal) from $module:ident) => {{
+        use crate::$role::$module::{KEYS, configure, start};
+        $all.$role([$name, $class], KEYS, configure, start);
+    }};
+}
+
+impl Registry {
+    pub fn built_in() -> Registry {
+        let mut all = Registry::empty();
+        all.channel(["memory", "channel.MemoryChannel"], memory::KEYS, memory::configure);
+        all.channel(["file", "channel.file.FileChannel"], file::KEYS, file::configure);
+
+        add!(all.source("netcat", "source.NetcatSource") from netcat);
+        add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
+
+        add!(all.sink("logger", "sink.LoggerSink") from logger);
+        add!(all.sink("null", "sink.NullSink") from null);
+        all
+    }
+}
+
+const FLUME_PACKAGE: &str = "org.apache.flume.";
+
+/// Begins a life of a configured component.
+pub(super) type StartSource = Box<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure> + Send>;
+pub(super) type StartSink = Box<dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure> + Send>;
+
+type Configure<T> = Box<dyn Fn(&Section) -> Result<T, Invalid> + Send + Sync>;
+
+pub(super) struct Registry {
+    pub sources: Types<StartSource>,
+    pub channels: Types<ChannelConfig>,
+    pub sinks: Types<StartSink>,
+}
+
+/// The types that can fill one role. Configuring one gives a `T`.
+pub(super) struct Types<T> {
+    pub role: Role,
+    pub all: Vec<Type<T>>,
+}
+
+pub(super) struct Type<T> {
+    pub name: &'static str,
+    pub class: String,
+    pub keys: Keys,
+    pub configure: Configure<T>,
+}
+
+impl Registry {
+    fn empty() -> Registry {
+        Registry {
+            sources: Types { role: Role::Source, all: Vec::new() },
+            channels: Types { role: Role::Channel, all: Vec::new() },
+            sinks: Types { role: Role::Sink, all: Vec::new() },
+        }
+    }
+
+    fn channel(
+        &mut self,
+        names: [&'static str; 2],
+        keys: Keys,
+        configure: fn(&Section) -> Result<ChannelConfig, Invalid>,
+    ) {
+        self.channels.add(names, keys, Box::new(configure));
+    }
+
+    pub fn source<C: Send + 'static, S: Source + 'static, E: Into<Failure> + 'static>(
+        &mut self,
+        names: [&'static str; 2],
+        keys: Keys,
+        configure: impl Fn(&Section) -> Result<C, Invalid> + Send + Sync + 'static,
+        start: fn(&C, SourceContext) -> Result<S, E>,
+    ) {
+        let configure = move |section: &Section| -> Result<StartSource, Invalid> {
+            let config = configure(section)?;
+            Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+        };
+        self.sources.add(names, keys, Box::new(configure));
+    }
+
+    pub fn sink<C: Send + 'static, S: Sink + 'static, E: Into<Failure> + 'static>(
+        &mut self,
+        names: [&'static str; 2],
+        keys: Keys,
+        configure: impl Fn(&Section) -> Result<C, Invalid> + Send + Sync + 'static,
+        start: fn(&C, SinkContext) -> Result<S, E>,
+    ) {
+        let configure = move |section: &Section| -> Result<StartSink, Invalid> {
+            let config = configure(section)?;
+            Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+        };
+        self.sinks.add(names, keys, Box::new(configure));
+    }
+}
+
+impl<T> Types<T> {
+    fn add(&mut self, [name, class]: [&'static str; 2], keys: Keys, configure: Configure<T>) {
+        self.all.push(Type { name, class: format!("{FLUME_PACKAGE}{class}"), keys, configure });
+    }
+
+    pub fn find(&self, wanted: &str) -> Result<&Type<T>, Box<Problem>> {
+        let is_wanted = |it: &&Type<T>| it.name.eq_ignore_ascii_case(wanted) || it.class == wanted;
+        self.all.iter().find(is_wanted).ok_or_else(|| {
+            let role = self.role;
+            let names: Vec<_> = self.all.iter().map(|it| it.name).collect();
+            let problem = Problem::error(format_args!("flumers has no {role} of type `{wanted}`"))
+                .help(format_args!("the {role} types are {}", names.join(", ")))
+                .suggest(wanted, self.all.iter().flat_map(|it| [it.name, &it.class]));
+            Box::new(problem)
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! `flumers agent`.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use super::config_args::ConfigArgs;
+use super::output::{self, REFUSED};
+use crate::agent::{Agent, Plan};
+use crate::host::Throttle;
+
+/// The exit status of an agent that could not start, or not stop cleanly.
+const FAILED: u8 = 1;
+
+/// Run an agent until SIGTERM or SIGINT
+///
+/// Takes flume-ng's command lines. JVM flags are ignored.
+#[derive(clap::Args, Debug)]
+#[command(infer_long_args = true, args_override_self = true)]
+#[command(mut_arg("name", |arg| arg.required(true)), mut_arg("files", |arg| arg.required(true)))]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    /// Leave out components that have errors and run the rest, as Flume does
+    #[arg(long)]
+    lenient: bool,
+
+    /// Flume's configuration folder (accepted, not read)
+    #[arg(short = 'c', long = "conf", value_name = "DIR")]
+    _conf: Option<PathBuf>,
+
+    /// Read the configuration only at start
+    #[arg(long = "no-reload-conf")]
+    _no_reload_conf: bool,
+
+    #[arg(short = 'i', long = "poll-interval", hide = true)]
+    _poll_interval: Option<OsString>,
+
+    #[arg(short = 'C', long = "classpath", alias = "plugins-path", hide = true)]
+    _java_paths: Option<OsString>,
+
+    #[arg(hide = true)]
+    stray_words: Vec<OsString>,
+}
+
+pub(super) fn run(args: Args) -> ExitCode {
+    for word in &args.stray_words {
+        // It may be a mistyped `-Dpassword=...`.
+        let word = word.to_string_lossy();
+        let start = word.split('=').next().unwrap_or_default().escape_debug();
+        output::tell(format_args!("warning: ignoring `{start}` on the command line"));
+    }
+    if args.config.property("flume.monitoring.type").is_some() {
+        output::tell("warning: ignoring `-Dflume.monitoring.type`: monitoring is not supported");
+    }
+    output::start_logging(log_level(args.config.property("flume.root.logger")));
+    throttle_panic_messages();
+
+    let (plan, problems) = args.config.builder().lenient(args.lenient).plan();
+    output::show_problems(&problems);
+    let Some(plan) = plan else {
+        let name = args.config.name.escape_debug();
+        return output::fail(REFUSED, format_args!("agent `{name}` was not started"));
+    };
+    run_until_signal(plan).unwrap_or_else(|error| {
+        output::fail(FAILED, format_args!("cannot listen for signals: {error}"))
+    })
+}
+
+/// The level in a value such as `DEBUG,console`.
+fn log_level(root_logger: Option<&str>) -> LevelFilter {
+    let mut words = root_logger.unwrap_or("INFO").split([',', '=']).map(str::trim);
+    match &*words.find(|word| !word.is_empty()).unwrap_or("INFO").to_ascii_uppercase() {
+        "ALL" => LevelFilter::TRACE,
+        "FATAL" => LevelFilter::ERROR,
+        level => level.parse().unwrap_or_else(|_| {
+            let level = level.escape_debug();
+            output::tell(format_args!("warning: `{level}` is not a log level; using INFO"));
+            LevelFilter::INFO
+        }),
+    }
+}
+
+/// A component that panics is restarted, and may well panic again.
+fn throttle_panic_messages() {
+    let (report, began) = (std::panic::take_hook(), Instant::now());
+    let throttle = Mutex::new(Throttle::default());
+    std::panic::set_hook(Box::new(move |panic| {
+        if throttle.lock().allows(began.elapsed()) {
+            report(panic);
+        }
+    }));
+}
+
+fn run_until_signal(plan: Plan) -> io::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let started = runtime.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut stop_signal = std::pin::pin!(async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        });
+        let (report, starting) = tokio::sync::oneshot::channel();
+        std::thread::Builder::new().spawn(move || report.send(Agent::launch(plan)))?;
+        let started = tokio::select! {
+            started = starting => started.map_err(io::Error::other)?,
+            // Recovery can be cut short at any point, so there is no need to wait for it.
+            () = &mut stop_signal => return Ok(None),
+        };
+        if started.is_ok() {
+            stop_signal.await;
+        }
+        io::Result::Ok(Some(started))
+    })?;
+    Ok(match started.map(|started| started.and_then(Agent::stop)) {
+        Some(Err(error)) => output::fail(FAILED, error),
+        Some(Ok(())) | None => ExitCode::SUCCESS,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::super::{Cli, Command, flume_ng};
+    use super::*;
+
+    fn parse(line: &str) -> Result<Args, clap::Error> {
+        let words = format!("flumers {line}");
+        match Cli::try_parse_from(flume_ng::normalise(words.split(' ').map(Into::into)))?.command {
+            Command::Agent(args) => Ok(args),
+            _ => panic!("not the agent command"),
+        }
+    }
+
+    #[test]
+    fn takes_flume_ng_command_lines() {
+        for line in [
+            "agent -n a1 -c conf -f x.conf",
+            "agent --conf conf --conf-file x.conf --name a1 -Dflume.root.logger=INFO,console",
+            "agent -name a1 -conf-file x.conf -conf conf -no-reload-conf",
+            "agent -name=a1 --conf-f=x.conf --conf=conf -c again --no-reload",
+            "node -na1 -f x.conf -Xmx20m -XX:+UseG1GC -javaagent:a.jar=1 -agentlib:jdwp -Dflag",
+            "agent -n a0 -n a1 -f x.conf -f y.conf -C a.jar --plugins-path p -i 5",
+        ] {
+            let args = parse(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+            assert_eq!((&*args.config.name, args.stray_words.len()), ("a1", 0), "{line}");
+        }
+        let args = parse("agent -n a1 - Dflume.root.logger=INFO -f x.conf").unwrap();
+        assert_eq!(args.stray_words, ["-", "Dflume.root.logger=INFO"]);
+        for line in ["agent -n a1", "agent -f x.conf", "agent -n a1 -f x.conf -z zk:2181"] {
+            assert!(parse(line).is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_root_logger_sets_the_level() {
+        assert_eq!(log_level(None), LevelFilter::INFO);
+        assert_eq!(log_level(Some("debug,console")), LevelFilter::DEBUG);
+        assert_eq!(log_level(Some("=WARN,LOGFILE")), LevelFilter::WARN);
+        assert_eq!(log_level(Some("FATAL")), LevelFilter::ERROR);
+        assert_eq!(log_level(Some("console")), LevelFilter::INFO);
+    }
+}

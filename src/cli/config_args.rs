@@ -1,0 +1,48 @@
+//! The options that name an agent's configuration, for every command that reads one.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::output;
+use crate::agent::{Agent, AgentBuilder};
+use crate::channel::FileConfig;
+
+// Flatten it into a command as an `Option` if the command has another way to name its input.
+#[derive(clap::Args, Debug)]
+pub(super) struct ConfigArgs {
+    /// The agent's name in the configuration
+    #[arg(short = 'n', long, value_name = "AGENT", required = false, requires = "files")]
+    pub name: String,
+
+    /// A configuration file. Repeat it to merge several; later ones win
+    #[arg(short = 'f', long = "conf-file", value_name = "FILE", requires = "name")]
+    files: Vec<PathBuf>,
+
+    /// Set a property for ${sys:KEY}. flume.root.logger=DEBUG sets the log level
+    #[arg(short = 'D', value_name = "KEY=VALUE", requires = "name")]
+    properties: Vec<String>,
+}
+
+impl ConfigArgs {
+    pub fn builder(&self) -> AgentBuilder {
+        let builder = self.files.iter().fold(Agent::builder(&self.name), AgentBuilder::file);
+        self.properties().fold(builder, |builder, (key, value)| builder.property(key, value))
+    }
+
+    /// The agent's file channels in name order. An error has been shown, and is the exit status.
+    pub fn file_channels(&self) -> Result<Vec<FileConfig>, ExitCode> {
+        self.builder().file_channels().map_err(|problems| {
+            output::show_problems(&problems);
+            ExitCode::from(output::REFUSED)
+        })
+    }
+
+    /// The value of the last `-D` for `key`.
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.properties().rfind(|(given, _)| *given == key).map(|(_, value)| value)
+    }
+
+    fn properties(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+    }
+}
