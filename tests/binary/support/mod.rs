@@ -1,5 +1,7 @@
 //! What the tests of the binary share.
 
+mod image;
+mod job;
 #[path = "../../../src/crashtest/live/lines.rs"]
 pub mod lines;
 mod process;
@@ -9,6 +11,8 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use image::{FileSystem, Image, PowerCut};
+pub use job::Job;
 pub use process::Process;
 pub use scratch::Scratch;
 
