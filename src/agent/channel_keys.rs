@@ -40,9 +40,7 @@ impl ChannelConfig {
     pub(super) fn open(&self, host: &Host) -> Result<Channel, channel::Error> {
         match self {
             Self::Memory(config) => Channel::memory_on(host, config),
-            Self::File(_) => {
-                Err(channel::Error::new(channel::ErrorKind::Config, "no file channel yet"))
-            }
+            Self::File(config) => Channel::open_on(host, config),
         }
     }
 }

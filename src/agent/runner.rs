@@ -93,7 +93,7 @@ impl Runner {
             slots: vec![slot],
             polling: SINK_POLLING,
             start: Box::new(move |channels, _| {
-                drop((&host, channels[0].consumer(&sink)?));
+                crate::sink::finish_abandoned(&host, channels[0].consumer(&sink)?)?;
                 tracing::info!("finished the work of the removed sink `{sink}`");
                 Ok(None)
             }),

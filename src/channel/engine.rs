@@ -63,6 +63,8 @@ pub(super) struct Engine {
     pub id: ChannelId,
     pub shared: Arc<Shared>,
     pub store: Box<dyn Store>,
+    /// Held while dead letters are replayed or dropped, so that none is replayed twice.
+    pub dead_letter_work: Mutex<()>,
     limits: Mutex<Limits>,
     /// Wakes the background thread.
     work: Signal,
@@ -85,7 +87,16 @@ impl Engine {
         store: Box<dyn Store>,
     ) -> Engine {
         let (host, name, limits) = (host.clone(), name.to_owned(), Mutex::new(limits));
-        Engine { host, name, id, shared, store, limits, work: Signal::default() }
+        Engine {
+            host,
+            name,
+            id,
+            shared,
+            store,
+            limits,
+            dead_letter_work: Mutex::default(),
+            work: Signal::default(),
+        }
     }
 
     pub fn limits(&self) -> Limits {
@@ -98,7 +109,7 @@ impl Engine {
     }
 
     pub fn error(&self, kind: ErrorKind, reason: impl std::fmt::Display) -> Error {
-        Error::new(kind, format_args!("channel {}: {reason}", self.name))
+        Error::new(kind, reason).of_channel(&self.name)
     }
 
     pub fn has_thread(&self) -> bool {
@@ -213,10 +224,7 @@ impl Engine {
         if queue.submitted - queue.committed > MAX_TRANSACTIONS_IN_FLIGHT {
             self.await_commit(queue.committed + 1, &mut queue)?;
         }
-        queue.check_open()?;
-        queue.pending.push_back(commit);
-        queue.submitted += 1;
-        Ok(queue.submitted)
+        queue.enqueue(commit)
     }
 
     /// Sees to it that a submitted transaction commits although nobody waits for it.

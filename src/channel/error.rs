@@ -39,6 +39,11 @@ impl Error {
         Error { kind, message: message.to_string().into() }
     }
 
+    /// Says which channel the error is about.
+    pub(super) fn of_channel(self, name: &str) -> Error {
+        Error::new(self.kind, format_args!("channel {name}: {self}"))
+    }
+
     /// The kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -214,6 +214,10 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    fn discard_dead(&self, _number: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn close(&self, _sound: bool) -> Result<(), Error> {
         Ok(())
     }

@@ -80,6 +80,8 @@ pub struct Stats {
     pub lost_events: u64,
     /// At most how many events were delivered twice in the channel's life.
     pub possible_duplicates: u64,
+    /// Checkpoints that could not be written since the channel was opened.
+    pub checkpoint_failures: u64,
 }
 
 impl Channel {
@@ -142,6 +144,7 @@ impl Channel {
             damaged_ranges: state.history.damaged_ranges,
             lost_events: state.history.lost_events,
             possible_duplicates: state.history.possible_duplicates,
+            checkpoint_failures: counts.checkpoint_failures,
         }
     }
 
@@ -162,6 +165,10 @@ impl Channel {
 
     pub(crate) fn transaction_capacity(&self) -> u64 {
         self.engine().limits().transaction_capacity
+    }
+
+    pub(crate) fn keep_alive(&self) -> Duration {
+        self.engine().limits().keep_alive
     }
 
     pub(crate) fn max_event_size(&self) -> usize {

@@ -10,7 +10,7 @@ use super::change::Change;
 use super::error::Error;
 use super::fanout::Ballot;
 use super::ranges::Ranges;
-use super::state::State;
+use super::state::{State, acknowledged_by};
 use crate::event::Batch;
 use crate::host::WeakSignal;
 
@@ -75,6 +75,7 @@ pub(super) struct Counts {
     pub puts: u64,
     pub take_attempts: u64,
     pub takes: u64,
+    pub checkpoint_failures: u64,
 }
 
 impl Shared {
@@ -110,6 +111,14 @@ impl Queue {
         self.ended.clone().map_or(Ok(()), Err)
     }
 
+    /// Returns the transaction's number.
+    pub fn enqueue(&mut self, commit: Commit) -> Result<u64, Error> {
+        self.check_open()?;
+        self.pending.push_back(commit);
+        self.submitted += 1;
+        Ok(self.submitted)
+    }
+
     /// What counts against `capacity`.
     pub fn occupied(&self) -> u64 {
         self.state.waiting.len().saturating_sub(self.state.pinned_len()) + self.reserved.events
@@ -132,11 +141,7 @@ impl Queue {
         }
         self.counts.puts += events.end - events.start;
         let gone = self.leaving(&commit.changes);
-        for change in &commit.changes {
-            if let Change::Acknowledge(events) = change {
-                self.counts.takes += events.len();
-            }
-        }
+        self.counts.takes += acknowledged_by(&commit.changes);
         self.state.apply(events, commit.changes, &mut self.available);
         gone.iter().for_each(|span| self.cache.forget(span, &self.state.waiting));
         self.unreserve(commit.reserved);

@@ -48,9 +48,10 @@ pub(super) struct SinkState {
     pub pinned: Sequence,
 }
 
-/// What has gone wrong in the channel's life.
+/// Totals over the channel's life.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct History {
+    pub acknowledged: u64,
     pub damaged_ranges: u64,
     pub lost_events: u64,
     pub possible_duplicates: u64,
@@ -85,6 +86,8 @@ impl State {
     /// Applies one transaction, which added `events`, and keeps `available` in step.
     pub fn apply(&mut self, events: Span, changes: Vec<Change>, available: &mut Ranges) {
         self.waiting.insert(events.clone());
+        self.history.acknowledged =
+            self.history.acknowledged.saturating_add(acknowledged_by(&changes));
         let mut visible = events;
         for change in changes {
             match change {
@@ -106,7 +109,7 @@ impl State {
                     edits.apply_to(&mut state.marks);
                     state.doubted.retain(|key| !edits.touches(key));
                 }
-                Change::Acknowledge(events) => self.remove(&events, available),
+                Change::Acknowledge(events) => self.discard(&events, available),
                 Change::Pin { sink, events } => {
                     available.remove_all(events.iter());
                     let pinned = &mut self.sinks.entry(sink).or_default().pinned;
@@ -119,7 +122,7 @@ impl State {
                 Change::Dead(events) => self.dead.extend(events.iter()),
                 Change::Forget(events) => self.dead.remove_all(events.iter()),
                 Change::Damage { place, lost } => {
-                    self.remove(&lost, available);
+                    self.discard(&lost, available);
                     self.history.note_damage(place, lost.len());
                 }
                 Change::PossibleDuplicates(count) => self.history.note_duplicates(count),
@@ -150,11 +153,20 @@ impl State {
         }
     }
 
-    fn remove(&mut self, events: &Ranges, available: &mut Ranges) {
+    /// Takes events out of the channel.
+    pub fn discard(&mut self, events: &Ranges, available: &mut Ranges) {
         self.waiting.remove_all(events.iter());
         available.remove_all(events.iter());
         self.sinks.values_mut().for_each(|sink| sink.pinned.remove(events));
     }
+}
+
+/// How many events a transaction acknowledges.
+pub(super) fn acknowledged_by(changes: &[Change]) -> u64 {
+    changes.iter().fold(0, |sum, change| match change {
+        Change::Acknowledge(events) => sum.saturating_add(events.len()),
+        _ => sum,
+    })
 }
 
 impl SourceState {

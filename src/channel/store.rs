@@ -30,6 +30,9 @@ pub(super) trait Store: Send + Sync {
     /// Durably keeps copies of events that a sink is about to mark dead.
     fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error>;
 
+    /// Removes the copy of a dead letter that has been forgotten.
+    fn discard_dead(&self, number: u64) -> Result<(), Error>;
+
     /// Lets go of the medium, after a last write if the channel is `sound`.
     fn close(&self, sound: bool) -> Result<(), Error>;
 }

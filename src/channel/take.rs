@@ -125,6 +125,10 @@ impl Held {
             let Some(numbered) = at_hand.or_else(|| queue.cache.holding(oldest.start)) else {
                 drop(guard);
                 loaded = engine.store.load(oldest.start)?;
+                if loaded.is_none() {
+                    // Damage may have been set aside, which counts only once it is committed.
+                    drop(engine.flushed()?);
+                }
                 continue;
             };
             let end = oldest.end.min(numbered.span().end).min(oldest.start.saturating_add(most));

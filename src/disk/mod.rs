@@ -61,7 +61,7 @@ pub(crate) trait File: Send + Sync {
 }
 
 /// A file's bytes, from [`File::map`].
-pub(crate) type Mapping = Box<dyn Deref<Target = [u8]>>;
+pub(crate) type Mapping = Box<dyn Deref<Target = [u8]> + Send>;
 
 /// How to open a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -117,9 +117,9 @@ impl File for RealFile {
 
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Mapping> {
-        // SAFETY: callers map only sealed segments, which are never shortened, so every page stays
-        // backed. A running agent may recycle one meanwhile; the bytes then change under a reader
-        // that bounds-checks its own copy of each length and trusts nothing without a checksum.
+        // SAFETY: the only caller maps a finished segment while holding its lock. Such a file is
+        // private to the channel's owner, and an agent recycles or shortens it only after taking
+        // that same lock, so its frames stay as they are and its pages stay backed.
         let map = unsafe { memmap2::Mmap::map(&self.0)? };
         if !map.is_empty() {
             // Reads every page now: a bad sector is an error here, but SIGBUS when first touched.

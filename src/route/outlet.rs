@@ -63,6 +63,11 @@ impl Outlet {
         self.producer.channels().iter().map(Channel::max_event_size).min().unwrap_or(usize::MAX)
     }
 
+    /// How long `submit` waits for room at least.
+    pub fn keep_alive(&self) -> Duration {
+        self.producer.channels().iter().map(Channel::keep_alive).min().unwrap_or_default()
+    }
+
     fn put(&self, batch: &Arc<Batch>, cursor: &Edits, patience: Duration) -> Result<Ticket, Error> {
         let shares = vec![batch.clone(); self.producer.channels().len()];
         self.producer.submit_shares(&shares, cursor, patience)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::channel::engine::{DEFAULT_MAX_EVENT_SIZE, Limits};
+use crate::wal::Sizes;
 
 /// The settings of a file channel. None of them is stored, so all but the folders may differ from
 /// one opening to the next.
@@ -72,6 +73,13 @@ impl FileConfig {
             on_corruption: OnCorruption::Skip,
             dead_letter_capacity: 256 << 20,
         }
+    }
+
+    pub(super) fn sizes(&self) -> Sizes {
+        // Space counts by the segment, so a byte capacity needs several to be of use.
+        let segment =
+            self.max_file_size.min(self.byte_capacity.map_or(u64::MAX, |bytes| bytes / 8));
+        Sizes { segment, minimum_free: self.minimum_required_space }
     }
 
     pub(super) fn limits(&self) -> Limits {

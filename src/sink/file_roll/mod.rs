@@ -1,0 +1,183 @@
+//! The `file_roll` sink: events appended to files in a folder, exactly once.
+//!
+//! It writes, syncs, and then acknowledges the events together with the file's new length. Whatever
+//! lies beyond the committed length after a crash belongs to events that are still in the channel,
+//! and is cut.
+
+mod names;
+mod output;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use names::{Names, PathManager};
+use output::Output;
+pub(super) use output::finish_leftover;
+
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::config::{Invalid, Seconds, Section, choices, keys};
+
+/// Bytes gathered under one sync and one acknowledgement, when that many are waiting.
+const GROUP_SIZE: usize = 4 << 20;
+/// Bytes gathered for one write: few enough to stay in the processor's cache.
+const WRITE_SIZE: usize = 256 << 10;
+
+keys! {
+    /// The folder for the files. It is created if need be.
+    DIRECTORY: PathBuf = "sink.directory";
+    /// How often a new file is begun; 0 for never.
+    ROLL_INTERVAL: Seconds = "sink.rollInterval", default("30"), clamp();
+    /// What the batch counters count as full. One sync covers all the events that are waiting.
+    BATCH_SIZE: usize = "sink.batchSize", default("100"), batch_size();
+    /// How events are written.
+    SERIALIZER: Serializer = "sink.serializer", default("text");
+    /// Whether a newline follows each body.
+    APPEND_NEWLINE: bool = "sink.serializer.appendNewline", default("true");
+    /// How files are named: by the sink's start in milliseconds, or by their own local time.
+    PATH_MANAGER: PathManager = "sink.pathManager", default("default");
+    /// Text before each file's name.
+    PREFIX: Option<String> = "sink.pathManager.prefix";
+    /// Text after each file's name and a dot.
+    EXTENSION: Option<String> = "sink.pathManager.extension";
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Serializer {
+    Text,
+}
+
+choices!(Serializer {
+    "text" | "org.apache.flume.serialization.BodyTextEventSerializer$Builder" => Text
+});
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    directory: PathBuf,
+    roll_interval: Duration,
+    batch_size: usize,
+    append_newline: bool,
+    path_manager: PathManager,
+    prefix: String,
+    extension: Option<String>,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let Serializer::Text = section.get(SERIALIZER)?;
+    let (prefix, extension) = (section.get(PREFIX)?, section.get(EXTENSION)?);
+    for (key, text) in [(PREFIX, &prefix), (EXTENSION, &extension)] {
+        if text.as_ref().is_some_and(|text| text.contains(['/', '\0'])) {
+            return Err(section.error(key, "part of a file's name can't hold `/`"));
+        }
+    }
+    Ok(Config {
+        directory: section.get(DIRECTORY)?,
+        roll_interval: section.get(ROLL_INTERVAL)?,
+        batch_size: section.get(BATCH_SIZE)?,
+        append_newline: section.get(APPEND_NEWLINE)?,
+        path_manager: section.get(PATH_MANAGER)?,
+        prefix: prefix.unwrap_or_default(),
+        extension,
+    })
+}
+
+pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRoll, Failure> {
+    finish_leftover(&context.host, &mut context.consumer)?;
+    let clock = &*context.host.clock;
+    let next_roll =
+        (!config.roll_interval.is_zero()).then(|| clock.uptime() + config.roll_interval);
+    let names = Names::new(config, clock);
+    Ok(FileRoll {
+        config: config.clone(),
+        context,
+        names,
+        output: None,
+        next_roll,
+        buffer: Vec::new(),
+    })
+}
+
+pub(crate) struct FileRoll {
+    config: Config,
+    context: SinkContext,
+    names: Names,
+    /// A file is begun only for an event.
+    output: Option<Output>,
+    /// The uptime at which the file is finished.
+    next_roll: Option<Duration>,
+    buffer: Vec<u8>,
+}
+
+impl Sink for FileRoll {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let now = self.context.host.clock.uptime();
+        if let Some(due) = self.next_roll.filter(|due| now >= *due) {
+            let interval = self.config.roll_interval;
+            let missed = (now - due).as_secs() / interval.as_secs();
+            self.next_roll = Some(due + Duration::from_secs((missed + 1) * interval.as_secs()));
+            self.stop()?;
+        }
+        let delivered =
+            self.deliver().inspect_err(|_| self.context.metrics.write_failures.increment())?;
+        Ok(match self.next_roll {
+            _ if delivered => Progress::Busy,
+            Some(due) => Progress::IdleFor(due - now),
+            None => Progress::Idle,
+        })
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        if let Some(output) = self.output.take() {
+            output.finish(&mut self.context.consumer)?;
+            self.context.metrics.connections_closed.increment();
+        }
+        Ok(())
+    }
+}
+
+impl FileRoll {
+    /// Delivers one group of events, and says whether there were any.
+    fn deliver(&mut self) -> Result<bool, Failure> {
+        let SinkContext { consumer, host, metrics, .. } = &mut self.context;
+        let Some(output) = &mut self.output else {
+            // The file's first record must not acknowledge anything, so the take is only a look.
+            if consumer.next_events(1)?.is_none() {
+                metrics.count_take(0, self.config.batch_size);
+                return Ok(false);
+            }
+            consumer.rollback();
+            let begun = Output::begin(host, consumer, &self.config.directory, &mut self.names);
+            self.output = Some(begun.inspect_err(|_| metrics.connections_failed.increment())?);
+            metrics.connections_created.increment();
+            return self.deliver();
+        };
+
+        let (mut count, mut size) = (0, 0);
+        while size < GROUP_SIZE
+            && let Some(events) = consumer.next_events(usize::MAX)?
+        {
+            for event in events.iter() {
+                self.buffer.extend_from_slice(event.body());
+                if self.config.append_newline {
+                    self.buffer.push(b'\n');
+                }
+                if self.buffer.len() >= WRITE_SIZE {
+                    output.append(&self.buffer)?;
+                    self.buffer.clear();
+                }
+            }
+            count += events.len();
+            size += events.byte_len();
+        }
+        metrics.count_take(count, self.config.batch_size);
+        if count > 0 {
+            output.append(&self.buffer)?;
+            self.buffer.clear();
+            self.buffer.shrink_to(2 * WRITE_SIZE);
+            output.acknowledge(consumer)?;
+            metrics.events_drained.add(count as u64);
+        }
+        Ok(count > 0)
+    }
+}

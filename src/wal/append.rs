@@ -1,0 +1,293 @@
+//! The writing end of a log: groups of frames, and the change from one segment to the next.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::folders::Folders;
+use super::frame::{BLOCK, HEADER_LEN, Kind, Position, Secret, SegmentKey};
+use super::segment::{Catalog, Segment};
+use super::spares::{Sizes, Spares};
+use crate::disk::{Disk, DiskError, Doing, File, Mode, parent_of};
+
+/// A group takes no further frame beyond this size, which bounds memory and a commit's wait.
+const GROUP_LEN: usize = 2 << 20;
+
+/// Names one durable frame, closely enough to tell whether a log still has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub segment: u64,
+    pub offset: u64,
+    pub payload_checksum: u32,
+    /// The position after the frame.
+    pub next: Position,
+}
+
+/// The end of the newest segment, as recovery found it.
+#[derive(Debug)]
+pub(crate) struct Tail {
+    pub segment: Segment,
+    /// After the last frame that counts.
+    pub end: Position,
+    /// The frames up to `end` that nothing vouches for. They may exist only in the page cache.
+    pub unvouched: Vec<u8>,
+    /// What is left of a torn group.
+    pub torn: Option<Range<u64>>,
+    /// Whether the segment is worth keeping only as long as its frames, having live entries.
+    pub shorten: bool,
+}
+
+pub(crate) struct Appender {
+    disk: Arc<dyn Disk>,
+    secret: Secret,
+    catalog: Arc<Mutex<Catalog>>,
+    spares: Spares,
+    current: Current,
+    /// Frames staged or written since the last sync.
+    group: Vec<u8>,
+    /// After the last staged frame.
+    staged: Mark,
+}
+
+struct Current {
+    segment: Segment,
+    file: Box<dyn File>,
+    key: SegmentKey,
+    /// The last durable frame.
+    durable: Mark,
+    /// The offset that frames should not pass. One block beyond it is left for the seal.
+    limit: u64,
+}
+
+impl Appender {
+    /// Makes `tail` durable as it was found, and goes on in a new segment that starts with
+    /// `snapshot` and the numbers of `start`.
+    pub fn resume(
+        disk: &Arc<dyn Disk>,
+        folders: &Folders,
+        secret: Secret,
+        sizes: Sizes,
+        tail: Option<&Tail>,
+        start: Position,
+        snapshot: &[u8],
+    ) -> Result<Appender, DiskError> {
+        let survey = &folders.survey;
+        let mut catalog = Catalog { segments: survey.segments.clone(), end: start };
+        let mut spares = Spares::new(disk.clone(), folders.dirs(), sizes, survey.spares.clone());
+        let old = tail.map(|tail| settle(&**disk, tail)).transpose()?;
+        if let (Some((_, len)), Some(newest)) = (&old, catalog.segments.last_mut()) {
+            newest.len = *len;
+        }
+        let current = Current::begin(&**disk, &mut spares, &secret, start, snapshot)?;
+        if let (Some(tail), Some((file, _))) = (tail, old) {
+            seal(&*file, &tail.segment, &secret, tail.end, start.sequence)?;
+        }
+        catalog.segments.push(current.segment.clone());
+        catalog.end = current.durable.next;
+        let (disk, catalog, staged) =
+            (disk.clone(), Arc::new(Mutex::new(catalog)), current.durable);
+        Ok(Appender { disk, secret, catalog, spares, current, group: Vec::new(), staged })
+    }
+
+    pub fn catalog(&self) -> &Arc<Mutex<Catalog>> {
+        &self.catalog
+    }
+
+    /// The last durable frame.
+    pub fn durable(&self) -> Mark {
+        self.current.durable
+    }
+
+    /// Whether the segment has room for a payload of `len` bytes. A new segment has room for any.
+    pub fn fits(&self, len: usize) -> bool {
+        let is_new = self.group.is_empty() && self.current.durable.offset == 0;
+        is_new || self.next_offset() + (HEADER_LEN + len) as u64 <= self.current.limit
+    }
+
+    /// Whether the group should take a payload of `len` more bytes.
+    pub fn group_takes(&self, len: usize) -> bool {
+        self.fits(len) && self.group.len() + len <= GROUP_LEN
+    }
+
+    /// Adds a record to the group, and returns the number of its first entry.
+    pub fn stage(&mut self, entry_count: u32, payload: &[&[u8]]) -> u64 {
+        let at = Position { offset: self.next_offset(), ..self.staged.next };
+        let durable_below = if planted!(GroupVouchesForItself) {
+            at.sequence
+        } else {
+            self.current.durable.next.sequence
+        };
+        let key = self.current.key;
+        let header =
+            key.put_frame(&mut self.group, Kind::Record, at, entry_count, durable_below, payload);
+        self.staged.offset = at.offset;
+        self.staged.payload_checksum = header.payload_checksum;
+        self.staged.next = header.next(at.offset);
+        at.entry
+    }
+
+    /// Writes the group. Nothing more may be staged until `sync`.
+    pub fn write(&mut self) -> Result<(), DiskError> {
+        let Current { segment, file, durable, .. } = &self.current;
+        write_blocks(&**file, segment, &mut self.group, durable.next.offset)
+    }
+
+    pub fn sync(&mut self) -> Result<(), DiskError> {
+        let Current { segment, file, durable, .. } = &mut self.current;
+        if !planted!(NoLogSync) {
+            let retry = |error| if planted!(RetriedSync) { file.sync() } else { Err(error) };
+            file.sync().or_else(retry).doing("sync", &segment.path)?;
+        }
+        *durable = self.staged;
+        self.catalog.lock().end = durable.next;
+        self.group.clear();
+        self.group.shrink_to(2 * GROUP_LEN);
+        Ok(())
+    }
+
+    /// Between groups: goes on in a new segment, which starts with `snapshot`.
+    pub fn roll(&mut self, snapshot: &[u8]) -> Result<(), DiskError> {
+        let end = self.current.durable.next;
+        if end.offset > self.current.limit / 2 {
+            self.spares.grow();
+        }
+        let next = Current::begin(&*self.disk, &mut self.spares, &self.secret, end, snapshot)?;
+        seal(&*self.current.file, &self.current.segment, &self.secret, end, end.sequence)?;
+        let mut catalog = self.catalog.lock();
+        if let Some(old) = catalog.segments.last_mut() {
+            old.len = old.len.max(end.offset);
+        }
+        catalog.segments.push(next.segment.clone());
+        catalog.end = next.durable.next;
+        (self.staged, self.current) = (next.durable, next);
+        Ok(())
+    }
+
+    /// Recycles the segments whose entries are no longer `needed`, and says whether there were any.
+    /// The two newest stay, so that one damaged snapshot costs nothing.
+    pub fn reclaim(&mut self, needed: impl Fn(Range<u64>) -> bool) -> Result<bool, DiskError> {
+        let catalog = self.catalog.lock();
+        let older = 0..catalog.segments.len().saturating_sub(2);
+        let drained = older.filter(|&at| !needed(catalog.entries_of(at)));
+        let drained: Vec<Segment> = drained.map(|at| catalog.segments[at].clone()).collect();
+        drop(catalog);
+        let mut any = false;
+        for segment in drained {
+            if self.spares.recycle(&segment)? {
+                self.catalog.lock().segments.retain(|kept| kept.number != segment.number);
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
+    /// Claims space for the next segments, and says whether there is any for new entries.
+    pub fn replenish(&mut self) -> Result<bool, DiskError> {
+        self.spares.replenish()
+    }
+
+    /// Whether a roll would leave the reserve whole.
+    pub fn can_roll_for_entries(&self) -> bool {
+        self.spares.has_working()
+    }
+
+    fn next_offset(&self) -> u64 {
+        self.current.durable.next.offset.next_multiple_of(BLOCK) + self.group.len() as u64
+    }
+}
+
+impl Current {
+    fn begin(
+        disk: &dyn Disk,
+        spares: &mut Spares,
+        secret: &Secret,
+        start: Position,
+        snapshot: &[u8],
+    ) -> Result<Current, DiskError> {
+        spares.expect_snapshots_of((HEADER_LEN + snapshot.len()) as u64);
+        let spare = spares.take()?;
+        let dir = parent_of(&spare.path);
+        let segment = Segment::new(dir, start.sequence, start.entry, spare.len);
+        let key = SegmentKey::new(secret, segment.number);
+        let mut bytes = Vec::new();
+        let header = key.put_frame(
+            &mut bytes,
+            Kind::Snapshot,
+            segment.start(),
+            0,
+            start.sequence,
+            &[snapshot],
+        );
+
+        let file = disk.open(&spare.path, Mode::Write).doing("open", &spare.path)?;
+        write_blocks(&*file, &segment, &mut bytes, 0)?;
+        if !planted!(NoSnapshotSync) {
+            file.sync().doing("sync", &spare.path)?;
+        }
+        disk.rename(&spare.path, &segment.path).doing("rename", &spare.path)?;
+        if !planted!(NoFolderSyncAfterRoll) {
+            disk.sync_dir(dir).doing("sync", dir)?;
+        }
+        let payload_checksum = header.payload_checksum;
+        let durable =
+            Mark { segment: segment.number, offset: 0, payload_checksum, next: header.next(0) };
+        Ok(Current { limit: spares.segment_len(spare.len) - BLOCK, segment, file, key, durable })
+    }
+}
+
+/// Writes `bytes`, padded to whole blocks, at the first block boundary from `after` on.
+fn write_blocks(
+    file: &dyn File,
+    segment: &Segment,
+    bytes: &mut Vec<u8>,
+    after: u64,
+) -> Result<(), DiskError> {
+    bytes.resize(bytes.len().next_multiple_of(BLOCK as usize), 0);
+    file.write_all_at(bytes, after.next_multiple_of(BLOCK)).doing("write", &segment.path)
+}
+
+/// Ends a segment with the number of its successor, so that the loss of that one is noticed.
+fn seal(
+    file: &dyn File,
+    segment: &Segment,
+    secret: &Secret,
+    end: Position,
+    successor: u64,
+) -> Result<(), DiskError> {
+    let at = Position { offset: end.offset.next_multiple_of(BLOCK), ..end };
+    let (mut bytes, key) = (Vec::new(), SegmentKey::new(secret, segment.number));
+    key.put_frame(&mut bytes, Kind::Seal, at, 0, end.sequence, &[&successor.to_le_bytes()]);
+    let written = write_blocks(file, segment, &mut bytes, at.offset);
+    match written.and_then(|()| file.sync().doing("sync", &segment.path)) {
+        // No entry depends on a seal, and a full disk must still drain.
+        Err(error) if error.is_out_of_space() => Ok(()),
+        sealed => sealed,
+    }
+}
+
+/// Writes the unvouched frames again and wipes what is torn. A sync alone would not do: after a
+/// failed one the kernel holds those pages as clean. Returns the file and its length.
+fn settle(disk: &dyn Disk, tail: &Tail) -> Result<(Box<dyn File>, u64), DiskError> {
+    let path = &tail.segment.path;
+    let file = disk.open(path, Mode::Write).doing("open", path)?;
+    let mut len = file.stat().doing("inspect", path)?.len;
+    let start = tail.end.offset - tail.unvouched.len() as u64;
+    let end = tail.torn.as_ref().map_or(tail.end.offset, |torn| torn.end);
+    if start < end && !planted!(NoRewriteInRecovery) {
+        let mut bytes = tail.unvouched.clone();
+        bytes.resize((end.next_multiple_of(BLOCK).min(len).max(end) - start) as usize, 0);
+        file.write_all_at(&bytes, start).doing("write", path)?;
+    }
+    // Or a crash loop would leave a mostly empty segment behind each time round.
+    let needed = tail.end.offset.next_multiple_of(BLOCK) + BLOCK;
+    if tail.shorten && len > needed {
+        file.set_len(needed).doing("shorten", path)?;
+        len = needed;
+    }
+    if !planted!(NoSyncInRecovery) {
+        file.sync().doing("sync", path)?;
+    }
+    Ok((file, len))
+}
