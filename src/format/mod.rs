@@ -2,3 +2,4 @@
 
 pub(crate) mod charset;
 pub(crate) mod event_dump;
+pub(crate) mod java_regex;

@@ -1,0 +1,171 @@
+//! Regular expressions in the dialect of `java.util.regex`, which Flume's configurations use.
+//!
+//! A pattern is translated, never passed through: the two dialects give `\d`, `.`, `$` and much
+//! else different meanings. What has no translation is refused by name. `fancy_regex` runs the
+//! result on the linear-time `regex` engine, and backtracks only for look-around, back-references,
+//! atomic groups and the like.
+
+mod classes;
+mod replacement;
+mod translate;
+
+use std::fmt;
+
+use crate::config::{Kind, Value};
+pub(crate) use replacement::Replacement;
+use translate::{Input, translate};
+
+/// A compiled Java pattern.
+#[derive(Clone)]
+pub(crate) struct JavaRegex {
+    source: String,
+    group_names: Vec<Option<String>>,
+    search: Engines,
+    whole: Engines,
+}
+
+/// Why a pattern or a replacement was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum PatternError {
+    #[error("{reason}, at character {at}")]
+    Invalid { reason: &'static str, at: usize },
+    #[error("`{construct}` is not supported")]
+    Unsupported { construct: String },
+    #[error("the pattern cannot be used: {0}")]
+    Refused(String),
+}
+
+/// The search was given up, so whether there is a match is unknown.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the pattern {0:?} needs too much backtracking on this text")]
+pub(crate) struct TooComplex(String);
+
+/// The groups of one match. Group 0 is the whole of it.
+pub(crate) struct Groups<'t>(fancy_regex::Captures<'t, str>);
+
+impl<'t> Groups<'t> {
+    /// The text of a group, unless it took no part in the match.
+    pub fn get(&self, group: usize) -> Option<&'t str> {
+        self.0.get(group).map(|found| found.as_str())
+    }
+}
+
+impl JavaRegex {
+    pub fn new(source: &str) -> Result<JavaRegex, PatternError> {
+        let general = translate(source, Input::Any)?;
+        let one_line = translate(source, Input::OneLine)?;
+        let engines = |before: &str, after: &str| {
+            let compile = |pattern: &str| {
+                fancy_regex::Regex::new(&format!("{before}(?:{pattern}){after}"))
+                    .map_err(|error| PatternError::Refused(error.to_string()))
+            };
+            let differs = one_line.pattern != general.pattern;
+            let one_line = differs.then(|| compile(&one_line.pattern)).transpose()?;
+            Ok(Engines { general: compile(&general.pattern)?, one_line })
+        };
+        let (search, whole) = (engines("", "")?, engines(r"\A", r"\z")?);
+        Ok(JavaRegex { source: source.into(), group_names: general.group_names, search, whole })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.source
+    }
+
+    /// The number of capturing groups, not counting the whole match.
+    pub fn group_count(&self) -> usize {
+        self.group_names.len()
+    }
+
+    /// Whether the whole of `text` matches, as in `Matcher.matches`.
+    pub fn matches(&self, text: &str) -> Result<bool, TooComplex> {
+        self.whole.suited_to(text).is_match(text).map_err(|_| self.too_complex())
+    }
+
+    /// Whether some part of `text` matches, as in `Matcher.find`.
+    pub fn is_found_in(&self, text: &str) -> Result<bool, TooComplex> {
+        self.search.suited_to(text).is_match(text).map_err(|_| self.too_complex())
+    }
+
+    /// The groups, if the whole of `text` matches.
+    pub fn match_groups<'t>(&self, text: &'t str) -> Result<Option<Groups<'t>>, TooComplex> {
+        self.groups_from(self.whole.suited_to(text), text, 0)
+    }
+
+    /// The groups of the first match in `text`.
+    pub fn find_groups<'t>(&self, text: &'t str) -> Result<Option<Groups<'t>>, TooComplex> {
+        self.groups_from(self.search.suited_to(text), text, 0)
+    }
+
+    /// Appends `text` to `out` with every match replaced, as in `Matcher.replaceAll`.
+    pub fn replace_all(
+        &self,
+        text: &str,
+        replacement: &Replacement,
+        out: &mut String,
+    ) -> Result<(), TooComplex> {
+        let engine = self.search.suited_to(text);
+        let (mut copied, mut from) = (0, 0);
+        while let Some(groups) = self.groups_from(engine, text, from)? {
+            let found = groups.0.get(0).expect("a match has a group 0").range();
+            out.push_str(&text[copied..found.start]);
+            replacement.expand(&groups, out);
+            copied = found.end;
+            // Unlike Rust's iterators, Java allows an empty match right after a longer one.
+            from = match text[found.end..].chars().next() {
+                _ if !found.is_empty() => found.end,
+                Some(next) => found.end + next.len_utf8(),
+                None => break,
+            };
+        }
+        out.push_str(&text[copied..]);
+        Ok(())
+    }
+
+    fn groups_from<'t>(
+        &self,
+        engine: &fancy_regex::Regex,
+        text: &'t str,
+        from: usize,
+    ) -> Result<Option<Groups<'t>>, TooComplex> {
+        Ok(engine.captures_from_pos(text, from).map_err(|_| self.too_complex())?.map(Groups))
+    }
+
+    fn too_complex(&self) -> TooComplex {
+        TooComplex(self.source.clone())
+    }
+}
+
+impl fmt::Debug for JavaRegex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.source.fmt(f)
+    }
+}
+
+impl Value for JavaRegex {
+    type Output = Self;
+    const KIND: Kind = Kind::Text;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        JavaRegex::new(text).map_err(|error| format!("bad regular expression: {error}"))
+    }
+}
+
+/// Java's `$` needs look-around, except in text that has no line ending, which is most text.
+#[derive(Clone)]
+struct Engines {
+    general: fancy_regex::Regex,
+    one_line: Option<fancy_regex::Regex>,
+}
+
+impl Engines {
+    fn suited_to(&self, text: &str) -> &fancy_regex::Regex {
+        let is_one_line = || {
+            memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_none()
+                && (text.is_ascii() || !text.contains(['\u{85}', '\u{2028}', '\u{2029}']))
+        };
+        match &self.one_line {
+            Some(engine) if !text.is_empty() && is_one_line() => engine,
+            _ => &self.general,
+        }
+    }
+}
