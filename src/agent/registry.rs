@@ -21,6 +21,7 @@ impl Registry {
 
         add!(all.source("netcat", "source.NetcatSource") from netcat);
         add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
+        add!(all.source("TAILDIR", "source.taildir.TaildirSource") from taildir);
 
         add!(all.sink("file_roll", "sink.RollingFileSink") from file_roll);
         add!(all.sink("logger", "sink.LoggerSink") from logger);

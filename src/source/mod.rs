@@ -2,3 +2,4 @@
 
 pub(crate) mod netcat;
 pub(crate) mod seq;
+pub(crate) mod taildir;

@@ -1,0 +1,102 @@
+//! What every part of the source shares: settings, the machine, counters and warnings.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::config::Config;
+use crate::disk::{DiskError, Doing, File};
+use crate::host::{Host, Throttle};
+use crate::metrics::SourceMetrics;
+
+/// The things that are counted and warned of.
+#[derive(Clone, Copy)]
+pub(super) enum Mishap {
+    Archive,
+    Hole,
+    Restarted,
+    Shortened,
+    Split,
+    Vanished,
+}
+
+impl Mishap {
+    const COUNTERS: [&str; 6] = [
+        "ArchiveSkipCount",
+        "HoleSkipCount",
+        "FileRestartCount",
+        "FileShortenedCount",
+        "LineSplitCount",
+        "FileVanishedCount",
+    ];
+}
+
+pub(super) struct Env {
+    pub config: Config,
+    pub host: Host,
+    pub metrics: Arc<SourceMetrics>,
+    mishaps: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
+    failures: RefCell<Throttle>,
+}
+
+impl Env {
+    pub fn new(config: Config, host: Host, metrics: Arc<SourceMetrics>) -> Env {
+        Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
+        Env { config, host, metrics, mishaps: RefCell::default(), failures: RefCell::default() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.host.clock.uptime()
+    }
+
+    pub fn report(&self, mishap: Mishap, path: &Path, what: impl std::fmt::Display) {
+        self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).increment();
+        if self.mishaps.borrow_mut()[mishap as usize].allows(self.now()) {
+            tracing::warn!("{path:?} {what}");
+        }
+    }
+
+    pub fn report_archive(&self, path: &Path) {
+        let what = "is compressed, and is skipped. To lose nothing, compress a log one rotation \
+            later (logrotate's `delaycompress`)";
+        self.report(Mishap::Archive, path, what);
+    }
+
+    pub fn report_failure(&self, error: &DiskError) {
+        self.metrics.read_failures.increment();
+        if self.failures.borrow_mut().allows(self.now()) {
+            tracing::warn!("{error}; trying again later");
+        }
+    }
+
+    pub fn sync_file(&self, file: &dyn File, path: &Path) -> Result<(), DiskError> {
+        self.sync(path, || file.sync())
+    }
+
+    pub fn sync_folder(&self, path: &Path) -> Result<(), DiskError> {
+        self.sync(path, || self.host.disk.sync_dir(path))
+    }
+
+    fn sync(
+        &self,
+        path: &Path,
+        sync: impl FnOnce() -> std::io::Result<()>,
+    ) -> Result<(), DiskError> {
+        use ErrorKind::{
+            InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem, Unsupported,
+        };
+        if !self.config.sync || planted!(TailedFileNotSynced) {
+            return Ok(());
+        }
+        match sync().map_err(|error| (error.kind(), error)) {
+            // Here there is nothing that this process could make durable.
+            Err((
+                InvalidInput | NotFound | PermissionDenied | ReadOnlyFilesystem | Unsupported,
+                _,
+            )) => Ok(()),
+            synced => synced.map_err(|(_, error)| error).doing("sync", path),
+        }
+    }
+}

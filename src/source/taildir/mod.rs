@@ -1,0 +1,244 @@
+//! The TAILDIR source: follows growing files through rotation, and commits each position in the
+//! same transaction as the lines before it.
+//!
+//! - A *stream* is one generation of one log. It is known by its inode and by a fingerprint of the
+//!   bytes that were read; its path is only a label.
+//! - Nothing is emitted unless the bytes before it are still the ones that were read.
+//! - Nothing is committed that a power cut could take back from the tailed files.
+//! - Where the evidence leaves a doubt, lines are repeated rather than lost, and that is counted.
+
+mod config;
+mod cursor;
+mod env;
+mod fingerprint;
+mod folders;
+mod group;
+mod names;
+mod outbox;
+mod position_file;
+mod reader;
+mod records;
+mod scan;
+mod stream;
+mod streams;
+mod turns;
+mod watcher;
+
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::channel::Edits;
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::host::Scheduling;
+use crate::route::Outlet;
+pub(crate) use config::{Config, KEYS, configure};
+use env::Env;
+use outbox::Outbox;
+use position_file::PositionFile;
+use reader::Reader;
+use scan::Scanner;
+use stream::{FileId, Place};
+use streams::Streams;
+use watcher::Watcher;
+
+/// Spaces sweeps so that looking at unchanged files costs well under 1% of a core.
+const SWEEP_GAP_PER_FILE: Duration = Duration::from_micros(500);
+/// So few files can be looked at as often as the back-off keys ask.
+const FREE_FILES: usize = 100;
+const BUSY_SWEEP_GAP: Duration = Duration::from_millis(100);
+/// Scans take at most one part in this many of the time.
+const SCAN_SHARE: u32 = 8;
+/// How soon an idle source looks again whether its last transactions are committed.
+const COMMIT_CHECK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Taildir {
+    env: Env,
+    outlet: Outlet,
+    streams: Streams,
+    scanner: Scanner,
+    reader: Reader,
+    outbox: Outbox,
+    position_file: PositionFile,
+    watcher: Option<Watcher>,
+    swept_at: Duration,
+    no_scan_before: Duration,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Taildir, Failure> {
+    let SourceContext { outlet, host, wake, metrics, .. } = context;
+    let env = Env::new(config.clone(), host, metrics);
+    let (position_file, start) = PositionFile::load(&env, &outlet)?;
+    let mut edits = start.edits;
+    cursor::set_version(&mut edits);
+    let mut skipping = Vec::new();
+    for (index, group) in config.groups.iter().enumerate() {
+        if !start.cursor.groups.contains(&group.name) {
+            cursor::set_group(&mut edits, &group.name);
+            skipping.extend(config.skip_to_end.then_some(index));
+        }
+    }
+    let (mut watcher, mut max_open) = (None, config.max_open_files);
+    if env.host.scheduling == Scheduling::Threads {
+        let warn = |error: &_| tracing::warn!("cannot watch files ({error}): polling instead");
+        watcher = Watcher::start(wake).inspect_err(warn).ok();
+        // The channels, the sinks and other sources need descriptors too.
+        let share = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 4);
+        max_open = share.clamp(1, max_open as u64) as usize;
+    }
+    let mut streams = Streams::restore(&env, start.cursor.streams, max_open.max(2));
+    let mut scanner = Scanner::default();
+    scanner.seed(&env, &mut streams, &start.imported, &skipping)?;
+    if let Some(watcher) = &mut watcher {
+        watcher.watch(scanner.folders.present());
+    }
+    scanner.scan(&env, &mut streams)?;
+    scanner.make_durable(&env, &streams)?;
+    streams.save(&mut edits);
+    outlet.submit(&Default::default(), &edits)?.wait()?;
+    Ok(Taildir {
+        reader: Reader::new(outlet.max_event_size()),
+        outbox: Outbox::default(),
+        swept_at: env.now(),
+        no_scan_before: env.now(),
+        env,
+        outlet,
+        streams,
+        scanner,
+        position_file,
+        watcher,
+    })
+}
+
+impl Source for Taildir {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let now = self.env.now();
+        self.follow_hints();
+        self.streams.ring_alarms(now);
+        let sweeps = now >= self.sweep_due_at();
+        if sweeps {
+            self.sweep();
+        }
+        if self.scan_due_at().is_some_and(|at| now >= at) {
+            self.scan()?;
+        }
+        if self.outbox.is_empty()
+            && let Some(id) = self.streams.next_turn()
+        {
+            self.take_turn(id);
+        }
+        let has_sent = self.outbox.flush(&self.outlet, &self.env.metrics)?;
+        if has_sent {
+            self.position_file.note_progress();
+        }
+        if self.position_file.due_at().is_some_and(|at| now >= at) {
+            self.position_file.export(&self.env, &self.outlet)?;
+        }
+        Ok(self.progress(has_sent, sweeps))
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.position_file.export(&self.env, &self.outlet)
+    }
+}
+
+impl Taildir {
+    fn follow_hints(&mut self) {
+        let Some(hints) = self.watcher.as_ref().map(Watcher::take_hints) else { return };
+        if hints.renamed || hints.incomplete {
+            self.scanner.request(self.env.now());
+        }
+        for path in &hints.written {
+            let name = self.scanner.folders.name(path);
+            if let Some(id) = name.and_then(|name| self.streams.owner_of(name.file)) {
+                self.streams.enqueue(id);
+            }
+        }
+    }
+
+    fn sweep_due_at(&self) -> Duration {
+        let files = self.streams.iter().len().saturating_sub(FREE_FILES);
+        let is_woken = self.watcher.is_some() || self.streams.has_turns();
+        let least = if is_woken { BUSY_SWEEP_GAP } else { Duration::ZERO };
+        self.swept_at + SWEEP_GAP_PER_FILE.saturating_mul(files as u32).max(least)
+    }
+
+    /// Looks at every folder and file, gives turns to those that changed, and closes idle ones.
+    fn sweep(&mut self) {
+        let (now, disk) = (self.env.now(), &self.env.host.disk);
+        self.scanner.refresh(&self.env);
+        let (mut changed, mut idle) = (Vec::new(), Vec::new());
+        for (id, stream) in self.streams.iter().filter(|(_, it)| it.place == Place::Named) {
+            let path = &stream.identity.path;
+            match disk.stat(path) {
+                Ok(stat) if FileId::of(&stat) != stream.identity.file => {
+                    self.scanner.folders.doubt(path);
+                    self.scanner.request(now);
+                }
+                Ok(stat) if stream.is_unchanged(&stat) && !stream.ends_in_zeros => {
+                    let is_idle = now >= stream.last_used + self.env.config.idle_timeout;
+                    idle.extend((is_idle && stream.open.is_some()).then_some(id));
+                }
+                _ => changed.push(id),
+            }
+        }
+        let mut pinned = 0;
+        for (id, stream) in self.streams.iter().filter(|(_, it)| it.place == Place::Nameless) {
+            let stat = stream.open.as_ref().and_then(|file| file.stat().ok());
+            changed.extend(stat.is_none_or(|stat| !stream.is_unchanged(&stat)).then_some(id));
+            pinned += stat.filter(|stat| stat.links == 0).map_or(0, |stat| stat.len);
+        }
+        changed.into_iter().for_each(|id| self.streams.enqueue(id));
+        idle.into_iter().for_each(|id| self.streams.close(id));
+        let extras = &self.env.metrics.extras;
+        extras.gauge("DeletedBytesHeld").set(pinned);
+        extras.gauge("OpenFileCount").set(self.streams.open_count() as u64);
+        self.swept_at = now;
+    }
+
+    fn scan_due_at(&self) -> Option<Duration> {
+        self.scanner.due_at.map(|at| at.max(self.no_scan_before))
+    }
+
+    fn scan(&mut self) -> Result<(), Failure> {
+        let began = self.env.now();
+        self.scanner.scan(&self.env, &mut self.streams)?;
+        let now = self.env.now();
+        self.no_scan_before = now + ((now - began) * (SCAN_SHARE - 1)).min(Duration::from_secs(1));
+        self.scanner.make_durable(&self.env, &self.streams)?;
+        self.save_streams(Edits::new());
+        // What happened in a new folder before it was watched sent no hint.
+        if self.watcher.as_mut().is_some_and(|it| it.watch(self.scanner.folders.present())) {
+            self.scanner.request(now);
+        }
+        Ok(())
+    }
+
+    fn progress(&self, has_sent: bool, has_swept: bool) -> Progress {
+        let is_stepped = self.env.host.scheduling == Scheduling::Stepped;
+        if !self.outbox.is_empty() {
+            // The offer has already waited for room, unless nothing may wait.
+            return if is_stepped && !has_sent {
+                Progress::IdleFor(COMMIT_CHECK)
+            } else {
+                Progress::Busy
+            };
+        }
+        if has_sent || self.streams.has_turns() {
+            return Progress::Busy;
+        }
+        let now = self.env.now();
+        let deadlines = [
+            self.scan_due_at(),
+            self.streams.next_alarm(),
+            self.position_file.due_at(),
+            (!has_swept).then(|| self.sweep_due_at()),
+            self.outbox.has_uncommitted().then(|| now + COMMIT_CHECK),
+        ];
+        match deadlines.into_iter().flatten().min() {
+            Some(at) if at <= now => Progress::Busy,
+            Some(at) => Progress::IdleFor(at - now),
+            None => Progress::Idle,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Transactions that are ready, and wait for room in the channel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::event::Batch;
+use crate::metrics::SourceMetrics;
+use crate::route::Outlet;
+
+/// The streams in memory are as far as the last transaction here. That is safe since transactions
+/// commit in order, and the source is dropped if one fails.
+#[derive(Default)]
+pub(super) struct Outbox {
+    waiting: VecDeque<(Arc<Batch>, Edits)>,
+    /// The last ticket of each flush, with the events and batches that it stands for.
+    in_flight: VecDeque<(Ticket, u64, u64)>,
+}
+
+impl Outbox {
+    pub fn push(&mut self, batch: Batch, edits: Edits) {
+        match self.waiting.back_mut() {
+            Some((_, earlier)) if batch.is_empty() => earlier.then(edits),
+            _ => self.waiting.push_back((Arc::new(batch), edits)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn has_uncommitted(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    /// Submits as much as there is room for, without waiting for the disk. Says if there was any.
+    pub fn flush(&mut self, outlet: &Outlet, metrics: &SourceMetrics) -> Result<bool, Error> {
+        let (mut newest, mut events, mut batches) = (None, 0, 0);
+        while let Some((batch, edits)) = self.waiting.front() {
+            match outlet.offer(batch, edits) {
+                Err(error) if error.kind() == ErrorKind::Full => {
+                    metrics.channel_failures.increment();
+                    break;
+                }
+                ticket => newest = Some(ticket?),
+            }
+            events += batch.len() as u64;
+            batches += u64::from(!batch.is_empty());
+            self.waiting.pop_front();
+        }
+        metrics.events_received.add(events);
+        metrics.batches_received.add(batches);
+        let moved = newest.is_some();
+        self.in_flight.extend(newest.map(|ticket| (ticket, events, batches)));
+        while let Some((ticket, events, batches)) = self.in_flight.front()
+            && ticket.is_committed()?
+        {
+            metrics.events_accepted.add(*events);
+            metrics.batches_accepted.add(*batches);
+            self.in_flight.pop_front();
+        }
+        Ok(moved)
+    }
+}

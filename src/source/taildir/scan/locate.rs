@@ -1,0 +1,156 @@
+//! Follows known streams to their files.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::Scan;
+use crate::disk::{DiskError, Doing, parent_of};
+use crate::source::taildir::folders::Folders;
+use crate::source::taildir::names::{Family, family_of, is_derived_from, original_of_archive};
+use crate::source::taildir::stream::{FileId, Identity, Place, Role, Stream, StreamId};
+
+/// The names of every inode, listed only if a stream has moved.
+type NamesByInode = OnceCell<BTreeMap<u64, Vec<(PathBuf, FileId)>>>;
+
+impl Scan<'_> {
+    /// Returns the families in which something happened. All their members have been checked.
+    pub(super) fn locate(&mut self) -> BTreeSet<Family> {
+        let names = NamesByInode::new();
+        let folders = &self.scanner.folders;
+        let is_in_place = |stream: &Stream| {
+            let name = folders.name(&stream.identity.path);
+            stream.place == Place::Named && name.is_some_and(|it| it.file == stream.identity.file)
+        };
+        let moved = BTreeSet::from_iter(self.streams.ids_where(|stream| !is_in_place(stream)));
+        let mut stirred = std::mem::take(&mut self.scanner.unsettled);
+        for &id in &moved {
+            stirred.insert(self.streams[id].family.clone());
+            self.follow(id, &names);
+        }
+        let waiting = self.streams.iter().filter(|(_, stream)| stream.is_stirred);
+        stirred.extend(waiting.map(|(_, stream)| stream.family.clone()));
+        stirred.extend(self.newcomers());
+
+        // A new file may be the first sign that a log which looks untouched was copied and cut.
+        let members: Vec<_> = stirred.iter().flat_map(|it| self.streams.members(it)).collect();
+        for id in members.into_iter().filter(|id| !moved.contains(id)) {
+            let stream = &self.streams[id];
+            let stat = self.env.host.disk.stat(&stream.identity.path);
+            if stream.identity.is_at_origin() && stream.open.is_some()
+                || !stat.is_ok_and(|stat| stream.is_unchanged(&stat))
+            {
+                self.follow(id, &names);
+            }
+        }
+        stirred
+    }
+
+    fn follow(&mut self, id: StreamId, names: &NamesByInode) {
+        let stream = &self.streams[id];
+        let (family, last_path) = (stream.family.clone(), stream.identity.path.clone());
+        if self.scanner.folders.failure_in(parent_of(&last_path)).is_some() {
+            self.put_off.insert(family);
+            return;
+        }
+        let name = name_of(stream, &self.scanner.folders, names)
+            .filter(|(_, file)| self.streams.owner_of(*file).is_none_or(|owner| owner == id));
+        let outcome = match &name {
+            Some((path, file)) => self.check_named(id, path, *file),
+            None => self.check_nameless(id).map(Some),
+        };
+        let is_unsure = !matches!(outcome, Ok(Some(_)));
+        match self.or_put_off(name.as_ref().map_or(&last_path, |name| &name.0), outcome) {
+            Some(false) => self.lose(id),
+            _ if is_unsure && self.put_off.contains(&family_of(&last_path)) => {
+                self.put_off.insert(family);
+            }
+            _ => {}
+        }
+        // Its inode must not pass for a new file while the stream can't be checked.
+        if let Some((_, file)) = name.filter(|_| is_unsure) {
+            self.unchecked.insert(file);
+        }
+    }
+
+    /// Whether the file is the stream's; `None` if it has moved again.
+    fn check_named(
+        &mut self,
+        id: StreamId,
+        path: &Path,
+        file: FileId,
+    ) -> Result<Option<bool>, DiskError> {
+        let Some((file, stat)) = file.open(&*self.env.host.disk, path)? else { return Ok(None) };
+        let stream = &mut self.streams[id];
+        if !stream.identity.has_inode_of(&stat) && !planted!(TailedFileKnownByInode) {
+            return Ok(Some(false));
+        }
+        if !stream.is_in(&*file).doing("read", path)? && !planted!(TailedFileKnownByInode) {
+            if stream.released.take().is_none()
+                || stream.offset() > 0
+                || stream.identity.path != path
+            {
+                return Ok(Some(false));
+            }
+            // Nothing of it was read, so it simply starts afresh.
+            (stream.is_stirred, stream.synced) = (true, 0);
+        }
+        self.settle(id, path, &stat);
+        let stream = &self.streams[id];
+        if stream.is_started() && stream.offset() < stat.len && self.streams.has_room_to_open() {
+            self.streams.keep_open(id, file, self.now);
+        }
+        Ok(Some(true))
+    }
+
+    fn check_nameless(&mut self, id: StreamId) -> Result<bool, DiskError> {
+        let stream = &mut self.streams[id];
+        let Some(file) = &stream.open else { return Ok(false) };
+        let is_there = stream.is_in(&**file).doing("read", &stream.identity.path)?;
+        if is_there && stream.place != Place::Nameless {
+            stream.place = Place::Nameless;
+            // Its time of standing still starts now.
+            stream.length.1 = self.now;
+            self.note_change(id);
+            self.streams.enqueue(id);
+        }
+        Ok(is_there)
+    }
+
+    fn lose(&mut self, id: StreamId) {
+        let stream = &mut self.streams[id];
+        if !stream.is_lost() {
+            stream.place = Place::Lost { at: self.now, shortest: None };
+            self.streams.disown(id);
+        }
+        if self.streams[id].identity.role != Role::Log && !self.may_be_unmounted(id) {
+            self.retire(id);
+        }
+    }
+}
+
+/// A name that has the stream's inode number.
+fn name_of(stream: &Stream, folders: &Folders, names: &NamesByInode) -> Option<(PathBuf, FileId)> {
+    let Identity { file: known, path: last, origin, target, .. } = &stream.identity;
+    if let Some(name) = folders.name(last).filter(|name| name.file.inode == known.inode) {
+        return Some((last.clone(), name.file));
+    }
+    let names = names.get_or_init(|| {
+        let mut by_inode = BTreeMap::<_, Vec<_>>::new();
+        for (folder, name, about) in folders.names() {
+            by_inode.entry(about.file.inode).or_default().push((folder.join(name), about.file));
+        }
+        by_inode
+    });
+    // With no content to go by, an inode number that was given out again proves nothing.
+    let has_content = stream.offset() > 0 || stream.released.is_some();
+    let is_plausible = |(path, file): &&(PathBuf, FileId)| {
+        let is_near = |to: &Path| to.parent() == path.parent();
+        let is_related = |to: &Path| path == to || is_derived_from(path, to);
+        (file.device == known.device || is_near(last) || target.as_deref().is_some_and(is_near))
+            && (has_content || is_related(origin) || target.as_deref().is_some_and(is_related))
+            && (stream.identity.role == Role::Archive || original_of_archive(path).is_none())
+    };
+    let plausible = names.get(&known.inode)?.iter().filter(is_plausible);
+    plausible.max_by_key(|(path, _)| folders.name(path).is_some_and(|name| name.matched)).cloned()
+}

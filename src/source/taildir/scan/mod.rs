@@ -1,0 +1,199 @@
+//! Decides which file holds which stream. Only a scan changes that; reading just moves positions.
+//!
+//! A scan has four steps:
+//! 1. `locate`: follow each known stream to its file by inode, and check the content.
+//! 2. `candidate`: look into the files that no log accounts for. Then list the folders again, and
+//!    put off any family whose names moved meanwhile, so that the rest are seen as at one instant.
+//! 3. `inherit`: a stream that lost its file goes on in a candidate that has its content.
+//! 4. `admit`: every other candidate is held, set aside, or released to be read from its start.
+//!
+//! What a scan saw is made durable before its conclusions are committed. Otherwise a power cut
+//! could undo a deletion or a truncation that the cursor has already acted on.
+
+mod admit;
+mod candidate;
+mod inherit;
+mod locate;
+mod seed;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::env::Env;
+use super::folders::Folders;
+use super::names::{Family, family_of};
+use super::stream::{FAILURE_PATIENCE, FileId, StreamId};
+use super::streams::Streams;
+use crate::disk::{DiskError, Stat, parent_of};
+
+const UNSTEADY_RETRY: Duration = Duration::from_millis(2);
+const FAILURE_RETRY: Duration = Duration::from_secs(1);
+
+/// What lasts from one scan to the next.
+#[derive(Default)]
+pub(super) struct Scanner {
+    pub folders: Folders,
+    /// When a scan is wanted even if no folder changes.
+    pub due_at: Option<Duration>,
+    /// The folders that streams were last seen in.
+    homes: BTreeSet<PathBuf>,
+    /// Since when each file has been failing.
+    failing: BTreeMap<PathBuf, Duration>,
+    /// Families that the last scan put off.
+    unsettled: BTreeSet<Family>,
+    /// Folders with changes that may not be durable yet.
+    unsynced: BTreeSet<PathBuf>,
+}
+
+impl Scanner {
+    pub fn request(&mut self, at: Duration) {
+        self.due_at = Some(self.due_at.map_or(at, |due| due.min(at)));
+    }
+
+    /// Looks at the folders, and asks for a scan if they changed.
+    pub fn refresh(&mut self, env: &Env) -> Vec<PathBuf> {
+        let changed = self.folders.refresh(env, &self.homes);
+        if !changed.is_empty() {
+            self.request(env.now());
+        }
+        changed
+    }
+
+    fn note_homes(&mut self, streams: &Streams) {
+        let mut homes = BTreeSet::new();
+        for (_, stream) in streams.iter() {
+            homes.insert(parent_of(&stream.identity.path).as_os_str());
+            homes.extend(stream.identity.target.as_deref().map(|it| parent_of(it).as_os_str()));
+        }
+        self.homes = homes.into_iter().map(PathBuf::from).collect();
+    }
+
+    /// After an error the streams are ahead of what is durable, and must be dropped.
+    pub fn scan(&mut self, env: &Env, streams: &mut Streams) -> Result<(), DiskError> {
+        self.refresh(env);
+        self.due_at = None;
+        let mut scan = Scan::new(env, streams, self);
+        let stirred = scan.locate();
+        let mut candidates = scan.candidates(&stirred);
+        if !stirred.is_empty() {
+            for path in scan.scanner.refresh(env) {
+                scan.put_off(family_of(&path));
+            }
+        }
+        for candidate in &candidates {
+            if scan.scanner.folders.failure_in(parent_of(&candidate.path)).is_some() {
+                scan.put_off.insert(family_of(&candidate.path));
+            }
+        }
+        scan.inherit(&mut candidates)?;
+        scan.admit(&candidates)?;
+        let Scan { failing, put_off, .. } = scan;
+        (self.failing, self.unsettled) = (failing, put_off);
+        Ok(())
+    }
+
+    /// Syncs the folders whose changes the streams' unsaved state rests on.
+    pub fn make_durable(&mut self, env: &Env, streams: &Streams) -> Result<(), DiskError> {
+        if streams.has_unsaved() && !planted!(TailedFolderNotSynced) {
+            let paths = streams.unsaved().map(|stream| parent_of(&stream.identity.path).into());
+            self.unsynced.extend(paths);
+            std::mem::take(&mut self.unsynced).iter().try_for_each(|it| env.sync_folder(it))?;
+        }
+        self.note_homes(streams);
+        Ok(())
+    }
+}
+
+struct Scan<'a> {
+    env: &'a Env,
+    streams: &'a mut Streams,
+    scanner: &'a mut Scanner,
+    now: Duration,
+    /// Families about which nothing more is concluded this time.
+    put_off: BTreeSet<Family>,
+    failing: BTreeMap<PathBuf, Duration>,
+    /// Files that may be a stream's, but could not be checked.
+    unchecked: BTreeSet<FileId>,
+    synced: BTreeSet<FileId>,
+    given_up: Vec<StreamId>,
+}
+
+impl<'a> Scan<'a> {
+    fn new(env: &'a Env, streams: &'a mut Streams, scanner: &'a mut Scanner) -> Scan<'a> {
+        let (put_off, failing, unchecked, synced, given_up) = Default::default();
+        Scan {
+            env,
+            streams,
+            scanner,
+            now: env.now(),
+            put_off,
+            failing,
+            unchecked,
+            synced,
+            given_up,
+        }
+    }
+
+    fn put_off(&mut self, family: Family) {
+        self.put_off.insert(family);
+        self.scanner.request(self.now + UNSTEADY_RETRY);
+    }
+
+    /// Gives what was found out about a file, or puts its family off: for a while after an error,
+    /// since the file may be an earlier generation, and for an instant if the file has just moved.
+    fn or_put_off<T>(&mut self, path: &Path, found: Result<Option<T>, DiskError>) -> Option<T> {
+        match &found {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                self.scanner.folders.doubt(path);
+                self.put_off(family_of(path));
+            }
+            Err(error) => {
+                self.env.report_failure(error);
+                let since = self.scanner.failing.get(path).copied().unwrap_or(self.now);
+                self.failing.insert(path.into(), since);
+                if error.kind() != ErrorKind::PermissionDenied
+                    && self.now < since + FAILURE_PATIENCE
+                {
+                    self.put_off.insert(family_of(path));
+                }
+                self.scanner
+                    .request(self.now + (self.now - since).clamp(FAILURE_RETRY, 5 * FAILURE_RETRY));
+            }
+        }
+        found.ok().flatten()
+    }
+
+    fn add(&mut self, origin: &Path, path: &Path, stat: &Stat) -> StreamId {
+        let id = self.streams.add(self.env, origin, path, stat);
+        self.note_target(id);
+        id
+    }
+
+    fn settle(&mut self, id: StreamId, path: &Path, stat: &Stat) {
+        if self.streams[id].identity.path != path {
+            self.note_change(id);
+        }
+        self.streams.settle(self.env, id, path, stat);
+        self.note_target(id);
+    }
+
+    fn retire(&mut self, id: StreamId) {
+        self.note_change(id);
+        self.streams.retire(id);
+    }
+
+    fn note_target(&mut self, id: StreamId) {
+        let identity = &self.streams[id].identity;
+        let target = self.scanner.folders.name(&identity.path).and_then(|it| it.target.clone());
+        if target != identity.target {
+            self.streams.amend(id).identity.target = target;
+        }
+    }
+
+    fn note_change(&mut self, id: StreamId) {
+        self.scanner.unsynced.insert(parent_of(&self.streams[id].identity.path).into());
+    }
+}

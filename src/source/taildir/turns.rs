@@ -1,0 +1,223 @@
+//! Whose turn it is, and what follows from it. Generations of a log are read oldest first.
+
+use std::time::Duration;
+
+use super::Taildir;
+use super::env::Mishap;
+use super::reader::{Outcome, Turn, patience_for};
+use super::records::Flush;
+use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, Stream, StreamId};
+use crate::channel::Edits;
+use crate::disk::{DiskError, Doing, Stat, parent_of};
+use crate::event::Batch;
+
+/// How long a deleted file stays open after its last growth, for a writer that still has it.
+const DELETED_PATIENCE: Duration = Duration::from_secs(5);
+/// How soon a stream asks again whether an earlier generation is out of its way.
+const ELDER_RETRY: Duration = Duration::from_millis(20);
+
+impl Taildir {
+    pub(super) fn take_turn(&mut self, id: StreamId) {
+        let stream = &self.streams[id];
+        if !is_readable(stream) {
+            return self.glance_at(id);
+        }
+        // The length comes first: a writer that has begun this file is done with earlier ones.
+        if let Some(stat) = self.attempt(id, Self::open)
+            && (stat.len <= self.streams[id].offset() || self.finish_elders(id))
+        {
+            self.attempt(id, |this, id| this.read(id, &stat));
+        }
+    }
+
+    /// Leaves a file that is not being read to the next scan, if it has changed.
+    fn glance_at(&mut self, id: StreamId) {
+        let stream = &mut self.streams[id];
+        if stream.place != Place::Named {
+            return;
+        }
+        let stat = self.env.host.disk.stat(&stream.identity.path).ok();
+        if stat.is_some_and(|stat| stream.is_unchanged(&stat)) {
+            return;
+        }
+        if stream.is_fresh() || stream.identity.role == Role::Copy {
+            stream.is_stirred = true;
+            self.doubt(id);
+        } else if let Some(stat) = stat {
+            stream.drained = Some((stat.len, stat.modified));
+            self.doubt(id);
+        }
+    }
+
+    fn doubt(&mut self, id: StreamId) {
+        self.streams[id].place = Place::Doubted;
+        self.scanner.request(self.env.now());
+    }
+
+    /// Runs `action`. An error concerns this stream alone, which the next sweep tries again.
+    fn attempt<T>(
+        &mut self,
+        id: StreamId,
+        action: impl FnOnce(&mut Self, StreamId) -> Result<Option<T>, DiskError>,
+    ) -> Option<T> {
+        let outcome = action(self, id).inspect_err(|error| {
+            self.env.report_failure(error);
+            let stream = &mut self.streams[id];
+            stream.failing_since.get_or_insert(self.env.now());
+            stream.drained = None;
+            if stream.place == Place::Named {
+                // A stale handle of a network share never recovers.
+                self.streams.close(id);
+            }
+        });
+        outcome.ok().flatten()
+    }
+
+    /// Makes sure that the stream has a descriptor, and describes its file.
+    fn open(&mut self, id: StreamId) -> Result<Option<Stat>, DiskError> {
+        let (stream, now) = (&self.streams[id], self.env.now());
+        let path = &stream.identity.path;
+        let (file, stat) = match stream.reach(&*self.env.host.disk)? {
+            Some(opened) if stream.open.is_some() => opened,
+            Some((file, stat))
+                if stream.identity.has_inode_of(&stat)
+                    && stream.is_in(&*file).doing("read", path)? =>
+            {
+                (file, stat)
+            }
+            _ => {
+                self.scanner.folders.doubt(path);
+                self.doubt(id);
+                return Ok(None);
+            }
+        };
+        if stat.links == 0 && stream.place == Place::Named {
+            self.scanner.folders.doubt(path);
+            self.scanner.request(now);
+        }
+        let stream = &mut self.streams[id];
+        if stat.len != stream.length.0 && stream.drained.is_some() {
+            stream.zeros_until = 0;
+        }
+        stream.note_length(stat.len, now);
+        self.streams.keep_open(id, file, now);
+        Ok(Some(stat))
+    }
+
+    /// Says whether every earlier generation has been read as far as it reached when this one had
+    /// begun. If not, the turn goes to the oldest.
+    fn finish_elders(&mut self, id: StreamId) -> bool {
+        let now = self.env.now();
+        while let Some(elder) = self.streams.elder_of(id) {
+            let stream = &self.streams[elder];
+            let is_given_up =
+                stream.failing_since.is_some_and(|since| now >= since + FAILURE_PATIENCE);
+            if stream.place == Place::Doubted && !is_given_up {
+                self.streams[elder].failing_since.get_or_insert(now);
+            } else if !is_readable(stream) || is_given_up {
+                self.streams.finish(elder);
+                continue;
+            } else if let Some(stat) = self.attempt(elder, Self::open) {
+                // Logs that merely have similar names may still be in use, and end mid-line.
+                let origin = &self.streams[id].identity.origin;
+                let is_rotated =
+                    super::names::is_derived_from(&self.streams[elder].identity.path, origin)
+                        || !self.streams[elder].identity.is_at_origin();
+                let stream = &mut self.streams[elder];
+                stream.is_superseded |= is_rotated;
+                if stream.offset() >= *stream.due.get_or_insert(stat.len) {
+                    self.streams.finish(elder);
+                    continue;
+                }
+                match self.attempt(elder, |this, elder| this.read(elder, &stat)) {
+                    Some(Outcome::Pending(_)) if is_rotated => {}
+                    Some(Outcome::Changed) | None => {}
+                    Some(outcome) => {
+                        if outcome != Outcome::More && self.streams.get(elder).is_some() {
+                            self.streams.finish(elder);
+                        }
+                        self.streams.enqueue(id);
+                        return false;
+                    }
+                }
+            }
+            self.streams.set_alarm(id, Some(now + ELDER_RETRY));
+            return false;
+        }
+        // Opening the elders may have used up the descriptors.
+        if self.streams[id].open.is_none() {
+            self.streams.enqueue(id);
+        }
+        self.streams[id].open.is_some()
+    }
+
+    fn read(&mut self, id: StreamId, stat: &Stat) -> Result<Option<Outcome>, DiskError> {
+        let (env, now, stream) = (&self.env, self.env.now(), &mut self.streams[id]);
+        let Some(file) = stream.open.clone() else { return Ok(None) };
+        let closes_after = match stream.place {
+            Place::Nameless if stat.links == 0 => {
+                Some(DELETED_PATIENCE.min(env.config.idle_timeout))
+            }
+            Place::Nameless => Some(env.config.idle_timeout),
+            _ => None,
+        };
+        let at_most = if stream.is_superseded { Some(MOMENT) } else { closes_after };
+        let still_since = stream.length.1;
+        let due_at =
+            |flush| still_since + patience_for(flush, env).min(at_most.unwrap_or(Duration::MAX));
+        let flush = [Flush::Line, Flush::Record].into_iter().find(|flush| now >= due_at(*flush));
+        let (flush, outbox) = (flush.unwrap_or(Flush::Nothing), &mut self.outbox);
+        let outcome = self.reader.read(&mut Turn {
+            env,
+            id,
+            stream,
+            file: &*file,
+            len: stat.len,
+            flush,
+            outbox,
+        })?;
+
+        let stream = &mut self.streams[id];
+        stream.failing_since = None;
+        let is_drained = !matches!(outcome, Outcome::More | Outcome::Changed);
+        stream.drained = is_drained.then_some((stat.len, stat.modified));
+        stream.ends_in_zeros = outcome == Outcome::Zeros;
+        let closes_at = closes_after.map(|patience| still_since + patience);
+        match outcome {
+            Outcome::More => self.streams.enqueue(id),
+            Outcome::Changed => self.doubt(id),
+            _ if closes_at.is_some_and(|at| now >= at) => self.let_go(id, stat)?,
+            Outcome::Pending(flush) => self.streams.set_alarm(id, Some(due_at(flush))),
+            Outcome::End | Outcome::Zeros => self.streams.set_alarm(id, closes_at),
+        }
+        Ok(Some(outcome))
+    }
+
+    /// Closes and forgets a file that has no name, and was read to its end.
+    fn let_go(&mut self, id: StreamId, stat: &Stat) -> Result<(), DiskError> {
+        let stream = &self.streams[id];
+        let path = &stream.identity.path;
+        // A power cut must not bring back a file whose position is gone.
+        self.env.sync_folder(parent_of(path))?;
+        if stream.offset() < stat.len {
+            self.env.report(Mishap::Hole, path, "was removed while it ended in zero bytes");
+        }
+        self.streams.retire(id);
+        self.save_streams(Edits::new());
+        Ok(())
+    }
+
+    pub(super) fn save_streams(&mut self, mut edits: Edits) {
+        self.streams.save(&mut edits);
+        if !edits.is_empty() {
+            self.outbox.push(Batch::new(), edits);
+        }
+    }
+}
+
+fn is_readable(stream: &Stream) -> bool {
+    matches!(stream.place, Place::Named | Place::Nameless)
+        && stream.identity.role == Role::Log
+        && stream.group.is_some()
+        && !stream.is_fresh()
+}
