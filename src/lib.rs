@@ -13,6 +13,9 @@ mod crashtest;
 mod disk;
 mod event;
 mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod metrics;
 mod route;

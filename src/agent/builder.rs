@@ -11,6 +11,7 @@ use super::registry::Registry;
 use super::{Agent, AgentError, Cause};
 use crate::channel::FileConfig;
 use crate::config::{Layout, Problem, Problems, Properties, Variables};
+use crate::host::Host;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -27,7 +28,7 @@ pub struct AgentBuilder {
 
 enum Input {
     File(PathBuf),
-    Text(String),
+    Text(Vec<u8>),
 }
 
 impl AgentBuilder {
@@ -48,8 +49,12 @@ impl AgentBuilder {
     }
 
     /// Adds settings in the syntax of a `.properties` file.
-    pub fn text(mut self, text: impl Into<String>) -> Self {
-        self.inputs.push(Input::Text(text.into()));
+    pub fn text(self, text: impl Into<String>) -> Self {
+        self.bytes(text.into().into_bytes())
+    }
+
+    pub(crate) fn bytes(mut self, bytes: Vec<u8>) -> Self {
+        self.inputs.push(Input::Text(bytes));
         self
     }
 
@@ -75,7 +80,7 @@ impl AgentBuilder {
         if !problems.is_empty() {
             tracing::warn!("the configuration has problems:\n{problems}");
         }
-        Agent::launch(plan)
+        Agent::launch(&Host::real(), plan)
     }
 
     /// Validates the configuration. There is no plan if the agent must not start.
@@ -106,7 +111,7 @@ impl AgentBuilder {
         let mut properties = Properties::default();
         for input in &self.inputs {
             match input {
-                Input::Text(text) => properties.add_file("settings", text.as_bytes()),
+                Input::Text(text) => properties.add_file("settings", text),
                 Input::File(path) => match read(path) {
                     Ok(bytes) => properties.add_file(&path.to_string_lossy(), &bytes),
                     Err(error) => {

@@ -8,8 +8,12 @@ mod builder;
 mod channel_keys;
 mod keeper;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod registry;
 mod runner;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::time::{Duration, Instant};
@@ -65,9 +69,8 @@ impl Agent {
         AgentBuilder::new(name.into())
     }
 
-    pub(crate) fn launch(plan: Plan) -> Result<Agent, AgentError> {
-        let host = Host::real();
-        let slots = Slots::open(&host, &plan)?;
+    pub(crate) fn launch(host: &Host, plan: Plan) -> Result<Agent, AgentError> {
+        let slots = Slots::open(host, &plan)?;
         let abandoned = slots.review_leftovers(&plan);
         let mut agent = Agent {
             name: plan.name.clone(),
@@ -76,17 +79,17 @@ impl Agent {
             keepers: Vec::new(),
             stop_patience: STOP_PATIENCE,
         };
-        for keeper in slots.keepers(&host, &plan) {
+        for keeper in slots.keepers(host, &plan) {
             agent.keepers.push(keeper.spawn().map_err(Cause::Thread)?);
         }
         let finishers =
-            abandoned.into_iter().map(|(slot, sink)| Runner::finisher(&host, sink, slot));
-        let sinks = plan.sinks.into_iter().map(|sink| Runner::sink(&host, sink, &slots));
+            abandoned.into_iter().map(|(slot, sink)| Runner::finisher(host, sink, slot));
+        let sinks = plan.sinks.into_iter().map(|sink| Runner::sink(host, sink, &slots));
         for runner in finishers.chain(sinks) {
             agent.sinks.push(runner.spawn().map_err(Cause::Thread)?);
         }
         for source in plan.sources {
-            let runner = Runner::source(&host, source, &slots);
+            let runner = Runner::source(host, source, &slots);
             agent.sources.push(runner.spawn().map_err(Cause::Thread)?);
         }
         tracing::info!("agent `{}` started", agent.name);

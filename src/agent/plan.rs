@@ -12,7 +12,7 @@ use crate::config::{
 
 keys! {
     as COMPONENT_KEYS;
-    /// What kind of component this is: a short name, or the name of Flume's class.
+    /// A type's short name, or the name of Flume's class.
     TYPE: Name = "type";
 }
 
@@ -223,7 +223,7 @@ fn wire<T>(
 ) -> Result<Vec<String>, Invalid> {
     let is_listed = |name: &String| channels.contains_key(name);
     let not_listed = |problem: fn(String) -> Problem, name: &str| {
-        let problem = problem(format!("the agent's `channels` has no `{name}`"));
+        let problem = problem(format!("`{name}` is not among the agent's channels"));
         match name.contains(',') {
             true => problem.help("separate names with spaces"),
             false => problem.suggest(name, channels.keys()),

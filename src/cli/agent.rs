@@ -7,13 +7,14 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 use super::config_args::ConfigArgs;
 use super::output::{self, REFUSED};
 use crate::agent::{Agent, Plan};
-use crate::host::Throttle;
+use crate::host::{Host, Throttle};
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
@@ -62,6 +63,7 @@ pub(super) fn run(args: Args) -> ExitCode {
     }
     output::start_logging(log_level(args.config.property("flume.root.logger")));
     throttle_panic_messages();
+    raise_open_file_limit();
 
     let (plan, problems) = args.config.builder().lenient(args.lenient).plan();
     output::show_problems(&problems);
@@ -88,6 +90,14 @@ fn log_level(root_logger: Option<&str>) -> LevelFilter {
     }
 }
 
+/// The JVM does the same, so start scripts written for Flume count on it.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}
+
 /// A component that panics is restarted, and may well panic again.
 fn throttle_panic_messages() {
     let (report, began) = (std::panic::take_hook(), Instant::now());
@@ -108,7 +118,8 @@ fn run_until_signal(plan: Plan) -> io::Result<ExitCode> {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         });
         let (report, starting) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().spawn(move || report.send(Agent::launch(plan)))?;
+        std::thread::Builder::new()
+            .spawn(move || report.send(Agent::launch(&Host::real(), plan)))?;
         let started = tokio::select! {
             started = starting => started.map_err(io::Error::other)?,
             // Recovery can be cut short at any point, so there is no need to wait for it.

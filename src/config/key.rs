@@ -146,6 +146,26 @@ impl Spec {
     }
 }
 
+/// The key's row in the reference page, which a test keeps up to date.
+#[cfg(test)]
+impl std::fmt::Display for Spec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names = self.names().collect::<Vec<_>>().join("`, `");
+        let default = match self.default {
+            Some(default) => format!("`{default}`"),
+            None if self.is_required() && !self.is_family() => "required".into(),
+            None => String::new(),
+        };
+        let mut value = self.kind.to_string();
+        if let Kind::Number { min, max, .. } = self.kind {
+            value.extend((self.min != min).then(|| format!(", from {}", self.min)));
+            value.extend((self.max != max).then(|| format!(", up to {}", self.max)));
+        }
+        let cells = [&format!("`{names}`"), &value, &default, self.help];
+        writeln!(f, "| {} |", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
+    }
+}
+
 fn matches(pattern: &str, key: &str) -> bool {
     match (pattern.split_once('.'), key.split_once('.')) {
         (None, _) => pattern == key || (pattern.starts_with('<') && !key.is_empty()),

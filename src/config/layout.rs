@@ -105,6 +105,7 @@ impl Layout {
         let claims = Claims::default();
         let lists =
             Section::new(format!("agent `{agent}`"), format!("{agent}."), None, lists, &claims);
+        lists.declare(KEYS);
         let mut components = BTreeMap::<Role, Vec<Declared>>::new();
         for role in Role::ALL {
             let names = lists.get(role.key()).ok().flatten().unwrap_or_default();
@@ -112,11 +113,12 @@ impl Layout {
                 .map(|((_, name), settings)| (name, settings))
                 .collect();
             for name in &names {
-                let is_mistyped = name.contains([',', '.']) && !of_role.contains_key(&**name);
+                let is_mistyped =
+                    name.contains([',', '.', '"', '\'']) && !of_role.contains_key(&**name);
                 if let Some(list) = list_of(role).filter(|_| is_mistyped) {
                     let message = format!("`{name}` cannot be the name of a {role}");
-                    let help = "separate names with spaces, and leave dots out of them";
-                    problems.push(Problem::error(message).at_value(list).help(help));
+                    let help = "separate names with spaces, and leave out dots and quotes";
+                    problems.push(Problem::error(message).at_value(&list.place).help(help));
                     continue;
                 }
                 let path = format!("{agent}.{}.{name}.", role.list());
@@ -162,7 +164,8 @@ fn group<'a>(
     for property in properties.iter() {
         let parts: Vec<&str> = property.key.splitn(4, '.').collect();
         let ignore = |why: &str| {
-            Problem::warning(format_args!("`{}` {why}; ignoring it", property.key)).at_key(property)
+            Problem::warning(format_args!("`{}` {why}; ignoring it", property.key))
+                .at_key(&property.place)
         };
         match (parts[0] == agent, parts.get(1).and_then(|list| Role::listed_by(list)), &parts[..]) {
             (true, Some(_), [_, _]) => {}
@@ -190,7 +193,7 @@ fn group<'a>(
 
 fn at_first(problem: Problem, settings: &[&Property]) -> Problem {
     match settings.iter().min_by_key(|property| property.place.line) {
-        Some(first) => problem.at_key(first),
+        Some(first) => problem.at_key(&first.place),
         None => problem,
     }
 }

@@ -55,5 +55,5 @@ pub(crate) use properties::Properties;
 pub(crate) use section::{Invalid, Section};
 pub(crate) use substitution::Variables;
 pub(crate) use value::{
-    CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices, choose,
+    CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices,
 };

@@ -4,10 +4,12 @@ use std::fmt;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::properties::{Place, Property};
+use super::properties::Place;
 
 /// A longer line is cut when it is shown.
 const MAX_SHOWN_BYTES: usize = 400;
+/// Keeps the cost of suggestions in proportion to the file.
+const MAX_CANDIDATES: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Severity {
@@ -41,17 +43,17 @@ impl Problem {
         Self { severity: Severity::Warning, ..Self::error(message) }
     }
 
-    /// Points at the key of `property`. Nobody vouches for the value, so it is not shown.
-    pub(crate) fn at_key(self, property: &Property) -> Self {
-        let place = property.place.clone();
-        Self { subject: Some(Subject { place, marks_value: false, hides_value: true }), ..self }
+    /// Points at a setting's key. Nobody vouches for the value, so it is not shown.
+    pub(super) fn at_key(self, place: &Place) -> Self {
+        let subject = Subject { place: place.clone(), marks_value: false, hides_value: true };
+        Self { subject: Some(subject), ..self }
     }
 
-    /// Points at the value of `property`, which is shown unless it looks like a secret.
-    pub(crate) fn at_value(self, property: &Property) -> Self {
-        let place = property.place.clone();
+    /// Points at a setting's value, which is shown unless it looks like a secret.
+    pub(super) fn at_value(self, place: &Place) -> Self {
         let hides_value = looks_secret(&place.file.text[place.key.start..place.value.end]);
-        Self { subject: Some(Subject { place, marks_value: true, hides_value }), ..self }
+        let subject = Subject { place: place.clone(), marks_value: true, hides_value };
+        Self { subject: Some(subject), ..self }
     }
 
     pub(crate) fn help(self, help: impl fmt::Display) -> Self {
@@ -111,7 +113,9 @@ impl Subject {
         let end = if self.hides_value { value.start } else { value.end };
         let text = &file.text[*line_start..end];
         let text = &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)];
-        let mut line = text.split(['\r', '\n']).next().unwrap_or_default().to_owned();
+        let line = text.split(['\r', '\n']).next().unwrap_or_default();
+        // The renderer defuses ASCII's control characters only. `¿` is as long as these others.
+        let mut line = line.replace(|c: char| c.is_control() && !c.is_ascii(), "¿");
         let start = if self.marks_value { value.start } else { key.start };
         let start = (start - line_start).min(line.len());
         let key_end = (key.end - line_start).min(line.len());
@@ -123,25 +127,28 @@ impl Subject {
     }
 }
 
-/// Whether a setting names a credential, or holds a URL with a user in it.
+/// Whether a setting names a credential, or holds a URL with a user in it, or is too long to tell.
 fn looks_secret(setting: &str) -> bool {
+    if setting.len() > MAX_SHOWN_BYTES {
+        return true;
+    }
     let setting = setting.to_ascii_lowercase();
     let words = ["passw", "pwd", "secret", "token", "credential", "jaas", "authorization"];
     words.iter().any(|word| setting.contains(word))
         || (setting.contains("//") && setting.contains('@'))
 }
 
-/// Messages quote names from the file, which must not steer the terminal.
+/// Messages quote names from the file, which must neither steer the terminal nor hide a character.
 fn printable(text: &str) -> String {
-    let shown = text.chars().take(MAX_SHOWN_BYTES * 2);
-    shown.map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    let escape = |c: char| match c {
+        '\\' | '"' | '\'' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().take(MAX_SHOWN_BYTES * 2).map(escape).collect()
 }
 
-/// The candidate that differs from `word` by letter case, a few typing errors, or a prefix.
-pub(crate) fn nearest<S: AsRef<str>>(
-    word: &str,
-    candidates: impl IntoIterator<Item = S>,
-) -> Option<S> {
+/// The candidate that differs from `word` by letter case, a few typing errors, or a dotted part.
+fn nearest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
     if word.len() > MAX_SHOWN_BYTES {
         return None;
     }
@@ -149,15 +156,25 @@ pub(crate) fn nearest<S: AsRef<str>>(
     let allowed = (word.len() / 4).clamp(1, 4);
     let distance = |candidate: &str| {
         let candidate = candidate.to_lowercase();
-        let same_end = candidate.rsplit('.').next() == word.rsplit('.').next();
         let edits = match candidate.len().abs_diff(word.len()) {
             longer if longer > allowed => longer,
             _ => strsim::osa_distance(&word, &candidate),
         };
-        (edits <= allowed || same_end).then_some(edits)
+        let is_near =
+            edits <= allowed || abridges(&word, &candidate) || abridges(&candidate, &word);
+        is_near.then_some(edits)
     };
-    let near = candidates.into_iter().filter_map(|name| Some((distance(name.as_ref())?, name)));
+    let near = candidates
+        .into_iter()
+        .take(MAX_CANDIDATES)
+        .filter_map(|name| Some((distance(name.as_ref())?, name)));
     near.min_by_key(|(edits, _)| *edits).map(|(_, name)| name)
+}
+
+/// Whether `short` is `long` without some of the parts before its last dot.
+fn abridges(short: &str, long: &str) -> bool {
+    let (mut short, mut long) = (short.rsplit('.'), long.rsplit('.'));
+    short.next() == long.next() && short.all(|part| long.any(|other| other == part))
 }
 
 impl fmt::Debug for Problem {

@@ -80,8 +80,9 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }
 
+/// Java's blanks, and those that come with text pasted from a web page or joined from two files.
 fn is_blank(c: char) -> bool {
-    matches!(c, ' ' | '\t' | '\x0c')
+    matches!(c, ' ' | '\t' | '\x0c' | '\u{a0}' | '\u{200b}' | '\u{3000}' | '\u{feff}')
 }
 
 fn is_line_end(c: char) -> bool {
@@ -153,8 +154,8 @@ impl Parser<'_> {
     }
 
     fn skip_blanks(&mut self) {
-        while self.peek().is_some_and(is_blank) {
-            self.at += 1;
+        while let Some(blank) = self.peek().filter(|c| is_blank(*c)) {
+            self.at += blank.len_utf8();
         }
     }
 
@@ -179,6 +180,7 @@ impl Parser<'_> {
         let mut span = self.at..self.at;
         // UTF-16, since two `\u` escapes can make one character.
         let mut units = Vec::new();
+        let mut unblank_len = 0;
         while let Some(c) = self.peek().filter(|c| !ends(*c)) {
             self.at += c.len_utf8();
             let escaped = if c == '\\' { self.rest().chars().next() } else { None };
@@ -193,9 +195,10 @@ impl Parser<'_> {
                 _ => units.extend_from_slice(escaped.unwrap_or(c).encode_utf16(&mut [0; 2])),
             }
             if !is_blank(c) {
-                span.end = self.at;
+                (span.end, unblank_len) = (self.at, units.len());
             }
         }
+        units.truncate(unblank_len);
         let well_formed = char::decode_utf16(units.iter().copied()).all(|c| c.is_ok());
         Token { text: String::from_utf16_lossy(&units), well_formed, span }
     }
@@ -259,6 +262,7 @@ mod tests {
         assert_eq!(pairs(utf16), clean);
         assert_eq!(pairs("\u{feff}a = 1\r\nb = é\r\n"), clean);
         assert_eq!(pairs("a = 1\rb = é\r"), clean);
+        assert_eq!(pairs("\u{3000}a\u{a0}=\u{a0}1\u{200b}\n\u{feff}b = é\u{a0}"), clean);
         // GBK in comments. The second character ends in the byte of a backslash.
         assert_eq!(pairs(b"# \xc5\xe4\x81\x5c\na = 1\n#\xc5\nb = \xc3\xa9"), clean);
     }

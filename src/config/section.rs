@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::key::{Key, Keys, OnBadValue, Spec};
 use super::problem::{Problem, Problems};
-use super::properties::{Flaw, Properties, Property, trim};
+use super::properties::{Flaw, Place, Properties, Property, trim};
 use super::value::{Kind, NOT_A_NUMBER, Value};
 
 /// Proof that an error has been reported to the [`Section`].
@@ -30,7 +30,7 @@ struct Component {
     /// What its keys start with in the file: `a1.sources.r1.`.
     path: String,
     /// The line to show when a key is missing.
-    declaration: Option<Property>,
+    declaration: Option<Place>,
     settings: BTreeMap<String, Setting>,
     declared: RefCell<Vec<(String, &'static Spec)>>,
     transaction_capacity: Cell<usize>,
@@ -90,7 +90,7 @@ impl Section {
             settings: settings.into_iter().filter_map(setting).collect(),
             title,
             path,
-            declaration: declaration.cloned(),
+            declaration: declaration.map(|property| property.place.clone()),
             declared: RefCell::default(),
             transaction_capacity: Cell::new(usize::MAX),
             claims: Rc::clone(claims),
@@ -184,7 +184,7 @@ impl Section {
     pub(crate) fn report<T>(&self, key: Key<T>, problem: Problem) {
         self.push(match (self.setting(&key), &self.component.declaration) {
             (Some(setting), _) => {
-                problem.at_value(&setting.property).hide_value_if(key.spec.is_secret)
+                problem.at_value(&setting.property.place).hide_value_if(key.spec.is_secret)
             }
             (None, Some(declaration)) => problem.at_value(declaration),
             (None, None) => problem,
@@ -281,8 +281,9 @@ impl Section {
         setting.was_read.set(true);
         let property = &setting.property;
         let name = &property.key[self.component.path.len()..];
-        let report =
-            |problem: Problem| self.fail(problem.at_value(property).hide_value_if(spec.is_secret));
+        let report = |problem: Problem| {
+            self.fail(problem.at_value(&property.place).hide_value_if(spec.is_secret))
+        };
         let warn = |reason: &str, outcome: &str| {
             report(Problem::warning(format_args!("`{name}`: {reason}; {outcome}")))
         };
@@ -337,11 +338,11 @@ impl Section {
             Kind::Ignored => {}
             Kind::Refused => {
                 let problem = Problem::error(format_args!("`{name}` is not supported"));
-                self.push(problem.at_key(&setting.property).help(spec.help));
+                self.push(problem.at_key(&setting.property.place).help(spec.help));
             }
             _ if was_configured && spec.is_family() => {
                 let problem = Problem::warning(format_args!("nothing uses `{name}`"));
-                self.push(problem.at_key(&setting.property));
+                self.push(problem.at_key(&setting.property.place));
             }
             // Its problems are reported, and its value is not wanted.
             _ => drop(self.accept(setting, spec, !was_configured)),
@@ -360,7 +361,7 @@ impl Section {
             names.map(move |known| format!("{prefix}{known}"))
         });
         let message = format!("{} has no key `{name}`; ignoring it", self.component.title);
-        self.push(Problem::warning(message).at_key(&setting.property).suggest(name, known));
+        self.push(Problem::warning(message).at_key(&setting.property.place).suggest(name, known));
     }
 }
 

@@ -99,7 +99,9 @@ fn an_unknown_key_gets_a_suggestion_and_no_effect() {
         assert_eq!(value, Some(100));
         assert!(shown.contains(&format!("did you mean `{meant}`?")), "{shown}");
     }
-    assert!(!read("colour = 5", BATCH).1.contains("did you mean"));
+    for unrelated in ["colour = 5", "other.pause = 5"] {
+        assert!(!read(unrelated, BATCH).1.contains("did you mean"));
+    }
 }
 
 #[test]

@@ -23,6 +23,21 @@ pub(crate) enum Kind {
     Refused,
 }
 
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Text => "text",
+            Self::Path => "path",
+            Self::Boolean => "`true` or `false`",
+            Self::Number { unit, .. } => unit.unwrap_or("number"),
+            Self::Names => "name",
+            Self::Choice(names) => return write!(f, "`{}`", names.join("` or `")),
+            Self::Ignored => "ignored",
+            Self::Refused => "not supported",
+        })
+    }
+}
+
 /// A type that a key can be declared with.
 pub(crate) trait Value {
     /// What reading the key gives.
@@ -63,7 +78,7 @@ impl Value for String {
     }
 }
 
-/// A leading `~/` is the home folder in a default only, as in Flume.
+/// A leading `~/` stands for the home folder only in a key's default.
 impl Value for PathBuf {
     type Output = Self;
     const KIND: Kind = Kind::Path;
@@ -81,7 +96,7 @@ impl Value for bool {
     const KIND: Kind = Kind::Boolean;
 
     fn parse(text: &str) -> Result<Self, String> {
-        text.to_ascii_lowercase().parse().map_err(|_| "expected `true` or `false`".into())
+        text.to_ascii_lowercase().parse().map_err(|_| format!("expected {}", Self::KIND))
     }
 }
 
@@ -204,22 +219,12 @@ macro_rules! choices {
             const KIND: $crate::config::Kind = $crate::config::Kind::Choice(&[$($name),+]);
 
             fn parse(text: &str) -> Result<Self, String> {
-                $crate::config::choose(text, [$((&[$name $(, $alias)*][..], Self::$variant)),+])
+                $(if [$name $(, $alias)*].iter().any(|name| name.eq_ignore_ascii_case(text)) {
+                    return Ok(Self::$variant);
+                })+
+                Err(format!("expected {}", <Self as $crate::config::Value>::KIND))
             }
         }
     };
 }
 pub(crate) use choices;
-
-/// The choice that has `text` among its names.
-pub(crate) fn choose<T, const N: usize>(
-    text: &str,
-    choices: [(&[&str], T); N],
-) -> Result<T, String> {
-    let expected = choices.each_ref().map(|(names, _)| format!("`{}`", names[0])).join(" or ");
-    choices
-        .into_iter()
-        .find(|(names, _)| names.iter().any(|name| name.eq_ignore_ascii_case(text)))
-        .map(|(_, choice)| choice)
-        .ok_or_else(|| format!("expected {expected}"))
-}

@@ -1,0 +1,44 @@
+//! Generates `docs/keys.md` from the components' declarations.
+
+use std::fs;
+
+use super::plan::{COMPONENT_KEYS, SINK_KEYS, SOURCE_KEYS};
+use super::registry::{Registry, Types};
+use crate::config::Keys;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
+const UPDATE: &str = "FLUMERS_UPDATE_DOCS=1 cargo test --lib reference";
+
+fn table(keys: &[Keys]) -> String {
+    let rows: String = keys.concat().iter().map(ToString::to_string).collect();
+    format!("| Key | Value | Default | Meaning |\n|---|---|---|---|\n{rows}")
+}
+
+fn chapter<T>(title: &str, common: Keys, types: &Types<T>) -> String {
+    let role = types.role;
+    let common = table(&[COMPONENT_KEYS, common]);
+    let mut text = format!("\n## {title}\n\nEvery {role} has these keys.\n\n{common}");
+    for it in &types.all {
+        let (name, class, keys) = (it.name, &it.class, table(&[it.keys]));
+        text += &format!("\n### The `{name}` {role}\n\nAlso named `{class}`.\n\n{keys}");
+    }
+    text
+}
+
+#[test]
+fn the_page_matches_the_declarations() {
+    let registry = Registry::built_in();
+    let page = [
+        format!("<!-- Generated. Edit the declarations, then run: {UPDATE} -->\n\n"),
+        "# Keys\n\nEvery key of every component. [Configuration](configuration.md) has the syntax.\n"
+            .into(),
+        chapter("Sources", SOURCE_KEYS, &registry.sources),
+        chapter("Channels", &[], &registry.channels),
+        chapter("Sinks", SINK_KEYS, &registry.sinks),
+    ]
+    .concat();
+    if std::env::var_os("FLUMERS_UPDATE_DOCS").is_some() {
+        fs::write(PAGE, &page).unwrap();
+    }
+    assert!(fs::read_to_string(PAGE).unwrap() == page, "docs/keys.md is stale. Run: {UPDATE}");
+}

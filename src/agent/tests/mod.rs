@@ -1,0 +1,2 @@
+mod supervision;
+mod validation;

@@ -1,0 +1,11 @@
+//! What the targets in `fuzz/` run. Each function panics if it finds a fault.
+
+use crate::Agent;
+
+/// Validates `bytes` as the file of agent `a1`, and renders its problems.
+pub fn properties(bytes: &[u8]) {
+    let (plan, problems) = Agent::builder("a1").bytes(bytes.to_vec()).plan();
+    assert_eq!(plan.is_none(), problems.has_errors(), "{problems}");
+    let shown = problems.to_string();
+    assert!(!shown.contains(|c: char| c.is_control() && c != '\n'), "{shown:?}");
+}
