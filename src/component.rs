@@ -36,7 +36,14 @@ pub(crate) trait Source: Send {
 }
 
 pub(crate) trait Sink: Send {
+    /// Does what `tend` does, and delivers some events. None stays taken from one step to the next.
     fn step(&mut self) -> Result<Progress, Failure>;
+
+    /// Does what is due without taking events, such as rolling a file or collecting replies. A group
+    /// calls it on the sinks whose turn it is not.
+    fn tend(&mut self) -> Result<Progress, Failure> {
+        Ok(Progress::Idle)
+    }
 
     /// Tidies up before a clean stop. Correctness never depends on it.
     fn stop(&mut self) -> Result<(), Failure> {

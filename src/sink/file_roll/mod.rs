@@ -111,20 +111,22 @@ pub(crate) struct FileRoll {
 
 impl Sink for FileRoll {
     fn step(&mut self) -> Result<Progress, Failure> {
-        let now = self.context.host.clock.uptime();
-        if let Some(due) = self.next_roll.filter(|due| now >= *due) {
-            let interval = self.config.roll_interval;
-            let missed = (now - due).as_secs() / interval.as_secs();
-            self.next_roll = Some(due + Duration::from_secs((missed + 1) * interval.as_secs()));
-            self.stop()?;
-        }
+        let idle = self.tend()?;
         let delivered =
             self.deliver().inspect_err(|_| self.context.metrics.write_failures.increment())?;
-        Ok(match self.next_roll {
-            _ if delivered => Progress::Busy,
-            Some(due) => Progress::IdleFor(due - now),
-            None => Progress::Idle,
-        })
+        Ok(if delivered { Progress::Busy } else { idle })
+    }
+
+    fn tend(&mut self) -> Result<Progress, Failure> {
+        let Some(mut due) = self.next_roll else { return Ok(Progress::Idle) };
+        let (now, interval) =
+            (self.context.host.clock.uptime(), self.config.roll_interval.as_secs());
+        if now >= due {
+            due += Duration::from_secs(((now - due).as_secs() / interval + 1) * interval);
+            self.next_roll = Some(due);
+            self.stop()?;
+        }
+        Ok(Progress::IdleFor(due - now))
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
