@@ -367,11 +367,10 @@ impl Section {
 
 /// The value before a `#`, for the kinds of value that cannot hold one.
 fn without_comment(text: &str, kind: Kind) -> Option<&str> {
-    let start = match kind {
-        Kind::Boolean | Kind::Number { .. } | Kind::Choice(_) | Kind::Names => text.find('#')?,
-        Kind::Text | Kind::Path | Kind::Ignored | Kind::Refused => return None,
-    };
-    Some(trim(&text[..start]))
+    if matches!(kind, Kind::Text | Kind::Path | Kind::Ignored | Kind::Refused) {
+        return None;
+    }
+    text.split_once('#').map(|(value, _)| trim(value))
 }
 
 /// Why a key does not allow a value.

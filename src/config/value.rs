@@ -16,6 +16,7 @@ pub(crate) enum Kind {
         max: i128,
         unit: Option<&'static str>,
     },
+    Name,
     /// Words separated by blanks.
     Names,
     Choice(&'static [&'static str]),
@@ -30,7 +31,8 @@ impl std::fmt::Display for Kind {
             Self::Path => "path",
             Self::Boolean => "`true` or `false`",
             Self::Number { unit, .. } => unit.unwrap_or("number"),
-            Self::Names => "name",
+            Self::Name => "name",
+            Self::Names => "names",
             Self::Choice(names) => return write!(f, "`{}`", names.join("` or `")),
             Self::Ignored => "ignored",
             Self::Refused => "not supported",
@@ -162,7 +164,7 @@ pub(crate) struct Name;
 
 impl Value for Name {
     type Output = String;
-    const KIND: Kind = Kind::Names;
+    const KIND: Kind = Kind::Name;
 
     fn parse(text: &str) -> Result<String, String> {
         match text.split_whitespace().count() {
