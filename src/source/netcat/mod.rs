@@ -5,6 +5,7 @@ mod lines;
 mod tests;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
@@ -193,12 +194,19 @@ impl Server {
 
     /// Returns once the batch is durable. Only a single line waits for room.
     async fn commit(&self, batch: Batch) -> io::Result<Result<(), Error>> {
-        let (outlet, batch) = (self.context.outlet.clone(), Arc::new(batch));
-        let commit = move || match batch.len() {
-            1 => outlet.submit(&batch, &Edits::new())?.wait(),
-            _ => outlet.offer(&batch, &Edits::new())?.wait(),
-        };
-        Ok(tokio::task::spawn_blocking(commit).await?)
+        let (batch, SourceContext { outlet, host, .. }) = (Arc::new(batch), &self.context);
+        let patience = if batch.len() == 1 { outlet.keep_alive() } else { Duration::ZERO };
+        let deadline = host.clock.uptime().saturating_add(patience);
+        loop {
+            // Short offers rather than one long wait, which a stop would have to sit out.
+            let (outlet, batch) = (outlet.clone(), Arc::clone(&batch));
+            let offer = move || outlet.offer(&batch, &Edits::new())?.wait();
+            let result = tokio::task::spawn_blocking(offer).await?;
+            let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
+            if !is_full || host.clock.uptime() >= deadline {
+                return Ok(result);
+            }
+        }
     }
 
     fn failed(&self, reason: &str) -> Vec<u8> {

@@ -173,16 +173,17 @@ fn peers_past_the_limit_are_refused_until_a_place_is_free() {
 
 #[test]
 fn stopping_closes_every_socket_and_frees_the_port() {
-    let fixture = Fixture::on(channel(1, Duration::from_secs(1)), "");
+    let fixture = Fixture::on(channel(1, 10 * PATIENCE), "");
     let (mut idle, mut blocked) = (fixture.connect(), fixture.connect());
     blocked.write_all(b"fits\nwaits\n").unwrap();
     blocked.read_exact(&mut [0; 3]).unwrap();
     wait_until(|| fixture.channel.stats().put_attempts >= 2);
 
-    let Fixture { source, channel, port } = fixture;
+    let (Fixture { source, channel, port }, started) = (fixture, Instant::now());
     drop(source);
+    assert!(started.elapsed() < PATIENCE, "the stop waited for keep-alive");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    blocked.read_to_end(&mut Vec::new()).unwrap();
+    assert_eq!(blocked.read(&mut [0]).unwrap(), 0);
     listen(&channel, port, "").unwrap();
 }
 
