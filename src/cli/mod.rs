@@ -2,6 +2,7 @@
 
 mod agent;
 mod config_args;
+mod crashtest;
 mod flume_ng;
 mod output;
 mod version;
@@ -23,6 +24,7 @@ struct Cli {
 enum Command {
     #[command(alias = "node")]
     Agent(agent::Args),
+    Crashtest(crashtest::Args),
     /// Print the version
     Version,
 }
@@ -31,6 +33,7 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     match Cli::parse_from(flume_ng::normalise(arguments)).command {
         Command::Agent(args) => agent::run(args),
+        Command::Crashtest(args) => crashtest::run(args),
         Command::Version => version::run(),
     }
 }

@@ -1,1 +1,3 @@
 //! The `crashtest` layer.
+
+pub(crate) mod live;

@@ -4,3 +4,7 @@ mod support;
 
 mod agent;
 mod audit;
+mod crashtest;
+mod examples;
+mod folders;
+mod kills;

@@ -4,7 +4,7 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 /// Line `number` of a stream, with its newline. Its length and every byte follow from the two
@@ -56,6 +56,18 @@ impl LogWriter {
     /// The bytes written so far, over all rotations.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Whether the newest file in `folder` ends with the last line written.
+    pub fn has_reached(&self, folder: &Path) -> bool {
+        let last = line(&self.stream, self.lines.saturating_sub(1));
+        let ending = |path: PathBuf| {
+            let mut file = File::open(path)?;
+            file.seek(SeekFrom::End(-(last.len() as i64)))?;
+            io::read_to_string(file)
+        };
+        let newest = rolled_files(folder).ok().and_then(|mut files| files.pop());
+        newest.is_some_and(|path| ending(path).is_ok_and(|ending| ending == last))
     }
 
     /// Compares what a `file_roll` sink left in `folder` with what was written.

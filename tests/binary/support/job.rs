@@ -86,9 +86,9 @@ impl<'a> Job<'a> {
     /// Lets `agent` deliver the rest, stops it, and expects each line exactly once and in order.
     #[track_caller]
     pub fn finish(&mut self, mut agent: Process) -> Audit {
-        // The output may already be long enough, with bytes that recovery is about to cut.
+        // Only this agent can deliver this line, so its arrival shows that recovery is over.
         self.log.append(1).unwrap();
-        comes_true(|| self.delivered_bytes() >= self.log.bytes() || !agent.is_running());
+        comes_true(|| self.log.has_reached(&self.scratch.path("out")) || !agent.is_running());
         agent.stop();
         let audit = self.log.audit(&self.scratch.path("out")).unwrap();
         assert!(audit.is_exact(), "{audit}");

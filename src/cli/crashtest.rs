@@ -1,0 +1,93 @@
+//! `flumers crashtest`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::output::{print, tell};
+use crate::crashtest::live::{Failure, LiveTest, SyncTime};
+
+/// Kill agents at random on one of your disks, and check that each line arrives exactly once
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Where to test. It works in a new subfolder, of about 50 MiB, and removes that
+    #[arg(long)]
+    dir: PathBuf,
+    /// How long to go on killing, such as 30s, 5m or 1h
+    #[arg(long, default_value = "10s", value_parser = parse_duration)]
+    duration: Duration,
+    /// Chooses the random schedule [default: a new one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+/// A test's last line, without its first word.
+type Verdict = Result<String, String>;
+
+pub(super) fn run(args: Args) -> ExitCode {
+    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    match on_disk(&args.dir, args.duration, seed) {
+        Ok(verdict) => say(&format!("PASS: {verdict}")),
+        Err(verdict) => {
+            say(&format!("FAIL: {verdict}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn on_disk(dir: &Path, duration: Duration, seed: u64) -> Verdict {
+    let interrupted = watch_for_interrupts().map_err(|error| Failure::Io(error).to_string())?;
+    let unusable = |error| format!("cannot test in {}: {error}", dir.display());
+    let folder = TempDir::with_prefix_in("flumers-crashtest-", dir).map_err(unusable)?;
+    let SyncTime { median, slowest } = SyncTime::measure(folder.path()).map_err(unusable)?;
+    say(&format!(
+        "Killing agents in {} for {duration:?}, with seed {seed}.\n\
+         One fsync there takes {median:.2?} (median; slowest {slowest:.2?}).\n\
+         This cannot prove safety under power loss, since kill -9 leaves the page cache intact.\n\
+         That rests on the disk honouring fsync; --simulate tests the rest.",
+        folder.path().display()
+    ));
+
+    let mut test = LiveTest::new(seed, &interrupted);
+    let outcome = test.run(folder.path(), duration);
+    test.last_words.iter().for_each(|line| tell(format_args!("agent: {line}")));
+    if let Err(error) = folder.close() {
+        tell(format_args!("warning: cannot remove the test's folder: {error}"));
+    }
+    match outcome {
+        Ok(()) => Ok(format!("{} kills, {}", test.kills, test.audit)),
+        Err(failure) => Err(format!("{} kills, {failure} (seed {seed})", test.kills)),
+    }
+}
+
+fn say(lines: &str) -> ExitCode {
+    print(|out| io::Write::write_fmt(out, format_args!("{lines}\n")))
+}
+
+/// A flag that Ctrl-C and its like raise, instead of ending the process before it has cleaned up.
+fn watch_for_interrupts() -> io::Result<Arc<AtomicBool>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signal, flag) = (runtime.block_on(async { signal(kind) })?, interrupted.clone());
+        runtime.spawn(async move {
+            signal.recv().await;
+            flag.store(true, Ordering::Relaxed);
+        });
+    }
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(interrupted)
+}
+
+/// A bare number is seconds.
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<jiff::SignedDuration>().or_else(|_| format!("{text}s").parse());
+    let duration = duration.ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or("expected a duration such as 500ms, 30s, 5m or 1h")
+}
