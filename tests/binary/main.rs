@@ -5,6 +5,7 @@ mod support;
 mod agent;
 mod audit;
 mod crashtest;
+mod disks;
 mod examples;
 mod folders;
 mod kills;
