@@ -35,12 +35,16 @@ pub(crate) use engine::DEFAULT_MAX_EVENT_SIZE;
 use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub(crate) use fanout::reconcile;
+pub(crate) use file::{
+    CheckpointUse, Fault, Letter, Note, Report, Waiting, check, letters, locate, repair, summarise,
+};
 pub use file::{FileConfig, OnCorruption};
 pub use marks::{Edits, Marks};
 pub use memory::MemoryConfig;
 pub use producer::Producer;
 pub use put::Put;
 use queue::Claim;
+pub(crate) use ranges::Ranges;
 pub use take::{Events, Take};
 pub use ticket::Ticket;
 

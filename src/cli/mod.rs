@@ -1,12 +1,19 @@
 //! The `flumers` command line: one file for each command.
 
 mod agent;
+mod channel_args;
 mod config_args;
 mod crashtest;
+mod cursor;
+mod dead_letters;
+mod dump;
+mod event_output;
 mod flume_ng;
+mod fsck;
 mod output;
 mod version;
 
+use std::convert::identity;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -25,6 +32,13 @@ enum Command {
     #[command(alias = "node")]
     Agent(agent::Args),
     Crashtest(crashtest::Args),
+    Fsck(fsck::Args),
+    Dump(dump::Args),
+    #[command(subcommand)]
+    Cursor(cursor::Args),
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Args),
+    Tool(fsck::ToolArgs),
     /// Print the version
     Version,
 }
@@ -34,6 +48,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     match Cli::parse_from(flume_ng::normalise(arguments)).command {
         Command::Agent(args) => agent::run(args),
         Command::Crashtest(args) => crashtest::run(args),
+        Command::Fsck(args) => fsck::run(args),
+        Command::Dump(args) => dump::run(args).unwrap_or_else(identity),
+        Command::Cursor(args) => cursor::run(args).unwrap_or_else(identity),
+        Command::DeadLetters(args) => dead_letters::run(args).unwrap_or_else(identity),
+        Command::Tool(args) => fsck::run_tool(args),
         Command::Version => version::run(),
     }
 }

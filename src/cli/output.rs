@@ -8,6 +8,8 @@ use tracing::level_filters::LevelFilter;
 
 use crate::config::Problems;
 
+/// The exit status of a command that found damage.
+pub(super) const DAMAGED: u8 = 1;
 /// The exit status of a command that could not do its job: bad arguments, a bad configuration.
 pub(super) const REFUSED: u8 = 2;
 

@@ -3,16 +3,26 @@
 //! The log is the only truth. Snapshots and the checkpoint are the [state](super::state) that it
 //! leads to, and spare recovery from reading the backlog.
 
+mod check;
 mod checkpoint;
 mod config;
 mod dead_letters;
 mod fault;
+mod locate;
 mod quarantine;
 mod reader;
 mod record;
 mod recovery;
+mod repair;
 mod replay;
 mod store;
+mod view;
 mod writer;
 
+pub(crate) use check::{CheckpointUse, Report, check, summarise};
 pub use config::{FileConfig, OnCorruption};
+pub(crate) use dead_letters::{Letter, Note};
+pub(crate) use fault::Fault;
+pub(crate) use locate::locate;
+pub(crate) use repair::repair;
+pub(crate) use view::{Waiting, letters};

@@ -1,0 +1,129 @@
+//! `fsck --repair`: sets all damage aside at once, as a running channel does when it meets some.
+//!
+//! No segment is rewritten. The repair is ordinary transactions, so a crash in the middle of one is
+//! like any other, and running it again finishes it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::check::{Report, check};
+use super::config::{FileConfig, OnCorruption};
+use super::fault::{Fault, FaultKind};
+use super::{checkpoint, quarantine, recovery};
+use crate::channel::change::Change;
+use crate::channel::error::{Error, ErrorKind};
+use crate::disk::{Disk, DiskError, Doing, Mode, OrAbsent, parent_of};
+use crate::host::{Host, Scheduling};
+use crate::wal::{Missing, Survey};
+
+#[derive(Debug)]
+pub(crate) struct Repair {
+    /// Its faults say what is gone.
+    pub before: Report,
+    /// Copies of the damaged files as they were.
+    pub originals: Vec<PathBuf>,
+    pub after: Option<Report>,
+}
+
+/// Repairs a channel that is not in use. One that is sound is left as it is, without an `after`.
+pub(crate) fn repair(
+    host: &Host,
+    config: &FileConfig,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Repair, Error> {
+    let config = &FileConfig {
+        on_corruption: OnCorruption::Skip,
+        checkpoint_on_close: true,
+        ..config.clone()
+    };
+    let disk = &*host.disk;
+    // Locking creates folders, which must not happen where there is nothing to repair.
+    if Survey::of(disk, &config.data_dirs)?.identity().is_none() {
+        check(host, config, progress)?;
+    }
+    let locked = recovery::lock(host, config, Missing::GiveUp)?;
+    let before = check(host, config, progress)?;
+    if before.faults.is_empty() {
+        return Ok(Repair { before, originals: Vec::new(), after: None });
+    }
+    for fault in before.faults.iter().filter(|fault| fault.kind == FaultKind::MissingFolder) {
+        refuse_if_only_unlisted(disk, config, fault)?;
+    }
+
+    let originals = keep_originals(disk, config, &before)?;
+    for fault in before.faults.iter().filter(|fault| fault.kind == FaultKind::Unreadable) {
+        // Writing is what makes a drive replace a bad sector.
+        let file = disk.open(&fault.file, Mode::Write).doing("open", &fault.file)?;
+        let zeros = vec![0; (fault.bytes.end.saturating_sub(fault.bytes.start)) as usize];
+        file.write_all_at(&zeros, fault.bytes.start)
+            .and_then(|()| file.sync())
+            .doing("write", &fault.file)?;
+    }
+
+    let stepped = Host { scheduling: Scheduling::Stepped, ..host.clone() };
+    let channel = recovery::recover(&stepped, config, locked, Missing::GiveUp)?;
+    // Recovery has dealt with what it replays. The rest is in older segments.
+    for fault in check(host, config, progress)?.faults {
+        match fault.kind {
+            FaultKind::DamagedFrames | FaultKind::DamagedSnapshot | FaultKind::MissingFrames => {
+                channel
+                    .engine()
+                    .commit(vec![Change::Damage { place: fault.place, lost: fault.lost }])?;
+            }
+            FaultKind::DamagedDeadLetter => drop(channel.drop_dead(&fault.lost)?),
+            _ => {}
+        }
+    }
+    channel.close()?;
+    Ok(Repair { before, originals, after: Some(check(host, config, progress)?) })
+}
+
+/// A folder that was only left out of the list still has its events.
+fn refuse_if_only_unlisted(
+    disk: &dyn Disk,
+    config: &FileConfig,
+    fault: &Fault,
+) -> Result<(), Error> {
+    let with_it = [&config.data_dirs[..], std::slice::from_ref(&fault.file)].concat();
+    let is_there =
+        |survey: Survey| survey.segments.iter().any(|it| it.path.parent() == Some(&fault.file));
+    if Survey::of(disk, &with_it).is_ok_and(is_there) {
+        let reason = format!(
+            "{:?} still holds part of this channel; list it too, or first move its segment files into another data folder",
+            fault.file
+        );
+        return Err(Error::new(ErrorKind::Config, reason));
+    }
+    Ok(())
+}
+
+fn keep_originals(
+    disk: &dyn Disk,
+    config: &FileConfig,
+    report: &Report,
+) -> Result<Vec<PathBuf>, DiskError> {
+    let mut files: BTreeSet<PathBuf> = BTreeSet::new();
+    for Fault { kind, file, bytes, .. } in &report.faults {
+        let is_absence = matches!(
+            kind,
+            FaultKind::MissingFolder | FaultKind::MissingNewest | FaultKind::MissingFrames
+        );
+        files.extend((!is_absence || !bytes.is_empty()).then(|| file.clone()));
+    }
+    // With every data folder gone, the checkpoint is all that is left of the channel.
+    let orphan = config
+        .checkpoint_dir
+        .as_deref()
+        .map(checkpoint::path_in)
+        .filter(|_| report.segments.is_empty());
+    let mut originals = Vec::new();
+    for file in files.iter().chain(&orphan) {
+        originals.extend(quarantine::keep_original(disk, file).or_absent()?.flatten());
+    }
+    if let Some(orphan) = &orphan {
+        disk.remove(orphan).doing("remove", orphan).or_absent()?;
+        let dir = parent_of(orphan);
+        disk.sync_dir(dir).doing("sync", dir).or_absent()?;
+    }
+    Ok(originals)
+}

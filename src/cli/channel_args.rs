@@ -1,0 +1,69 @@
+//! How the commands that work on stored channels are told which.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::config_args::ConfigArgs;
+use super::output::{self, REFUSED};
+use crate::channel::{self, Channel, FileConfig};
+use crate::host::Host;
+
+#[derive(clap::Args, Debug)]
+pub(super) struct ChannelArgs {
+    #[command(flatten)]
+    config: Option<ConfigArgs>,
+
+    /// Only this one of the agent's file channels
+    #[arg(long, value_name = "NAME", requires = "files")]
+    channel: Option<String>,
+
+    /// In place of -f and -n: a channel's data and checkpoint folders, or the folder that holds them
+    #[arg(value_name = "DIR", conflicts_with = "files", required_unless_present = "files")]
+    dirs: Vec<PathBuf>,
+}
+
+impl ChannelArgs {
+    pub fn of_dirs(dirs: Vec<PathBuf>) -> ChannelArgs {
+        ChannelArgs { config: None, channel: None, dirs }
+    }
+
+    /// At least one channel. An error has been shown, and is the exit status.
+    pub fn all(&self, host: &Host) -> Result<Vec<FileConfig>, ExitCode> {
+        let Some(config) = &self.config else {
+            return channel::locate(&*host.disk, &self.dirs).map_err(refuse);
+        };
+        let mut channels = config.file_channels()?;
+        let names = names_of(&channels);
+        channels.retain(|it| self.channel.as_ref().is_none_or(|wanted| it.name == *wanted));
+        match &self.channel {
+            _ if !channels.is_empty() => Ok(channels),
+            Some(wanted) if !names.is_empty() => {
+                Err(refuse(format_args!("there is no file channel {wanted:?}, only {names}")))
+            }
+            _ => Err(refuse(format_args!("agent {:?} has no file channel", config.name))),
+        }
+    }
+
+    pub fn one(&self, host: &Host) -> Result<FileConfig, ExitCode> {
+        let mut channels = self.all(host)?;
+        if channels.len() > 1 {
+            let how = if self.config.is_some() { "with --channel" } else { "by its folders" };
+            return Err(refuse(format_args!("name one of {} {how}", names_of(&channels))));
+        }
+        Ok(channels.remove(0))
+    }
+}
+
+/// Opens a channel that exists already, to change it.
+pub(super) fn open_existing(host: &Host, config: &FileConfig) -> Result<Channel, ExitCode> {
+    output::start_logging(tracing::level_filters::LevelFilter::WARN);
+    channel::summarise(host, config).and_then(|_| Channel::open_on(host, config)).map_err(refuse)
+}
+
+pub(super) fn refuse(error: impl std::fmt::Display) -> ExitCode {
+    output::fail(REFUSED, error)
+}
+
+fn names_of(channels: &[FileConfig]) -> String {
+    channels.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(", ")
+}
