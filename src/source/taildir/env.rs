@@ -59,9 +59,7 @@ impl Env {
     }
 
     pub fn report_archive(&self, path: &Path) {
-        let what = "is compressed, and is skipped. To lose nothing, compress a log one rotation \
-            later (logrotate's `delaycompress`)";
-        self.report(Mishap::Archive, path, what);
+        self.report(Mishap::Archive, path, "is compressed, and is skipped");
     }
 
     pub fn report_failure(&self, error: &DiskError) {

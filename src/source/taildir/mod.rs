@@ -21,6 +21,8 @@ mod records;
 mod scan;
 mod stream;
 mod streams;
+#[cfg(test)]
+mod tests;
 mod turns;
 mod watcher;
 

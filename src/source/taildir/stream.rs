@@ -117,6 +117,8 @@ pub(super) struct Stream {
     pub drained: Option<(u64, SystemTime)>,
     /// The length last seen, and when it was first seen.
     pub length: (u64, Duration),
+    /// The bytes that were left after the last turn.
+    pub unread: u64,
     /// This much of the file is durable.
     pub synced: u64,
     /// It must be read this far before a later generation starts.
@@ -144,6 +146,13 @@ impl Stream {
     /// Whether it is a log of which some part was delivered.
     pub fn is_started(&self) -> bool {
         self.identity.role == Role::Log && self.offset() > 0
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.place, Place::Named | Place::Nameless)
+            && self.identity.role == Role::Log
+            && self.group.is_some()
+            && !self.is_fresh()
     }
 
     pub fn is_lost(&self) -> bool {

@@ -83,6 +83,7 @@ impl Streams {
             open: None,
             last_used: Duration::ZERO,
             drained: None,
+            unread: 0,
             synced: 0,
             due: None,
             is_superseded: false,
@@ -124,7 +125,11 @@ impl Streams {
         let stream = &mut self[id];
         (stream.group, stream.identity, stream.place) = (group_of(env, &new), new, Place::Named);
         stream.note_length(stat.len, env.now());
-        self.enqueue(id);
+        if stream.is_readable() {
+            self.enqueue(id);
+        } else if !stream.is_unchanged(stat) {
+            (stream.is_stirred, stream.drained) = (true, Some((stat.len, stat.modified)));
+        }
     }
 
     /// Lets go of the stream's file, which another stream may then take.

@@ -6,7 +6,7 @@ use super::Taildir;
 use super::env::Mishap;
 use super::reader::{Outcome, Turn, patience_for};
 use super::records::Flush;
-use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, Stream, StreamId};
+use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, StreamId};
 use crate::channel::Edits;
 use crate::disk::{DiskError, Doing, Stat, parent_of};
 use crate::event::Batch;
@@ -19,7 +19,7 @@ const ELDER_RETRY: Duration = Duration::from_millis(20);
 impl Taildir {
     pub(super) fn take_turn(&mut self, id: StreamId) {
         let stream = &self.streams[id];
-        if !is_readable(stream) {
+        if !stream.is_readable() {
             return self.glance_at(id);
         }
         // The length comes first: a writer that has begun this file is done with earlier ones.
@@ -40,13 +40,9 @@ impl Taildir {
         if stat.is_some_and(|stat| stream.is_unchanged(&stat)) {
             return;
         }
-        if stream.is_fresh() || stream.identity.role == Role::Copy {
-            stream.is_stirred = true;
-            self.doubt(id);
-        } else if let Some(stat) = stat {
-            stream.drained = Some((stat.len, stat.modified));
-            self.doubt(id);
-        }
+        (stream.is_stirred, stream.drained) = (true, stat.map(|stat| (stat.len, stat.modified)));
+        let is_urgent = stream.is_fresh() || stream.identity.role == Role::Copy;
+        self.scanner.request(self.env.now() + if is_urgent { Duration::ZERO } else { MOMENT });
     }
 
     fn doubt(&mut self, id: StreamId) {
@@ -114,7 +110,7 @@ impl Taildir {
                 stream.failing_since.is_some_and(|since| now >= since + FAILURE_PATIENCE);
             if stream.place == Place::Doubted && !is_given_up {
                 self.streams[elder].failing_since.get_or_insert(now);
-            } else if !is_readable(stream) || is_given_up {
+            } else if !stream.is_readable() || is_given_up {
                 self.streams.finish(elder);
                 continue;
             } else if let Some(stat) = self.attempt(elder, Self::open) {
@@ -181,6 +177,9 @@ impl Taildir {
         stream.failing_since = None;
         let is_drained = !matches!(outcome, Outcome::More | Outcome::Changed);
         stream.drained = is_drained.then_some((stat.len, stat.modified));
+        if outcome != Outcome::Changed {
+            stream.unread = stat.len - stream.offset();
+        }
         stream.ends_in_zeros = outcome == Outcome::Zeros;
         let closes_at = closes_after.map(|patience| still_since + patience);
         match outcome {
@@ -213,11 +212,4 @@ impl Taildir {
             self.outbox.push(Batch::new(), edits);
         }
     }
-}
-
-fn is_readable(stream: &Stream) -> bool {
-    matches!(stream.place, Place::Named | Place::Nameless)
-        && stream.identity.role == Role::Log
-        && stream.group.is_some()
-        && !stream.is_fresh()
 }

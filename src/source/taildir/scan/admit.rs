@@ -190,7 +190,7 @@ impl Scan<'_> {
     }
 
     /// Whether the stream's file starts with all of the candidate; `None` if it has just been cut.
-    fn is_copy_of(&mut self, candidate: &Candidate, id: StreamId) -> Option<bool> {
+    pub(super) fn is_copy_of(&mut self, candidate: &Candidate, id: StreamId) -> Option<bool> {
         let stream = &self.streams[id];
         let path = stream.identity.path.clone();
         let compared = stream.reach(&*self.env.host.disk).and_then(|opened| {

@@ -73,10 +73,8 @@ impl Candidate {
 
 /// Sorts a family's files from the oldest. The one with the live name is always the youngest.
 pub(super) fn age_order(path: &Path, stat: &Stat) -> impl Ord + use<> {
-    // A late writer moves the modification time, and restoring from a backup the birth time.
-    let began = stat.created.map_or(stat.modified, |born| born.min(stat.modified));
     let is_live = names::former_names(path).next().is_none();
-    (is_live, began, stat.modified, names::seniority(path))
+    (is_live, stat.modified, stat.created, names::seniority(path))
 }
 
 /// What a family's streams say of the files that are named like its generations.
@@ -139,7 +137,7 @@ impl Scan<'_> {
         for (_, path, file) in sorted {
             candidates.extend(self.or_put_off(&path, Candidate::examine(disk, &path, file)));
         }
-        candidates.reverse();
+        candidates.sort_by_cached_key(|candidate| age_order(&candidate.path, &candidate.stat));
         candidates
     }
 

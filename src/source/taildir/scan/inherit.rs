@@ -11,8 +11,10 @@ use super::candidate::{Candidate, Fate};
 use crate::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::env::Mishap;
 use crate::source::taildir::fingerprint::{Common, Fingerprint, HEAD_BYTES, Head};
-use crate::source::taildir::names::{is_derived_from, name_of, original_of_backup, stem_of};
-use crate::source::taildir::stream::{MOMENT, Place, Role, StreamId};
+use crate::source::taildir::names::{
+    former_names, is_derived_from, name_of, original_of_archive, original_of_backup, stem_of,
+};
+use crate::source::taildir::stream::{Identity, MOMENT, Place, Role, StreamId};
 
 /// How long a file may take to be written again in place.
 const REWRITE_PATIENCE: Duration = Duration::from_secs(10);
@@ -85,7 +87,7 @@ impl Scan<'_> {
                 self.give_up(id, candidates, &related)?;
             }
         }
-        Ok(())
+        candidates.iter_mut().try_for_each(|candidate| self.follow_unseen_cut(candidate))
     }
 
     /// The candidates that have the stream's name or one derived from it: oldest first.
@@ -343,9 +345,15 @@ impl Scan<'_> {
             self.scanner.request(at + patience);
             return Ok(());
         }
-        let unread = stream.length.0.saturating_sub(stream.offset());
-        if stream.identity.role == Role::Log && unread > 0 {
-            let what = format!("was cut or removed with at least {unread} bytes unread");
+        if let Some(archive) = self.archive_of(id) {
+            let what = format!(
+                "was compressed to {archive:?} before it could be finished, so any lines after \
+                 byte {} are missed; logrotate's `delaycompress` prevents this",
+                stream.offset()
+            );
+            self.env.report(Mishap::Vanished, &path, what);
+        } else if stream.unread > 0 {
+            let what = format!("was cut or removed with at least {} bytes unread", stream.unread);
             self.env.report(Mishap::Vanished, &path, what);
         } else if stream.is_started() && !stream.identity.is_remnant && successor.is_some() {
             let what = "no longer holds what was read from it, and no copy does: reading it anew";
@@ -354,6 +362,49 @@ impl Scan<'_> {
         successor.into_iter().try_for_each(|candidate| self.make_durable(candidate))?;
         // What is known of its family is needed until the candidates have been judged.
         self.given_up.push(id);
+        Ok(())
+    }
+
+    /// An archive that a live log seems to have gone into.
+    fn archive_of(&self, id: StreamId) -> Option<PathBuf> {
+        let (Identity { origin, since, .. }, folders) =
+            (&self.streams[id].identity, &self.scanner.folders);
+        let is_live = self.streams[id].identity.is_at_origin() && self.seeks_heir(id);
+        let near = is_live.then(|| folders.paths_starting(parent_of(origin), stem_of(origin)))?;
+        near.into_iter().find(|path| {
+            original_of_archive(path)
+                .is_some_and(|it| it == *origin || is_derived_from(&it, origin))
+                && folders.name(path).is_some_and(|name| name.modified >= *since)
+        })
+    }
+
+    /// A log of which only a banner was read still fits its fingerprint after it was copied, cut
+    /// and begun again. What shows the cut is a copy that goes on differently.
+    fn follow_unseen_cut(&mut self, candidate: &mut Candidate) -> Result<(), DiskError> {
+        let live = former_names(&candidate.path).find_map(|it| self.scanner.folders.name(&it));
+        let Some(id) = live.and_then(|name| self.streams.owner_of(name.file)) else {
+            return Ok(());
+        };
+        let stream = &self.streams[id];
+        let (offset, identity, family) = (stream.offset(), &stream.identity, stream.family.clone());
+        let is_possible = candidate.fate == Fate::Undecided
+            && stream.is_started()
+            && identity.is_at_origin()
+            && !self.put_off.contains(&family)
+            && candidate.stat.modified > identity.since
+            && identity.born.zip(candidate.stat.created).is_none_or(|(live, copy)| live <= copy)
+            && original_of_backup(&candidate.path).is_none();
+        if is_possible
+            && self.compare(id, candidate) == Some(Likeness::Whole)
+            && self.is_copy_of(candidate, id) == Some(false)
+        {
+            if let Some((live, _)) = self.streams[id].reach(&*self.env.host.disk)? {
+                self.env.sync_file(&*live, &self.streams[id].identity.path)?;
+            }
+            self.take_over(id, candidate, offset)?;
+            // The live file is new now, which the next scan will see.
+            self.put_off(family);
+        }
         Ok(())
     }
 

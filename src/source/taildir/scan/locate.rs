@@ -37,7 +37,8 @@ impl Scan<'_> {
         for id in members.into_iter().filter(|id| !moved.contains(id)) {
             let stream = &self.streams[id];
             let stat = self.env.host.disk.stat(&stream.identity.path);
-            if stream.identity.is_at_origin() && stream.open.is_some()
+            if stream.is_stirred
+                || stream.identity.is_at_origin() && stream.open.is_some()
                 || !stat.is_ok_and(|stat| stream.is_unchanged(&stat))
             {
                 self.follow(id, &names);

@@ -1,0 +1,138 @@
+//! What users of Flume's TAILDIR rely on.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::rig::*;
+use crate::config::Section;
+use crate::source::taildir::{KEYS, configure};
+
+#[test]
+fn one_carriage_return_is_removed_and_blank_lines_are_events() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", b"p\nq\rr\ns\r\n\n\r\r\n\xff\0\n");
+    rig.idle(Default::default());
+    let bodies: Vec<_> = rig.take_events().into_iter().map(|event| event.body).collect();
+    assert_eq!(bodies, [&b"p"[..], b"q\rr", b"s", b"", b"\r", b"\xff\0"]);
+}
+
+#[test]
+fn half_a_line_waits_for_its_ending() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", "one\ntw");
+    assert_eq!(rig.run(), ["one"]);
+    rig.append("app.log", "o\n");
+    assert_eq!(rig.poll(), ["two"]);
+}
+
+#[test]
+fn headers_give_the_offset_the_file_and_the_group_s_values() {
+    let keys =
+        "byteOffsetHeader = true\nfileHeader = true\nfileHeaderKey = from\nheaders.g.a.b = c";
+    let mut rig = Rig::new(LIVE, keys);
+    rig.append("app.log", "ab\ncde\n");
+    rig.idle(Default::default());
+    rig.append("app.log", "f\n");
+    rig.rotate();
+    rig.idle(Default::default());
+    let headers: Vec<_> = rig.take_events().into_iter().map(|event| json!(event.headers)).collect();
+    let expected = |offset| json!({"a.b": "c", "byteoffset": offset, "from": "/logs/app.log"});
+    assert_eq!(headers, ["0", "3", "7"].map(expected));
+}
+
+#[test]
+fn skip_to_end_spares_a_file_that_the_position_file_has() {
+    let mut rig = Rig::new(".*", "skipToEnd = true");
+    rig.append("a", "a1\na2\n");
+    rig.append("b", "b1\nb2\nb");
+    rig.write_positions(
+        json!([{"inode": rig.inode("a"), "pos": 3, "file": "/logs/a"}]).to_string(),
+    );
+    assert_eq!(rig.run(), ["a2"]);
+    rig.append("b", "3\n");
+    assert_eq!(rig.poll(), ["b3"]);
+}
+
+#[test]
+fn files_alternate_after_max_batch_count() {
+    let mut rig = Rig::new(r"file\d", "batchSize = 2\nmaxBatchCount = 1");
+    rig.append("file1", "a1\na2\na3\na4\n");
+    rig.append("file2", "b1\nb2\nb3\nb4\n");
+    assert_eq!(rig.poll(), ["a1", "a2", "b1", "b2", "a3", "a4", "b3", "b4"]);
+    assert_eq!(rig.metrics.batches_accepted.get(), 4);
+    assert_eq!(rig.metrics.events_accepted.get(), 8);
+}
+
+#[test]
+fn unlike_in_flume_a_file_renamed_within_the_pattern_is_not_sent_again() {
+    let mut rig = Rig::new(ALL, "");
+    rig.append("app.log", "one\n");
+    assert_eq!(rig.poll(), ["one"]);
+    rig.rename("app.log", "app.log.1");
+    assert_eq!(rig.run(), NOTHING);
+    assert_eq!(rig.exported(), [("/logs/app.log.1".into(), 4)]);
+}
+
+#[test]
+fn events_and_positions_are_those_that_flume_recorded() {
+    let golden = |name: &str| {
+        let path = format!("{}/tests/golden/taildir/{name}", env!("CARGO_MANIFEST_DIR"));
+        std::fs::read_to_string(path).unwrap().replace("/var/log/app", "/logs")
+    };
+    let keys = "fileHeader = true\nbyteOffsetHeader = true\nheaders.g.group = app";
+    let mut rig = Rig::new(".*log", keys);
+    for name in ["empty.log", "error.log", "access.log"] {
+        rig.append(name, golden(name));
+    }
+    rig.idle(Default::default());
+    let events = rig.take_events().into_iter();
+    let events = events.map(|it| json!({"headers": it.headers, "body": STANDARD.encode(it.body)}));
+    let expected = golden("expected.jsonl");
+    let expected = expected.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_eq!(Vec::from_iter(events), Vec::from_iter(expected));
+
+    rig.stop();
+    let mut positions = golden("taildir_position.json");
+    for (inode, name) in
+        [("805107", "empty.log"), ("805106", "error.log"), ("805105", "access.log")]
+    {
+        positions = positions.replace(inode, &rig.inode(name).to_string());
+    }
+    assert_eq!(rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap(), positions.as_bytes());
+}
+
+#[test]
+fn the_pattern_is_for_the_whole_name_and_two_stars_are_any_folders() {
+    let lines_for = |pattern| {
+        let mut rig = Rig::new(pattern, "");
+        for name in ["a.log", ".b.log", "c.logs", "x/d.log", "x/y/e.log", "y/f.log", "z.log/g"] {
+            rig.append(name, format!("{name}\n"));
+        }
+        let mut lines = rig.poll();
+        rig.append("new/y/h.log", "new\n");
+        lines.extend(rig.run());
+        lines
+    };
+    assert_eq!(lines_for(r".*\.log"), ["a.log", ".b.log"]);
+    assert_eq!(lines_for(r"**/[^.]\.log"), ["a.log", "x/d.log", "x/y/e.log", "y/f.log", "new"]);
+    assert_eq!(lines_for(r"**/y/.*"), ["x/y/e.log", "y/f.log", "new"]);
+}
+
+#[test]
+fn bad_settings_are_refused_with_their_cause() {
+    for (keys, cause) in [
+        ("filegroups.g = /logs/*.log", r"write `.*\.log`"),
+        ("filegroups.g = /logs/", "a pattern for file names"),
+        ("filegroups.g = /logs/app(", "a group is not closed"),
+        ("filegroups.other = /logs/a", "at least one group"),
+        (
+            "filegroups.g = /a\nmultiline.startPattern = a\nmultiline.continuePattern = b",
+            "not both",
+        ),
+    ] {
+        let text = format!("filegroups = g\n{keys}");
+        let problems = Section::parse(&text, KEYS, configure).unwrap_err().to_string();
+        assert!(problems.contains(cause), "{problems}");
+    }
+}

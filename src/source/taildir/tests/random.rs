@@ -1,0 +1,134 @@
+//! Seeded histories of writes, rotations, saves, errors and crashes, interleaved call by call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::rig::*;
+use crate::disk::sim::{Odds, Survival, Volume};
+
+/// The steps of a writer and a rotator, each of which the source may see on its own.
+#[derive(Default)]
+struct Writer {
+    lines: usize,
+    steps: Vec<Step>,
+}
+
+type Step = Box<dyn FnOnce(&Rig) + Send>;
+
+impl Writer {
+    fn step(&mut self, rig: &Rig, rng: &mut Rng) {
+        if self.steps.is_empty() {
+            self.plan(rig, rng);
+            self.steps.reverse();
+        }
+        self.steps.pop().unwrap()(rig);
+    }
+
+    fn then(&mut self, step: impl FnOnce(&Rig) + Send + 'static) {
+        self.steps.push(Box::new(step));
+    }
+
+    fn write(&mut self, name: &'static str, mut bytes: Vec<u8>, rng: &mut Rng) {
+        let rest = bytes.split_off(rng.usize(..=bytes.len()));
+        self.then(move |rig| rig.append(name, bytes));
+        self.then(move |rig| rig.append(name, rest));
+    }
+
+    fn write_lines(&mut self, name: &'static str, rng: &mut Rng) {
+        let first = self.lines;
+        self.lines += rng.choice([1, 1, 2, 5, 80]).unwrap();
+        self.write(name, text_of(&numbered("", first..self.lines)).into(), rng);
+    }
+
+    fn plan(&mut self, rig: &Rig, rng: &mut Rng) {
+        let choice = rng.u8(..10);
+        if choice < 4 {
+            let generations = (1..).take_while(|it| rig.exists(&format!("app.log.{it}"))).count();
+            for number in (1..=generations).rev() {
+                let (from, to) = (format!("app.log.{number}"), format!("app.log.{}", number + 1));
+                self.then(move |rig| rig.rename(&from, &to));
+            }
+        }
+        match choice {
+            0 | 1 => {
+                self.then(|rig| rig.rename("app.log", "app.log.1"));
+                self.then(|rig| rig.append("app.log", ""));
+                if rng.bool() {
+                    self.write_lines("app.log.1", rng);
+                }
+            }
+            2 | 3 => {
+                self.write("app.log.1", rig.content("app.log"), rng);
+                self.then(|rig| rig.truncate("app.log", 0));
+            }
+            4 => {
+                self.write(".saving", rig.content("app.log"), rng);
+                self.then(|rig| rig.rename(".saving", "app.log"));
+            }
+            _ => self.write_lines("app.log", rng),
+        }
+    }
+}
+
+fn run(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let pattern = rng.choice([LIVE, ALL]).unwrap();
+    let keys = format!("batchSize = {}\nmaxOpenFiles = {}", rng.usize(1..50), rng.usize(2..6));
+    let volume = Volume { records_birth: rng.bool(), ..Volume::default() };
+    let mut rig = Rig::on(seed, volume, pattern, &keys);
+    rig.append("app.log", "");
+    rig.poll();
+    let error = rng.choice([0.0, 0.0, 0.01]).unwrap();
+    let writer = Arc::new(Mutex::new(Writer::default()));
+    let mut lines = Vec::new();
+    for _ in 0..rng.usize(20..150) {
+        rig.machine.disk.set_odds(Odds { error, short: 0.02 });
+        match rng.u8(..20) {
+            0 => rig.kill(),
+            // All that the writer did lasts, but not what the source believes of it.
+            1 => rig.cut_power(Survival::Everything),
+            2 => rig.machine.clock.advance(Duration::from_millis(rng.u64(..1500))),
+            3..8 => (0..rng.usize(1..8)).for_each(|_| writer.lock().step(&rig, &mut rng)),
+            _ => {
+                let (writer, mut fork) = (writer.clone(), rng.fork());
+                rig.interrupt_at(rng.u64(..60), move |rig| {
+                    (0..fork.usize(1..8)).for_each(|_| writer.lock().step(rig, &mut fork));
+                });
+                rig.step().ok();
+            }
+        }
+        lines.extend(rig.take());
+    }
+    rig.machine.disk.clear_faults();
+    rig.interrupt_at(0, |_| ());
+    let mut writer = writer.lock();
+    while !writer.steps.is_empty() {
+        writer.step(&rig, &mut rng);
+    }
+    lines.extend(rig.run());
+    let expected = numbered("", 0..writer.lines);
+    let wrong = (0..=expected.len()).find(|at| lines.get(*at) != expected.get(*at));
+    if let Some(at) = wrong {
+        let around = Vec::from_iter(lines.iter().skip(at).take(3).map(|it| it.replace('x', "")));
+        panic!(
+            "seed {seed}, {pattern}: {} of {} lines; at {at}: {around:?}",
+            lines.len(),
+            expected.len()
+        );
+    }
+    rig.assert_at_rest();
+}
+
+/// `TAILDIR_SEEDS=1000..50000` runs other seeds.
+#[test]
+fn every_line_arrives_once_and_in_order() {
+    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..300".into());
+    let (first, end) = seeds.split_once("..").expect("a range such as 0..300");
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let failed: Vec<u64> =
+        seeds.filter(|seed| std::panic::catch_unwind(|| run(*seed)).is_err()).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}

@@ -1,0 +1,332 @@
+//! A source, its channel, and a writer of logs in `/logs`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::interrupted::{Interrupted, Interruption};
+use crate::channel::{Channel, FileConfig, MemoryConfig};
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::config::Section;
+use crate::disk::sim::{Call, Survival, Volume};
+use crate::disk::{Access, Disk, File, Mode, parent_of};
+use crate::event::Event;
+use crate::host::Host;
+use crate::host::sim::Machine;
+use crate::metrics::SourceMetrics;
+use crate::route::Outlet;
+use crate::source::taildir::{Config, KEYS, Taildir, configure, start};
+
+pub const LIVE: &str = r"app\.log";
+pub const ALL: &str = r"app\.log.*";
+pub const POSITIONS: &str = "/state/position.json";
+/// Longer than every wait for a file to stand still, and shorter than `idleTimeout`.
+const SETTLING: Duration = Duration::from_secs(15);
+
+pub struct Rig {
+    pub machine: Machine,
+    /// The disk as other programs see it.
+    pub disk: Arc<dyn Disk>,
+    /// It is on another machine, so it keeps all that was committed whatever happens to this one.
+    pub channel: Channel,
+    pub metrics: Arc<SourceMetrics>,
+    pub source: Option<Taildir>,
+    /// Stands in for the simulated machine.
+    pub host: Option<Host>,
+    pub root: PathBuf,
+    config: Config,
+    interruption: Interruption,
+}
+
+pub fn memory_channel(capacity: u64) -> Channel {
+    let config = MemoryConfig { capacity, transaction_capacity: capacity, ..Default::default() };
+    Channel::memory_on(&Machine::new(0).host(), &config).unwrap()
+}
+
+pub fn durable_channel() -> Channel {
+    let config = FileConfig {
+        minimum_required_space: 0,
+        max_file_size: 1 << 18,
+        ..FileConfig::new("/channel")
+    };
+    Channel::open_on(&Machine::new(0).host(), &config).unwrap()
+}
+
+fn config_of(root: &Path, pattern: &str, keys: &str) -> Config {
+    let (root, pattern) = (root.display(), pattern.replace('\\', r"\\"));
+    let text = format!(
+        "filegroups = g\nfilegroups.g = {root}/logs/{pattern}\npositionFile = {root}{POSITIONS}\n{keys}"
+    );
+    Section::parse(&text, KEYS, configure).unwrap()
+}
+
+/// Lines `prefix0`, `prefix1` and so on, long enough for a hundred to outgrow a fingerprint's head.
+pub fn numbered(prefix: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|number| format!("{prefix}{number} {}", "x".repeat(60))).collect()
+}
+
+pub fn text_of(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("{line}\n")).collect()
+}
+
+impl Rig {
+    pub fn new(pattern: &str, keys: &str) -> Rig {
+        Rig::on(0, Volume::default(), pattern, keys)
+    }
+
+    pub fn on(seed: u64, volume: Volume, pattern: &str, keys: &str) -> Rig {
+        let machine = Machine::new(seed);
+        machine.disk.mount("/logs", volume).unwrap();
+        machine.disk.mount("/state", Volume::default()).unwrap();
+        Rig {
+            disk: machine.disk.bystander(),
+            machine,
+            channel: durable_channel(),
+            metrics: Arc::default(),
+            source: None,
+            host: None,
+            root: "/".into(),
+            interruption: Interruption::default(),
+            config: config_of("".as_ref(), pattern, keys),
+        }
+    }
+
+    /// On the real disk, for links and permissions. Time is still simulated.
+    pub fn in_folder(root: &Path, pattern: &str, keys: &str) -> Rig {
+        let rig = Rig::new(pattern, keys);
+        let host = Host { disk: Host::real().disk, ..rig.machine.host() };
+        std::fs::create_dir(root.join("logs")).unwrap();
+        let config = config_of(root, pattern, keys);
+        Rig { disk: host.disk.clone(), host: Some(host), root: root.into(), config, ..rig }
+    }
+
+    pub fn reconfigure(&mut self, pattern: &str, keys: &str) {
+        self.kill();
+        self.config = config_of("".as_ref(), pattern, keys);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join("logs").join(name)
+    }
+
+    /// Opens a file as a writer would, creating it if need be.
+    pub fn open(&self, name: &str) -> Box<dyn File> {
+        let path = self.path(name);
+        if name.contains('/') {
+            self.disk.create_dirs(parent_of(&path), Access::Shared).unwrap();
+        }
+        self.disk.open(&path, Mode::Create(Access::Shared)).unwrap()
+    }
+
+    pub fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        self.append_to(&*self.open(name), bytes);
+    }
+
+    pub fn append_to(&self, file: &dyn File, bytes: impl AsRef<[u8]>) {
+        file.write_all_at(bytes.as_ref(), file.stat().unwrap().len).unwrap();
+        self.tick();
+    }
+
+    pub fn content(&self, name: &str) -> Vec<u8> {
+        self.disk.read(&self.path(name), u64::MAX).unwrap()
+    }
+
+    pub fn exists(&self, name: &str) -> bool {
+        self.disk.stat(&self.path(name)).is_ok()
+    }
+
+    pub fn inode(&self, name: &str) -> u64 {
+        self.disk.stat(&self.path(name)).unwrap().inode
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        self.disk.rename(&self.path(from), &self.path(to)).unwrap();
+        self.tick();
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.disk.remove(&self.path(name)).unwrap();
+        self.tick();
+    }
+
+    pub fn truncate(&self, name: &str, len: u64) {
+        self.open(name).set_len(len).unwrap();
+        self.tick();
+    }
+
+    /// Frees the name `app.log.1`, as logrotate does.
+    pub fn shift_generations(&self) {
+        let count = (1..).take_while(|number| self.exists(&format!("app.log.{number}"))).count();
+        for number in (1..=count).rev() {
+            self.rename(&format!("app.log.{number}"), &format!("app.log.{}", number + 1));
+        }
+    }
+
+    pub fn rotate(&self) {
+        self.shift_generations();
+        self.rename("app.log", "app.log.1");
+        self.append("app.log", "");
+    }
+
+    pub fn copytruncate(&self) {
+        self.shift_generations();
+        self.append("app.log.1", self.content("app.log"));
+        self.truncate("app.log", 0);
+    }
+
+    /// Has another program act just before the source's call with this number, counted from now.
+    pub fn interrupt_at(
+        &self,
+        call: u64,
+        action: impl FnOnce(&Rig) + Send + 'static,
+    ) -> Interruption {
+        let writer = Rig {
+            machine: self.machine.clone(),
+            disk: self.disk.clone(),
+            channel: self.channel.clone(),
+            metrics: Arc::default(),
+            source: None,
+            host: None,
+            root: self.root.clone(),
+            config: self.config.clone(),
+            interruption: Interruption::default(),
+        };
+        *self.interruption.lock() = Some((call, Box::new(move || action(&writer))));
+        self.interruption.clone()
+    }
+
+    fn tick(&self) {
+        self.machine.clock.advance(Duration::from_millis(1));
+    }
+
+    pub fn kill(&mut self) {
+        self.machine.disk.kill();
+        self.source = None;
+    }
+
+    pub fn cut_power(&mut self, survival: Survival) {
+        self.machine.disk.cut_power(survival);
+        self.source = None;
+    }
+
+    pub fn stop(&mut self) {
+        self.source.take().unwrap().stop().unwrap();
+    }
+
+    /// Starts the source if it is not running, and gives it one step. An error drops it.
+    pub fn step(&mut self) -> Result<Progress, Failure> {
+        let mut source = match self.source.take() {
+            Some(source) => source,
+            None => {
+                let mut host = self.host.clone().unwrap_or_else(|| self.machine.host());
+                host.disk = Arc::new(Interrupted(host.disk, self.interruption.clone()));
+                let outlet = Outlet::new("tail", std::slice::from_ref(&self.channel))?;
+                let context = SourceContext::new(&host, outlet);
+                start(&self.config, SourceContext { metrics: self.metrics.clone(), ..context })?
+            }
+        };
+        let progress = source.step()?;
+        while self.channel.step() {}
+        self.source = Some(source);
+        Ok(progress)
+    }
+
+    /// Runs the source as the agent would, for this long on the clock, and takes nothing.
+    pub fn idle(&mut self, duration: Duration) {
+        let (mut left, mut busy_steps) = (duration, 0);
+        loop {
+            let pause = match self.step().unwrap() {
+                Progress::Busy => {
+                    busy_steps += 1;
+                    assert!(busy_steps < 10_000, "the source never rests");
+                    continue;
+                }
+                _ if left.is_zero() => return,
+                Progress::Idle => Duration::from_secs(1),
+                Progress::IdleFor(pause) => pause.min(Duration::from_secs(1)),
+            };
+            self.machine.clock.advance(pause.min(left));
+            left = left.saturating_sub(pause);
+        }
+    }
+
+    pub fn take_events(&self) -> Vec<Event> {
+        let mut events = Vec::new();
+        loop {
+            let mut take = self.channel.take();
+            let Some(taken) = take.next_events(100).unwrap() else { return events };
+            events.extend(taken.iter().map(|event| event.to_event()));
+            take.commit().unwrap();
+        }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        let events = self.take_events().into_iter();
+        events.map(|event| String::from_utf8_lossy(&event.body).into()).collect()
+    }
+
+    pub fn run_for(&mut self, duration: Duration) -> Vec<String> {
+        self.idle(duration);
+        self.take()
+    }
+
+    /// What arrives without any wait.
+    pub fn poll(&mut self) -> Vec<String> {
+        self.run_for(Duration::ZERO)
+    }
+
+    /// What arrives until every doubt is resolved.
+    pub fn run(&mut self) -> Vec<String> {
+        self.run_for(SETTLING)
+    }
+
+    /// Asserts that nothing more arrives, and that the source then leaves its files alone.
+    pub fn assert_at_rest(&mut self) {
+        assert_eq!(self.run(), NOTHING);
+        let opened = self.machine.disk.calls_of(Call::Open);
+        assert_eq!(self.source.as_ref().unwrap().scanner.due_at, None);
+        assert_eq!(self.run_for(Duration::from_secs(5)), NOTHING);
+        assert_eq!(self.machine.disk.calls_of(Call::Open), opened);
+    }
+
+    pub fn count(&self, counter: &'static str) -> u64 {
+        self.metrics.extras.counter(counter).get()
+    }
+
+    /// The names and offsets in the position file.
+    pub fn exported(&self) -> Vec<(String, u64)> {
+        let bytes = self.disk.read(POSITIONS.as_ref(), u64::MAX).unwrap();
+        let entries: Vec<serde_json::Value> = serde_json::from_slice(&bytes).unwrap();
+        let entry = |it: &serde_json::Value| {
+            (it["file"].as_str().unwrap().into(), it["pos"].as_u64().unwrap())
+        };
+        let mut entries: Vec<_> = entries.iter().map(entry).collect();
+        entries.sort();
+        entries
+    }
+
+    pub fn write_positions(&self, bytes: impl AsRef<[u8]>) {
+        self.disk.replace(POSITIONS.as_ref(), bytes.as_ref(), Access::Shared).unwrap();
+    }
+}
+
+/// Runs a scenario with a pattern for the live name and one for all, each with the source running
+/// and with it killed wherever the scenario calls its second argument.
+pub fn in_every_setting(scenario: impl Fn(&mut Rig, &dyn Fn(&mut Rig))) {
+    for (pattern, is_down) in [(LIVE, false), (LIVE, true), (ALL, false), (ALL, true)] {
+        for records_birth in [true, false] {
+            println!("pattern {pattern}, down: {is_down}, birth times: {records_birth}");
+            let mut rig = Rig::on(0, Volume { records_birth, ..Volume::default() }, pattern, "");
+            scenario(&mut rig, &|rig| {
+                if is_down {
+                    rig.kill()
+                }
+            });
+            rig.assert_at_rest();
+            rig.kill();
+            rig.assert_at_rest();
+        }
+    }
+}
+
+pub const NOTHING: [&str; 0] = [];
