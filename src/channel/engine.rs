@@ -201,7 +201,12 @@ impl Engine {
         }
     }
 
-    fn check_capacity(&self, queue: &Queue, load: Load, oversize: Oversize) -> Result<(), Error> {
+    pub fn check_capacity(
+        &self,
+        queue: &Queue,
+        load: Load,
+        oversize: Oversize,
+    ) -> Result<(), Error> {
         let Limits { capacity, byte_capacity, .. } = self.limits();
         let (events, bytes) = (queue.occupied(), queue.used_bytes + queue.reserved.bytes);
         let limit = match byte_capacity {

@@ -39,8 +39,8 @@ struct Slot {
 /// One event of a [`Batch`], borrowed.
 #[derive(Clone, Copy)]
 pub struct EventRef<'a> {
-    shared: &'a [u8],
-    own: &'a [u8],
+    pub(super) shared: &'a [u8],
+    pub(super) own: &'a [u8],
     body: &'a [u8],
 }
 

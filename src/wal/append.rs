@@ -209,7 +209,7 @@ impl Current {
         spares.expect_snapshots_of((HEADER_LEN + snapshot.len()) as u64);
         let spare = spares.take()?;
         let dir = parent_of(&spare.path);
-        let segment = Segment::new(dir, start.sequence, start.entry, spare.len);
+        let mut segment = Segment::new(dir, start.sequence, start.entry, spare.len);
         let key = SegmentKey::new(secret, segment.number);
         let mut bytes = Vec::new();
         let header = key.put_frame(
@@ -226,14 +226,22 @@ impl Current {
         if !planted!(NoSnapshotSync) {
             file.sync().doing("sync", &spare.path)?;
         }
-        disk.rename(&spare.path, &segment.path).doing("rename", &spare.path)?;
+        while let Err(error) = disk.rename(&spare.path, &segment.path).doing("rename", &spare.path)
+        {
+            // A new name can need a new block of the folder. The spare has some to give up.
+            segment.len = segment.len / 2 / BLOCK * BLOCK;
+            if !error.is_out_of_space() || segment.len < spares.segment_len(0) {
+                return Err(error);
+            }
+            file.set_len(segment.len).and_then(|()| file.sync()).doing("shorten", &spare.path)?;
+        }
         if !planted!(NoFolderSyncAfterRoll) {
             disk.sync_dir(dir).doing("sync", dir)?;
         }
         let payload_checksum = header.payload_checksum;
         let durable =
             Mark { segment: segment.number, offset: 0, payload_checksum, next: header.next(0) };
-        Ok(Current { limit: spares.segment_len(spare.len) - BLOCK, segment, file, key, durable })
+        Ok(Current { limit: spares.segment_len(segment.len) - BLOCK, segment, file, key, durable })
     }
 }
 

@@ -89,6 +89,11 @@ impl Survey {
         self.known().max_by_key(|(_, identity)| identity.started)
     }
 
+    /// Refuses a folder that holds files of others. A new log's checkpoint may not go there.
+    pub fn check_unused(disk: &dyn Disk, dir: &Path) -> Result<(), OpenError> {
+        Survey::default().add(disk, dir)
+    }
+
     fn known(&self) -> impl Iterator<Item = (&Path, &Identity)> {
         self.folders.iter().filter_map(|folder| Some((&*folder.dir, folder.identity.as_ref()?)))
     }
@@ -206,7 +211,8 @@ fn is_bookkeeping(name: &OsStr) -> bool {
 fn is_flumes(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     let number = name.strip_prefix("log-").map(|rest| rest.trim_end_matches(".meta"));
-    name == "in_use.lock" || number.is_some_and(|number| number.parse::<u32>().is_ok())
+    matches!(&*name, "in_use.lock" | "checkpoint.meta")
+        || number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 /// The folders of a log, locked.
@@ -283,7 +289,7 @@ impl Folders {
     fn record(&mut self, at: usize, started: bool, is_new: bool) -> Result<(), DiskError> {
         let member = |(dir, identity): (&Path, &Identity)| Member {
             folder: identity.folder,
-            last_seen: dir.to_string_lossy().into_owned(),
+            last_seen: std::path::absolute(dir).unwrap_or(dir.into()).display().to_string(),
         };
         let mut members: Vec<Member> = self.survey.known().map(member).collect();
         members.sort_by_key(|member| member.folder);

@@ -50,13 +50,13 @@ pub(crate) enum OpenError {
     #[error("{0:?} is not a folder")]
     NotAFolder(PathBuf),
     #[error(
-        "{dir:?} is not a flumers data folder: it holds {file:?}; \
-         set dataDirs to an empty or new folder"
+        "{dir:?} is not a flumers channel's folder: it holds {file:?}; \
+         give the channel an empty or new one"
     )]
     Foreign { dir: PathBuf, file: PathBuf },
     #[error(
         "{0:?} holds a file channel of Apache Flume, which flumers does not write to; \
-         let Flume drain it, and set dataDirs to an empty or new folder"
+         let Flume drain it, and give this channel empty or new folders"
     )]
     Flume(PathBuf),
     #[error("{0:?} and {1:?} belong to different channels; check dataDirs and checkpointDir")]

@@ -15,7 +15,7 @@ use crate::disk::{Access, Disk, DiskError, Doing, Mode, OrAbsent, parent_of};
 /// The two newest segments are always kept, so going on for ever takes a ring of three.
 const RESERVE_FILES: usize = 3;
 const MOST_SPARES: usize = RESERVE_FILES + 2;
-const RESERVE_LEN: u64 = 256 << 10;
+const RESERVE_LEN: u64 = 512 << 10;
 const FIRST_LEN: u64 = 1 << 20;
 /// Bounds what recovery reads, and how late space comes back.
 const LARGEST_LEN: u64 = 32 << 20;

@@ -87,7 +87,13 @@ pub(super) fn lock(host: &Host, config: &FileConfig, missing: Missing) -> Result
     config.limits().checked()?;
     // Looked at before anything is created, so that a wrong folder is left as it was.
     let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
-    check_belonging(config, &Survey::of(&*host.disk, &config.data_dirs)?, &stored, missing)?;
+    let survey = Survey::of(&*host.disk, &config.data_dirs)?;
+    check_belonging(config, &survey, &stored, missing)?;
+    // Once the channel exists, no state of that folder may keep it from starting.
+    if let (None, Some(dir), Missing::Refuse) = (survey.identity(), &config.checkpoint_dir, missing)
+    {
+        Survey::check_unused(&*host.disk, dir)?;
+    }
     let folders = Folders::lock(host, &config.data_dirs)?;
     let checkpoint_lock = match &config.checkpoint_dir {
         Some(dir) => checkpoint::lock(host, dir)?,
