@@ -124,8 +124,9 @@ impl AgentBuilder {
         if problems.has_errors() {
             return None;
         }
-        properties.substitute(&Variables::of_process(self.system_properties.clone()));
-        Layout::of(&properties, &self.name, problems)
+        let variables = Variables::of_process(self.system_properties.clone());
+        properties.substitute(&variables);
+        Layout::of(&properties, variables, &self.name, problems)
     }
 }
 

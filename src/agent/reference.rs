@@ -5,6 +5,7 @@ use std::fs;
 use super::plan::{COMPONENT_KEYS, SINK_KEYS, SOURCE_KEYS};
 use super::registry::{Registry, Types};
 use crate::config::Keys;
+use crate::rpc::tls;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
 const UPDATE: &str = "FLUMERS_UPDATE_DOCS=1 cargo test --lib reference";
@@ -35,6 +36,9 @@ fn the_page_matches_the_declarations() {
         chapter("Sources", SOURCE_KEYS, &registry.sources),
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),
+        "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
+        format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
+        format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),
     ]
     .concat();
     if std::env::var_os("FLUMERS_UPDATE_DOCS").is_some() {

@@ -29,6 +29,8 @@ pub(crate) type Keys = &'static [&'static Spec];
 /// What becomes of a value that its key does not allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum OnBadValue {
+    /// As in Flume, a boolean reads as false; any other kind is refused.
+    AsKind,
     Refuse,
     UseDefault,
     UseDefaultIfOutOfRange,
@@ -68,7 +70,7 @@ impl Spec {
             default: None,
             min,
             max,
-            on_bad_value: OnBadValue::Refuse,
+            on_bad_value: OnBadValue::AsKind,
             is_batch_size: false,
             is_secret: false,
             check: |text| T::parse(text).map(drop),
@@ -96,6 +98,12 @@ impl Spec {
     /// The greatest number allowed.
     pub(crate) const fn max(mut self, max: i128) -> Self {
         self.max = max;
+        self
+    }
+
+    /// A boolean that is neither word is an error, since reading it as false would be unsafe.
+    pub(crate) const fn strict(mut self) -> Self {
+        self.on_bad_value = OnBadValue::Refuse;
         self
     }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::problem::{Problem, Problems};
 use super::properties::{Properties, Property};
-use super::section::Claims;
-use super::{Names, Section, keys};
+use super::section::Shared;
+use super::{Names, Section, Variables, keys};
 
 keys! {
     /// The agent's sources.
@@ -90,6 +90,7 @@ impl Layout {
     /// Finds the components of `agent`, and warns of keys that belong to no component.
     pub(crate) fn of(
         properties: &Properties,
+        variables: Variables,
         agent: &str,
         problems: &mut Problems,
     ) -> Option<Self> {
@@ -102,9 +103,9 @@ impl Layout {
 
         let list_of = |role: Role| properties.by_key.get(&format!("{agent}.{}", role.list()));
         let lists = Role::ALL.into_iter().filter_map(list_of);
-        let claims = Claims::default();
+        let shared = Shared::new(variables);
         let lists =
-            Section::new(format!("agent `{agent}`"), format!("{agent}."), None, lists, &claims);
+            Section::new(format!("agent `{agent}`"), format!("{agent}."), None, lists, &shared);
         lists.declare(KEYS);
         let mut components = BTreeMap::<Role, Vec<Declared>>::new();
         for role in Role::ALL {
@@ -125,7 +126,7 @@ impl Layout {
                 let settings = of_role.remove(&**name).unwrap_or_default();
                 let declaration = properties.by_key.get(&format!("{path}type")).or(list_of(role));
                 let section =
-                    Section::new(format!("{role} `{name}`"), path, declaration, settings, &claims);
+                    Section::new(format!("{role} `{name}`"), path, declaration, settings, &shared);
                 components.entry(role).or_default().push(Declared { name: name.clone(), section });
             }
             for (name, settings) in of_role {

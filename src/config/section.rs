@@ -10,6 +10,7 @@ use std::rc::Rc;
 use super::key::{Key, Keys, OnBadValue, Spec};
 use super::problem::{Problem, Problems};
 use super::properties::{Flaw, Place, Properties, Property, trim};
+use super::substitution::Variables;
 use super::value::{Kind, NOT_A_NUMBER, Value};
 
 /// Proof that an error has been reported to the [`Section`].
@@ -34,12 +35,22 @@ struct Component {
     settings: BTreeMap<String, Setting>,
     declared: RefCell<Vec<(String, &'static Spec)>>,
     transaction_capacity: Cell<usize>,
-    claims: Claims,
+    agent: Rc<Shared>,
     problems: RefCell<Problems>,
 }
 
-/// The paths that components of one agent need to themselves, and who has each.
-pub(super) type Claims = Rc<RefCell<BTreeMap<PathBuf, String>>>;
+/// What the components of one agent share.
+pub(super) struct Shared {
+    variables: Variables,
+    /// The paths that components need to themselves, and who has each.
+    claims: RefCell<BTreeMap<PathBuf, String>>,
+}
+
+impl Shared {
+    pub(super) fn new(variables: Variables) -> Rc<Self> {
+        Rc::new(Self { variables, claims: RefCell::default() })
+    }
+}
 
 struct Setting {
     property: Property,
@@ -63,11 +74,26 @@ impl Section {
         keys: Keys,
         configure: impl FnOnce(&Self) -> Result<T, Invalid>,
     ) -> (Option<T>, Problems) {
+        Self::parse_with_variables(text, Variables::default(), keys, configure)
+    }
+
+    /// Like [`Self::parse_with_warnings`], with `variables` behind [`Self::global`].
+    pub(crate) fn parse_with_variables<T>(
+        text: &str,
+        variables: Variables,
+        keys: Keys,
+        configure: impl FnOnce(&Self) -> Result<T, Invalid>,
+    ) -> (Option<T>, Problems) {
         let (mut properties, mut problems) = (Properties::default(), Problems::default());
         properties.add_file("settings", text.as_bytes());
         let settings = properties.iter().filter(|property| !property.value.is_empty());
-        let section =
-            Self::new("the component".into(), String::new(), None, settings, &Claims::default());
+        let section = Self::new(
+            "the component".into(),
+            String::new(),
+            None,
+            settings,
+            &Shared::new(variables),
+        );
         section.declare(keys);
         let configured = configure(&section);
         let configured = section.finish(configured, &mut problems);
@@ -80,7 +106,7 @@ impl Section {
         path: String,
         declaration: Option<&Property>,
         settings: impl IntoIterator<Item = &'a Property>,
-        claims: &Claims,
+        agent: &Rc<Shared>,
     ) -> Self {
         let setting = |property: &Property| {
             let name = property.key.strip_prefix(&path)?.to_owned();
@@ -93,7 +119,7 @@ impl Section {
             declaration: declaration.map(|property| property.place.clone()),
             declared: RefCell::default(),
             transaction_capacity: Cell::new(usize::MAX),
-            claims: Rc::clone(claims),
+            agent: Rc::clone(agent),
             problems: RefCell::default(),
         };
         Self { component: Rc::new(component), prefix: String::new() }
@@ -145,6 +171,13 @@ impl Section {
         members.filter(|(member, _)| !member.is_empty()).map(read).collect()
     }
 
+    /// A setting of the whole process: the system property, or else the environment variable.
+    pub(crate) fn global(&self, property: &str, variable: &str) -> Option<String> {
+        let Variables { system, environment, .. } = &self.component.agent.variables;
+        let values = [system.get(property), environment.get(variable)];
+        values.into_iter().flatten().find(|value| !value.is_empty()).cloned()
+    }
+
     pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
         self.setting(&key).is_some()
     }
@@ -152,9 +185,10 @@ impl Section {
     /// Refuses `path`, which `key` names, if another component has claimed it too. The disk is
     /// not consulted, so two names that are joined by a link pass.
     pub(crate) fn claim<T>(&self, key: Key<T>, path: &Path) -> Result<(), Invalid> {
-        let Component { title, path: start, claims, .. } = &*self.component;
+        let Component { title, path: start, agent, .. } = &*self.component;
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let owner = claims.borrow_mut().entry(absolute).or_insert_with(|| title.clone()).clone();
+        let owner =
+            agent.claims.borrow_mut().entry(absolute).or_insert_with(|| title.clone()).clone();
         if owner == *title {
             return Ok(());
         }
@@ -319,7 +353,7 @@ impl Section {
             (OnBadValue::UseDefault, _) | (OnBadValue::UseDefaultIfOutOfRange, Some(_)) => {
                 self.default_of(spec)
             }
-            _ if spec.kind == Kind::Boolean => "false".into(),
+            (OnBadValue::AsKind, _) if spec.kind == Kind::Boolean => "false".into(),
             _ => {
                 let problem = Problem::error(format_args!("`{name}`: {}", fault.reason));
                 return Err(report(match text.contains("${") && property.flaw.is_none() {

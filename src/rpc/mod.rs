@@ -1,5 +1,6 @@
 //! Network transport that several sources and sinks share.
 
 mod listener;
+pub(crate) mod tls;
 
 pub(crate) use listener::{Endpoint, Listener, Protocol, close_gently};

@@ -1,0 +1,18 @@
+//! Flume's TLS keys, for every source and sink that has them, turned into rustls's settings.
+//!
+//! `configure` reads no file, so a configuration can be checked away from its server. `load` reads
+//! the stores each time that a component starts.
+
+mod client;
+mod error;
+mod jks;
+mod policy;
+mod server;
+mod store;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+pub(crate) use client::{Client, server_name};
+pub(crate) use error::{Error, explain};
+pub(crate) use server::Server;

@@ -1,0 +1,203 @@
+//! Decides whether to believe a peer, as Java does.
+//!
+//! rustls's own verifiers refuse certificates that are common among Flume's users: those of
+//! version 1, and self-signed ones that call themselves authorities. So a certificate that is in
+//! the truststore is believed as it is, and one of version 1 if a trusted one signed it. Every
+//! other goes to rustls.
+
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
+    SignatureScheme,
+};
+use x509_parser::oid_registry::OID_PKCS1_SHA1WITHRSA;
+use x509_parser::prelude::{X509Certificate, X509Version};
+
+use super::policy::Policy;
+
+pub(super) fn parse<'a>(der: &'a CertificateDer) -> Result<X509Certificate<'a>, CertificateError> {
+    let parsed = x509_parser::parse_x509_certificate(der);
+    parsed.map(|(_, certificate)| certificate).map_err(|_| CertificateError::BadEncoding)
+}
+
+/// The certificates that an end trusts.
+#[derive(Debug)]
+pub(super) struct Trusted {
+    certificates: Vec<CertificateDer<'static>>,
+    roots: Arc<RootCertStore>,
+}
+
+impl Trusted {
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Trusted {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates.iter().cloned());
+        Trusted { certificates, roots: Arc::new(roots) }
+    }
+
+    /// `by_chain` is the verdict of rustls.
+    fn verify(
+        &self,
+        der: &CertificateDer,
+        now: UnixTime,
+        by_chain: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if self.certificates.iter().any(|trusted| trusted == der) {
+            return Ok(());
+        }
+        let peer = parse(der)?;
+        if peer.subject() == peer.issuer() && peer.is_ca() {
+            return Err(CertificateError::UnknownIssuer.into());
+        }
+        if peer.version() != X509Version::V1 {
+            return by_chain();
+        }
+        let has_signed = |issuer: X509Certificate| {
+            let is_unrestricted_authority = issuer.version() == X509Version::V1
+                || issuer.is_ca() && matches!(issuer.name_constraints(), Ok(None));
+            is_unrestricted_authority
+                && issuer.subject() == peer.issuer()
+                && peer.signature_algorithm.algorithm != OID_PKCS1_SHA1WITHRSA
+                && peer.verify_signature(Some(issuer.public_key())).is_ok()
+        };
+        let (now, validity) = (now.as_secs() as i64, peer.validity());
+        if !self.certificates.iter().flat_map(parse).any(has_signed) {
+            Err(CertificateError::UnknownIssuer.into())
+        } else if now < validity.not_before.timestamp() {
+            Err(CertificateError::NotValidYet.into())
+        } else if now > validity.not_after.timestamp() {
+            Err(CertificateError::Expired.into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The part of a verifier that checks that the peer holds its certificate's key. It reads the key
+/// itself, since rustls would refuse a certificate of version 1.
+macro_rules! verify_signatures {
+    () => {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls12(message, &parse(certificate)?, signed, &self.algorithms)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            let key = parse(certificate)?.tbs_certificate.subject_pki.raw.into();
+            verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
+        }
+
+        fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+            self.algorithms.supported_schemes()
+        }
+    };
+}
+
+/// In TLS 1.2 a scheme does not name the curve, so it may stand for several algorithms.
+fn verify_tls12(
+    message: &[u8],
+    certificate: &X509Certificate,
+    signed: &DigitallySignedStruct,
+    algorithms: &WebPkiSupportedAlgorithms,
+) -> Result<HandshakeSignatureValid, Error> {
+    let key = &certificate.public_key().subject_public_key.data;
+    let of_scheme = algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+    let mut candidates = of_scheme.flat_map(|(_, candidates)| *candidates);
+    match candidates.any(|it| it.verify_signature(key, message, signed.signature()).is_ok()) {
+        true => Ok(HandshakeSignatureValid::assertion()),
+        false => Err(CertificateError::BadSignature.into()),
+    }
+}
+
+/// A sink's judge of the server that it has reached.
+#[derive(Debug)]
+pub(super) struct ServerJudge {
+    /// `None` believes anyone.
+    trusted: Option<Trusted>,
+    verify_hostname: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerJudge {
+    pub fn new(trusted: Option<Trusted>, verify_hostname: bool, policy: &Policy) -> ServerJudge {
+        let algorithms = policy.provider.signature_verification_algorithms;
+        ServerJudge { trusted, verify_hostname, algorithms }
+    }
+}
+
+impl ServerCertVerifier for ServerJudge {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let parsed = || ParsedCertificate::try_from(certificate);
+        if let Some(trusted) = &self.trusted {
+            let (roots, all) = (&trusted.roots, self.algorithms.all);
+            trusted.verify(certificate, now, || {
+                verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, issuers, now, all)
+            })?;
+        }
+        if self.verify_hostname {
+            verify_server_name(&parsed().map_err(|_| CertificateError::NotValidForName)?, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
+
+/// A source's judge of the clients that reach it.
+#[derive(Debug)]
+pub(super) struct ClientJudge {
+    trusted: Trusted,
+    by_chain: Arc<dyn ClientCertVerifier>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ClientJudge {
+    pub fn new(trusted: Trusted, policy: &Policy) -> Result<ClientJudge, Error> {
+        let (roots, provider) = (Arc::clone(&trusted.roots), Arc::clone(&policy.provider));
+        let algorithms = provider.signature_verification_algorithms;
+        let by_chain = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
+        let by_chain = by_chain.map_err(|error| Error::General(error.to_string()))?;
+        Ok(ClientJudge { trusted, by_chain, algorithms })
+    }
+}
+
+impl ClientCertVerifier for ClientJudge {
+    /// None, since a Java client would hold back a trusted certificate whose issuer is not named.
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let by_chain = || self.by_chain.verify_client_cert(certificate, issuers, now).map(drop);
+        self.trusted.verify(certificate, now, by_chain).map(|()| ClientCertVerified::assertion())
+    }
+
+    verify_signatures!();
+}
