@@ -4,6 +4,7 @@ mod image;
 mod job;
 #[path = "../../../src/crashtest/live/lines.rs"]
 pub mod lines;
+mod peer;
 mod process;
 mod scratch;
 
@@ -13,6 +14,7 @@ use std::{env, thread};
 
 pub use image::{FileSystem, Image, PowerCut};
 pub use job::Job;
+pub use peer::JavaPeer;
 pub use process::Process;
 pub use scratch::Scratch;
 
