@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::channel_keys::ChannelConfig;
 use super::registry::{Registry, StartSink, StartSource, Types};
 use crate::config::{
-    Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Refused, Role, Section,
-    choices, keys,
+    Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Role, Section, keys,
 };
+use crate::route::Route;
 
 keys! {
     as COMPONENT_KEYS;
@@ -18,18 +18,12 @@ keys! {
 
 keys! {
     as SOURCE_KEYS;
-    /// The channels that get the source's events. A batch reaches all of them or none.
+    /// The channels that get the source's events. A batch reaches all of the required ones or none.
     CHANNELS: Names = "channels";
     /// How much longer an idle source waits each time that it finds nothing.
     BACKOFF_INCREMENT: Millis = "backoffSleepIncrement", default("1000"), min(1), clamp();
     /// The longest that an idle source waits.
     BACKOFF_MAX: Millis = "maxBackoffSleep", default("5000"), min(1), clamp();
-    /// How events are shared among the channels.
-    SELECTOR: Selector = "selector.type", default("replicating");
-    /// Every channel of a source is required.
-    OPTIONAL_CHANNELS: Refused = "selector.optional";
-    /// Remove the line to ship events as they are.
-    INTERCEPTORS: Refused = "interceptors";
 }
 
 keys! {
@@ -44,13 +38,6 @@ keys! {
     MEMBERS: Option<Names> = "sinks";
 }
 
-enum Selector {
-    Replicating,
-}
-choices!(Selector {
-    "replicating" | "org.apache.flume.channel.ReplicatingChannelSelector" => Replicating
-});
-
 /// An agent that has been validated.
 pub(crate) struct Plan {
     pub(super) name: String,
@@ -64,6 +51,7 @@ pub(crate) struct Plan {
 pub(super) struct SourcePlan {
     pub name: String,
     pub channels: Vec<String>,
+    pub route: Route,
     pub polling: Polling,
     pub start: StartSource,
 }
@@ -172,10 +160,10 @@ fn plan_source(
     let wired =
         section.get(CHANNELS).and_then(|names| wire(&section, || CHANNELS, names, channels));
     let plan = configure(section, &registry.sources, problems, |section, start| {
-        let Selector::Replicating = section.get(SELECTOR)?;
+        let route = Route::configure(section, wired.as_deref().map_err(|invalid| *invalid));
         let polling =
             Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
-        Ok(SourcePlan { name, channels: wired?, polling, start: start? })
+        Ok(SourcePlan { name, channels: wired?, route: route?, polling, start: start? })
     });
     plan.filter(|plan| !plan.channels.is_empty())
 }

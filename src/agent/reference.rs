@@ -5,6 +5,7 @@ use std::fs;
 use super::plan::{COMPONENT_KEYS, SINK_KEYS, SOURCE_KEYS};
 use super::registry::{Registry, Types};
 use crate::config::Keys;
+use crate::route::{interceptor, selector};
 use crate::rpc::tls;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
@@ -26,6 +27,27 @@ fn chapter<T>(title: &str, common: Keys, types: &Types<T>) -> String {
     text
 }
 
+fn routing_chapters() -> String {
+    let mut text = format!(
+        "\n## Interceptors\n\nEvery source has these keys.\n\n{}",
+        table(&[interceptor::KEYS])
+    );
+    for it in interceptor::TYPES {
+        let (name, class, keys) = (it.name, it.class, table(&[it.keys]));
+        text += &format!("\n### The `{name}` interceptor\n\nAlso named `{class}`.\n\n{keys}");
+    }
+    text +=
+        &format!("\n## Selectors\n\nEvery source has this key.\n\n{}", table(&[selector::KEYS]));
+    for (name, keys) in [
+        ("replicating", selector::REPLICATING_KEYS),
+        ("multiplexing", selector::MULTIPLEXING_KEYS),
+        ("load_balancing", selector::LOAD_BALANCING_KEYS),
+    ] {
+        text += &format!("\n### The `{name}` selector\n\n{}", table(&[keys]));
+    }
+    text
+}
+
 #[test]
 fn the_page_matches_the_declarations() {
     let registry = Registry::built_in();
@@ -34,6 +56,7 @@ fn the_page_matches_the_declarations() {
         "# Keys\n\nEvery key of every component. [Configuration](configuration.md) has the syntax.\n"
             .into(),
         chapter("Sources", SOURCE_KEYS, &registry.sources),
+        routing_chapters(),
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),

@@ -2,6 +2,7 @@
 //!
 //! One thread runs every life of a component, so a new one never overlaps an old one that hangs.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::channel::Channel;
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
-use crate::route::Outlet;
+use crate::route::{FindChannel, Outlet};
 
 /// Flume's fixed back-off for sinks. Arriving events cut it short.
 const SINK_POLLING: Polling =
@@ -59,12 +60,23 @@ enum End {
 impl Runner {
     pub fn source(host: &Host, plan: SourcePlan, slots: &Slots) -> Runner {
         let (host, metrics) = (host.clone(), Arc::<SourceMetrics>::default());
+        let listed: BTreeMap<_, _> =
+            plan.channels.iter().map(|name| (name.clone(), slots.named(name))).collect();
+        let find: FindChannel = Arc::new(move |name| listed.get(name)?.working());
         Runner {
             title: format!("source `{}`", plan.name),
-            slots: plan.channels.iter().map(|name| slots.named(name)).collect(),
+            slots: plan.route.required().map(|name| slots.named(name)).collect(),
             polling: plan.polling,
             start: Box::new(move |channels, wake| {
-                let context = SourceContext::new(&host, Outlet::new(&plan.name, channels)?);
+                let outlet = Outlet::routed(
+                    &plan.name,
+                    &plan.route,
+                    channels,
+                    find.clone(),
+                    &host,
+                    &metrics,
+                )?;
+                let context = SourceContext::new(&host, outlet);
                 let context = SourceContext { wake, metrics: Arc::clone(&metrics), ..context };
                 Ok(Some(Component::Source((plan.start)(context)?)))
             }),

@@ -8,6 +8,7 @@
 //!   later ones; its owners resume from the committed state of the reopened channel.
 //! - Events are numbered as they commit, and the lowest available number is taken first.
 
+mod best_effort;
 mod cache;
 mod change;
 mod consumer;
@@ -21,6 +22,7 @@ mod producer;
 mod put;
 mod queue;
 mod ranges;
+mod sequel;
 mod state;
 mod store;
 mod take;
@@ -45,6 +47,7 @@ pub use producer::Producer;
 pub use put::Put;
 use queue::Claim;
 pub(crate) use ranges::Ranges;
+pub(crate) use sequel::Sequel;
 pub use take::{Events, Take};
 pub use ticket::Ticket;
 

@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use super::change::Change;
 use super::engine::Oversize;
 use super::error::{Error, ErrorKind};
-use super::fanout::{Ballot, reconcile_source};
+use super::fanout::{Ballot, resume};
 use super::marks::{Edits, Marks};
 use super::queue::Claim;
+use super::sequel::{Sequel, Sequels};
 use super::ticket::Ticket;
 use super::{Channel, Claimed};
 use crate::event::Batch;
@@ -35,6 +36,7 @@ pub struct Producer {
     channels: Vec<Channel>,
     /// Locked while a batch is queued, so that every channel gets the batches in one order.
     newest: Mutex<Newest>,
+    sequels: Arc<Sequels>,
     _claims: Vec<Claimed>,
 }
 
@@ -47,6 +49,15 @@ struct Newest {
 impl Producer {
     /// A producer whose every batch goes to all of `channels`, atomically.
     pub(crate) fn new(name: &str, channels: &[Channel]) -> Result<Producer, Error> {
+        Producer::taking_over(name, channels, &[])
+    }
+
+    /// As `new`, but it goes on from the cursor of one of the `former` channels if that is newer.
+    pub(crate) fn taking_over(
+        name: &str,
+        channels: &[Channel],
+        former: &[Channel],
+    ) -> Result<Producer, Error> {
         let Some(first) = channels.first() else {
             return Err(Error::new(
                 ErrorKind::Config,
@@ -55,14 +66,14 @@ impl Producer {
         };
         let claim = |channel: &Channel| channel.claim(Claim::Source(name.to_owned()));
         let claims = channels.iter().map(claim).collect::<Result<_, _>>()?;
-        reconcile_source(name, channels)?;
-        let highest = share_newest_cursor(name, channels)?;
+        let highest = resume(name, channels, former)?;
         // Counting on from the clock keeps "newest" meaningful between channels that never met.
         let batch = highest.max(first.engine().host.clock.epoch_millis().saturating_mul(1000));
         Ok(Producer {
             name: name.to_owned(),
             channels: channels.to_vec(),
             newest: Mutex::new(Newest { batch, ticket: Ticket::default() }),
+            sequels: Arc::default(),
             _claims: claims,
         })
     }
@@ -81,20 +92,22 @@ impl Producer {
     /// If the channel stays full for its `keep_alive`, the error is `Full` and nothing was stored;
     /// pass an `Arc<Batch>` to be able to submit it again.
     pub fn submit(&self, batch: impl Into<Arc<Batch>>, cursor: &Edits) -> Result<Ticket, Error> {
-        self.submit_shares(&vec![batch.into(); self.channels.len()], cursor, Duration::MAX)
+        self.submit_shares(&vec![batch.into(); self.channels.len()], cursor, Duration::MAX, None)
     }
 
     /// As `submit`, with one share for each channel, waiting for room no longer than `patience`.
+    /// The `sequel` runs once the batch has committed.
     pub(crate) fn submit_shares(
         &self,
         shares: &[Arc<Batch>],
         cursor: &Edits,
         patience: Duration,
+        sequel: Option<Sequel>,
     ) -> Result<Ticket, Error> {
         assert_eq!(shares.len(), self.channels.len(), "one share for each channel");
         // One order for all sources, or two could each hold the room that the other waits for.
         let mut order: Vec<usize> = (0..shares.len()).collect();
-        order.sort_by_key(|&at| self.channels[at].engine().id);
+        order.sort_by_key(|&at| (self.channels[at].engine().id, self.channels[at].name()));
         let fans_out = shares.len() > 1;
         let ids = self.channels.iter().filter(|_| fans_out).map(|channel| channel.engine().id);
         let participants: Vec<_> = ids.collect();
@@ -115,10 +128,15 @@ impl Producer {
 
         let mut newest = self.newest.lock();
         newest.batch += 1;
-        let ballot = fans_out.then(|| Ballot::new(&self.name, newest.batch, &self.channels));
+        let has_sequels = sequel.is_some() || !self.sequels.is_empty();
+        let ballot = (fans_out || has_sequels)
+            .then(|| Ballot::new(&self.name, newest.batch, &self.channels, &self.sequels));
         let mut ticket = Ticket { parts: Vec::new(), ballot: ballot.clone() };
         for (channel, room) in rooms {
-            let mut changes = Vec::from_iter(fans_out.then(|| self.decided_so_far(channel)));
+            let mut changes = Vec::from_iter(fans_out.then(|| {
+                // Recording this keeps recovery's list of open batches short.
+                Change::Decide { source: self.name.clone(), through: self.decided_in(channel) }
+            }));
             let apart = planted!(CursorApartFromEvents);
             let none = Edits::new();
             changes.push(change(newest.batch, if apart { &none } else { cursor }));
@@ -132,8 +150,18 @@ impl Producer {
             ticket.parts.push((channel.clone(), transaction));
         }
         newest.ticket = ticket.clone();
+        if let Some(sequel) = sequel {
+            self.sequels.push(newest.batch, sequel);
+        }
         drop(newest);
-        ticket.hurried()
+        let ticket = ticket.hurried()?;
+        if has_sequels {
+            self.sequels.run_through(self.decided_in(&self.channels[0]));
+            if self.sequels.are_too_many() {
+                ticket.wait()?;
+            }
+        }
+        Ok(ticket)
     }
 
     /// Waits until everything submitted so far is durable.
@@ -156,35 +184,26 @@ impl Producer {
         self.channels.iter().any(Channel::is_durable)
     }
 
+    /// The largest body that every channel accepts.
+    pub(crate) fn max_event_size(&self) -> usize {
+        self.channels.iter().map(Channel::max_event_size).min().unwrap_or(usize::MAX)
+    }
+
     pub(crate) fn channels(&self) -> &[Channel] {
         &self.channels
     }
 
-    /// Records what is already decided, which keeps recovery's list of open batches short.
-    fn decided_so_far(&self, channel: &Channel) -> Change {
+    /// The newest batch that is known to have committed in every channel.
+    fn decided_in(&self, channel: &Channel) -> u64 {
         let queue = channel.engine().shared.queue.lock();
-        let through = queue.state.sources.get(&self.name).map_or(0, |source| source.decided);
-        Change::Decide { source: self.name.clone(), through }
+        queue.state.sources.get(&self.name).map_or(0, |source| source.decided)
     }
 }
 
-/// Gives the newest cursor to each channel that lacks it, and returns the highest batch number.
-fn share_newest_cursor(source: &str, channels: &[Channel]) -> Result<u64, Error> {
-    let mut states = Vec::new();
-    for channel in channels {
-        let queue = channel.engine().flushed()?;
-        states.push(queue.state.sources.get(source).cloned().unwrap_or_default());
-    }
-    let Some(newest) = states.iter().max_by_key(|state| state.decided) else { return Ok(0) };
-    for (channel, state) in channels.iter().zip(&states) {
-        if state.cursor != newest.cursor {
-            channel.engine().commit(vec![Change::Cursor {
-                source: source.to_owned(),
-                batch: newest.decided,
-                participants: Vec::new(),
-                edits: Edits::replacing_all(&newest.cursor),
-            }])?;
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if !self.sequels.is_empty() && self.flush().is_err() {
+            self.sequels.run_through(self.decided_in(&self.channels[0]));
         }
     }
-    Ok(states.iter().map(|state| state.highest).max().unwrap_or(0))
 }

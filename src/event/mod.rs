@@ -1,12 +1,14 @@
 //! Events, alone and in batches.
 
 mod batch;
+mod draft;
 mod encoding;
 mod headers;
 
 use std::collections::BTreeMap;
 
 pub use batch::{Batch, EventRef};
+pub(crate) use draft::Draft;
 pub use headers::Headers;
 
 /// One log record: a body of bytes, and text headers.

@@ -3,3 +3,4 @@
 pub(crate) mod charset;
 pub(crate) mod event_dump;
 pub(crate) mod java_regex;
+pub(crate) mod joda;

@@ -1,5 +1,44 @@
 //! The way from a source to its channels.
+//!
+//! A source hands each batch to its [`Outlet`]. Interceptors edit or drop the events, and the
+//! selector divides them into shares. The required channels commit theirs as one transaction,
+//! with the source's cursor; after that, the optional channels get theirs if they have room.
 
+pub(crate) mod interceptor;
+mod optional;
 mod outlet;
+mod router;
+pub(crate) mod selector;
+mod tally;
+#[cfg(test)]
+mod tests;
 
+use crate::config::{Invalid, Section};
+use interceptor::Chain;
+pub(crate) use optional::FindChannel;
 pub(crate) use outlet::Outlet;
+use selector::Selector;
+
+/// A source's interceptors and selector, as configured.
+#[derive(Clone)]
+pub(crate) struct Route {
+    interceptors: Chain,
+    selector: Selector,
+}
+
+impl Route {
+    /// Reads the source's `interceptors` and `selector` keys. `channels` are the source's own.
+    pub fn configure(
+        section: &Section,
+        channels: Result<&[String], Invalid>,
+    ) -> Result<Route, Invalid> {
+        let (interceptors, selector) =
+            (Chain::configure(section), Selector::configure(section, channels));
+        Ok(Route { interceptors: interceptors?, selector: selector? })
+    }
+
+    /// The channels without which the source can't run. They stop and recover together.
+    pub fn required(&self) -> impl Iterator<Item = &String> {
+        self.selector.required.iter()
+    }
+}

@@ -3,23 +3,61 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::{Channel, Edits, Error, Marks, Producer, Ticket};
+use super::router::Router;
+use super::{FindChannel, Route};
+use crate::channel::{Channel, Edits, Error, ErrorKind, Marks, Producer, Ticket};
 use crate::event::Batch;
+use crate::host::Host;
+use crate::metrics::SourceMetrics;
 
 /// Long enough to spare a polling source from spinning, short enough for it to stop promptly.
 const OFFER_PATIENCE: Duration = Duration::from_millis(100);
 
-/// Puts a source's batches, with its cursor, into all of its channels or none. Clones share the
-/// source, so each connection can have one.
-#[derive(Clone, Debug)]
+/// Puts a source's batches, with its cursor, into all of its required channels or none. Clones
+/// share the source, so each connection can have one.
+///
+/// Optional channels get a batch when a later call, or its ticket, finds it committed. So a source
+/// that falls idle must wait for, or poll, its newest ticket.
+#[derive(Clone)]
 pub(crate) struct Outlet {
     name: String,
     producer: Arc<Producer>,
+    router: Option<Arc<Router>>,
 }
 
 impl Outlet {
+    /// An outlet that gives every event, as it is, to all of `channels`.
     pub fn new(source: &str, channels: &[Channel]) -> Result<Outlet, Error> {
-        Ok(Outlet { name: source.to_owned(), producer: Arc::new(Producer::new(source, channels)?) })
+        let producer = Arc::new(Producer::new(source, channels)?);
+        Ok(Outlet { name: source.to_owned(), producer, router: None })
+    }
+
+    /// An outlet that follows `route`, given the channels that `route.required()` names, in that
+    /// order. It looks for the others with `find` whenever it needs them.
+    pub fn routed(
+        source: &str,
+        route: &Route,
+        required: &[Channel],
+        find: FindChannel,
+        host: &Host,
+        metrics: &SourceMetrics,
+    ) -> Result<Outlet, Error> {
+        let others =
+            route.selector.listed.iter().filter(|name| !route.selector.required.contains(name));
+        let others: Vec<_> = others.filter_map(|name| find(name)).collect();
+        let producer = match (required, &others[..]) {
+            ([], []) => Err(Error::new(ErrorKind::Closed, "all of its channels are recovering")),
+            // The cursor needs a home.
+            ([], others) => Producer::new(source, others),
+            // One of the others may have been required until now.
+            (required, others) => Producer::taking_over(source, required, others),
+        };
+        let (producer, router) = (producer?, Router::new(source, route, find, host, metrics)?);
+        Ok(Outlet {
+            name: source.to_owned(),
+            producer: producer.into(),
+            router: Some(router.into()),
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -58,9 +96,9 @@ impl Outlet {
         self.producer.is_durable()
     }
 
-    /// The largest body that every channel accepts.
+    /// The largest body that every required channel accepts.
     pub fn max_event_size(&self) -> usize {
-        self.producer.channels().iter().map(Channel::max_event_size).min().unwrap_or(usize::MAX)
+        self.producer.max_event_size()
     }
 
     /// How long `submit` waits for room at least.
@@ -69,7 +107,10 @@ impl Outlet {
     }
 
     fn put(&self, batch: &Arc<Batch>, cursor: &Edits, patience: Duration) -> Result<Ticket, Error> {
+        if let Some(router) = &self.router {
+            return router.put(&self.producer, batch, cursor, patience);
+        }
         let shares = vec![batch.clone(); self.producer.channels().len()];
-        self.producer.submit_shares(&shares, cursor, patience)
+        self.producer.submit_shares(&shares, cursor, patience, None)
     }
 }

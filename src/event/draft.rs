@@ -1,0 +1,144 @@
+//! An event on its way from one batch to another, open to changes.
+
+use std::ops::Range;
+
+use super::encoding::take_varint;
+use super::{Batch, EventRef, Headers};
+
+/// The most bytes that the lengths of a header's name and value take.
+const LENGTHS: usize = 10;
+
+/// One draft serves a whole batch, so editing allocates nothing for each event. Its two halves can
+/// be borrowed apart, to set a header to a part of the body.
+#[derive(Default)]
+pub(crate) struct Draft<'a> {
+    pub headers: DraftHeaders,
+    pub body: DraftBody<'a>,
+}
+
+#[derive(Default)]
+pub(crate) struct DraftHeaders {
+    shared: Headers,
+    own: Headers,
+    spare: Headers,
+    limit: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct DraftBody<'a> {
+    /// `None` once `rewritten` has replaced it.
+    original: Option<&'a [u8]>,
+    rewritten: Vec<u8>,
+    limit: usize,
+}
+
+/// The change was not made.
+#[derive(Debug, thiserror::Error)]
+#[error("the result would be too large for the channel")]
+pub(crate) struct Outgrown;
+
+impl<'a> Draft<'a> {
+    /// Starts on `event`. Neither its body nor its headers may grow past `limit` bytes.
+    pub fn load(&mut self, event: EventRef<'a>, limit: usize) {
+        event.shared.clone_into(&mut self.headers.shared.encoded);
+        event.own.clone_into(&mut self.headers.own.encoded);
+        self.body.original = Some(event.body());
+        (self.headers.limit, self.body.limit) = (limit, limit);
+    }
+
+    pub fn push_to(&self, batch: &mut Batch) {
+        batch.share_headers(&self.headers.shared);
+        batch.push_with(&self.headers.own, self.body.get());
+    }
+}
+
+impl DraftHeaders {
+    pub fn contains(&self, name: &str) -> bool {
+        locate(&self.own, name).is_some() || locate(&self.shared, name).is_some()
+    }
+
+    /// Sets a header whose value differs from one event to the next.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Outgrown> {
+        self.check_room(name, value)?;
+        remove(&mut self.own, name);
+        self.own.append(name, value);
+        Ok(())
+    }
+
+    /// Sets a header that the whole batch gets, so that it is stored once.
+    pub fn set_shared(&mut self, name: &str, value: &str) -> Result<(), Outgrown> {
+        self.check_room(name, value)?;
+        self.remove(name);
+        self.shared.append(name, value);
+        Ok(())
+    }
+
+    /// As `set_shared`, but a header of that name keeps its value.
+    pub fn fill_shared(&mut self, name: &str, value: &str) -> Result<(), Outgrown> {
+        // An event's own header hides this one, and the shared ones stay the same for all.
+        if locate(&self.shared, name).is_none() {
+            self.check_room(name, value)?;
+            self.shared.append(name, value);
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        remove(&mut self.own, name);
+        remove(&mut self.shared, name);
+    }
+
+    /// Keeps the headers whose names `keep` accepts.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        for headers in [&mut self.shared, &mut self.own] {
+            self.spare.clear();
+            for (name, value) in headers.iter().filter(|(name, _)| keep(name)) {
+                self.spare.append(name, value);
+            }
+            std::mem::swap(headers, &mut self.spare);
+        }
+    }
+
+    fn check_room(&self, name: &str, value: &str) -> Result<(), Outgrown> {
+        let size = self.shared.encoded.len() + self.own.encoded.len();
+        if size + name.len() + value.len() + LENGTHS > self.limit { Err(Outgrown) } else { Ok(()) }
+    }
+}
+
+impl DraftBody<'_> {
+    pub fn get(&self) -> &[u8] {
+        self.original.unwrap_or(&self.rewritten)
+    }
+
+    pub fn set(&mut self, body: &[u8]) -> Result<(), Outgrown> {
+        if body.len() > self.limit.max(self.get().len()) {
+            return Err(Outgrown);
+        }
+        body.clone_into(&mut self.rewritten);
+        self.original = None;
+        Ok(())
+    }
+}
+
+/// Where a header is encoded. Unlike `Headers::iter`, it does not check the text of the others.
+fn locate(headers: &Headers, name: &str) -> Option<Range<usize>> {
+    let mut rest = &headers.encoded[..];
+    loop {
+        let start = headers.encoded.len() - rest.len();
+        let (found, _) = (take_bytes(&mut rest)?, take_bytes(&mut rest)?);
+        if found == name.as_bytes() {
+            return Some(start..headers.encoded.len() - rest.len());
+        }
+    }
+}
+
+fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = take_varint(bytes)? as usize;
+    bytes.split_off(..len)
+}
+
+fn remove(headers: &mut Headers, name: &str) {
+    if let Some(found) = locate(headers, name) {
+        headers.encoded.drain(found);
+    }
+}

@@ -1,0 +1,116 @@
+//! From a pattern's letters to the things that a text must hold.
+
+use super::PatternError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Field {
+    Year,
+    YearOfEra,
+    Month,
+    DayOfYear,
+    Day,
+    Weekday,
+    Halfday,
+    Hour0To23,
+    Hour1To24,
+    Hour0To11,
+    Hour1To12,
+    Minute,
+    Second,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Item {
+    Literal(char),
+    Number {
+        field: Field,
+        max_digits: usize,
+    },
+    /// Unless a number follows, any other count of digits is the year in full.
+    TwoDigitYear {
+        is_strict: bool,
+    },
+    Fraction {
+        max_digits: usize,
+    },
+    Name(Field),
+    Offset,
+    ZoneId,
+    ZoneAbbreviation,
+}
+
+enum Token {
+    Literal(char),
+    Letters(char, usize),
+}
+
+pub(super) fn compile(pattern: &str) -> Result<Vec<Item>, PatternError> {
+    let tokens = tokens_of(pattern);
+    let item = |(at, token): (usize, &Token)| match *token {
+        Token::Literal(character) => Ok(Item::Literal(character)),
+        Token::Letters(letter, count) => {
+            item_of(letter, count, tokens.get(at + 1).is_some_and(is_number))
+        }
+    };
+    let items = tokens.iter().enumerate().map(item).collect::<Result<_, _>>()?;
+    let has = |letters: &str| {
+        tokens.iter().any(|token| matches!(token, Token::Letters(it, _) if letters.contains(*it)))
+    };
+    if has("Ee") && !has("dD") {
+        return Err(PatternError::Unsupported("a day of the week without a date"));
+    }
+    Ok(items)
+}
+
+fn tokens_of(pattern: &str) -> Vec<Token> {
+    let (mut tokens, mut is_quoted) = (Vec::new(), false);
+    let mut characters = pattern.chars().peekable();
+    while let Some(character) = characters.next() {
+        if character == '\'' && characters.next_if_eq(&'\'').is_none() {
+            is_quoted = !is_quoted;
+        } else if is_quoted || !character.is_ascii_alphabetic() {
+            tokens.push(Token::Literal(character));
+        } else {
+            let repeats = std::iter::from_fn(|| characters.next_if_eq(&character)).count();
+            tokens.push(Token::Letters(character, 1 + repeats));
+        }
+    }
+    tokens
+}
+
+fn is_number(token: &Token) -> bool {
+    matches!(*token, Token::Letters(letter, count) if "yYDdeHkKhmsS".contains(letter) || letter == 'M' && count < 3)
+}
+
+fn item_of(letter: char, count: usize, precedes_number: bool) -> Result<Item, PatternError> {
+    let number = |field, digits: usize| Item::Number { field, max_digits: digits.max(count) };
+    let year_digits = if precedes_number { count } else { 9 };
+    Ok(match (letter, count) {
+        ('y' | 'Y', 2) => Item::TwoDigitYear { is_strict: precedes_number },
+        ('y', _) => number(Field::Year, year_digits),
+        ('Y', _) => number(Field::YearOfEra, year_digits),
+        ('M', 3..) => Item::Name(Field::Month),
+        ('M', _) => number(Field::Month, 2),
+        ('D', _) => number(Field::DayOfYear, 3),
+        ('d', _) => number(Field::Day, 2),
+        ('E', _) => Item::Name(Field::Weekday),
+        ('e', _) => number(Field::Weekday, 1),
+        ('a', _) => Item::Name(Field::Halfday),
+        ('H', _) => number(Field::Hour0To23, 2),
+        ('k', _) => number(Field::Hour1To24, 2),
+        ('K', _) => number(Field::Hour0To11, 2),
+        ('h', _) => number(Field::Hour1To12, 2),
+        ('m', _) => number(Field::Minute, 2),
+        ('s', _) => number(Field::Second, 2),
+        ('S', _) => Item::Fraction { max_digits: count.min(18) },
+        ('Z', ..=2) => Item::Offset,
+        ('Z', _) => Item::ZoneId,
+        ('z', ..=3) => Item::ZoneAbbreviation,
+        ('z', _) => return Err(PatternError::Unsupported("`zzzz` (a zone's long name)")),
+        ('G', _) => return Err(PatternError::Unsupported("`G` (the era)")),
+        ('C', _) => return Err(PatternError::Unsupported("`C` (the century)")),
+        ('x', _) => return Err(PatternError::Unsupported("`x` (the year of the week)")),
+        ('w', _) => return Err(PatternError::Unsupported("`w` (the week)")),
+        _ => return Err(PatternError::UnknownLetter(letter)),
+    })
+}

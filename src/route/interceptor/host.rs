@@ -1,0 +1,64 @@
+//! The `host` interceptor: the address or name of the agent's machine.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::OnceLock;
+
+use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
+use crate::config::{Invalid, Section, keys};
+use crate::event::Draft;
+use crate::host::Scheduling;
+
+keys! {
+    /// The header that names the machine.
+    HOST_HEADER: String = "hostHeader", default("host");
+    /// Whether to give the address that the machine's name resolves to, rather than its full name.
+    USE_IP: bool = "useIP", default("true");
+    /// Whether an event that has the header keeps its value.
+    PRESERVE_EXISTING: bool = "preserveExisting", default("false");
+}
+
+pub(super) struct HostName {
+    header: SharedHeader,
+    use_ip: bool,
+    /// Looked up for the first event, since reading a configuration must not need the network.
+    value: OnceLock<Result<String, String>>,
+}
+
+pub(super) fn configure(section: &Section) -> Result<HostName, Invalid> {
+    let name = section.get(HOST_HEADER)?;
+    let header = SharedHeader { name, preserves_existing: section.get(PRESERVE_EXISTING)? };
+    Ok(HostName { header, use_ip: section.get(USE_IP)?, value: OnceLock::new() })
+}
+
+impl Interceptor for HostName {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<Verdict, Trouble> {
+        let value = self.value.get_or_init(|| match context.host.scheduling {
+            Scheduling::Stepped => Ok(if self.use_ip { "127.0.0.1" } else { "localhost" }.into()),
+            Scheduling::Threads => look_up(self.use_ip).map_err(|error| {
+                format!("this machine's name has no address ({error}); add it to /etc/hosts, and restart")
+            }),
+        });
+        self.header.set(event, value.as_deref().map_err(String::as_str)?)
+    }
+}
+
+/// Follows Java's `InetAddress.getLocalHost`, which prefers IPv4.
+fn look_up(use_ip: bool) -> io::Result<String> {
+    let name = dns_lookup::get_hostname()?;
+    let address = dns_lookup::lookup_host(&name).map_err(io::Error::from).and_then(|addresses| {
+        addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| io::ErrorKind::NotFound.into())
+    });
+    match address {
+        Ok(address) if use_ip => Ok(address.to_string()),
+        Ok(address) => {
+            Ok(dns_lookup::lookup_addr(&address).unwrap_or_else(|_| address.to_string()))
+        }
+        Err(error) if use_ip => Err(error),
+        Err(_) => Ok(name),
+    }
+}

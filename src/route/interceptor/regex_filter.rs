@@ -1,0 +1,29 @@
+//! The `regex_filter` interceptor: keeps, or drops, the events whose bodies have a match.
+
+use super::{Context, Interceptor, Trouble, Verdict, text_of};
+use crate::config::{Invalid, Section, keys};
+use crate::event::Draft;
+use crate::format::java_regex::JavaRegex;
+
+keys! {
+    /// The regular expression to look for, anywhere in the body.
+    REGEX: JavaRegex = "regex", default(".*");
+    /// Whether to drop the events that have a match, rather than those that have none.
+    EXCLUDE_EVENTS: bool = "excludeEvents", default("false");
+}
+
+pub(super) struct RegexFilter {
+    regex: JavaRegex,
+    excludes: bool,
+}
+
+pub(super) fn configure(section: &Section) -> Result<RegexFilter, Invalid> {
+    Ok(RegexFilter { regex: section.get(REGEX)?, excludes: section.get(EXCLUDE_EVENTS)? })
+}
+
+impl Interceptor for RegexFilter {
+    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+        let is_found = self.regex.is_found_in(&text_of(event.body.get()))?;
+        Ok(if is_found == self.excludes { Verdict::Drop } else { Verdict::Keep })
+    }
+}

@@ -1,0 +1,33 @@
+//! The `static` interceptor: one fixed header.
+
+use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
+use crate::config::{Invalid, Section, keys};
+use crate::event::Draft;
+
+keys! {
+    /// The header's name.
+    KEY: String = "key", default("key");
+    /// The header's value.
+    VALUE: String = "value", default("value");
+    /// Whether an event that has the header keeps its value.
+    PRESERVE_EXISTING: bool = "preserveExisting", default("true");
+}
+
+pub(super) struct Static {
+    header: SharedHeader,
+    value: String,
+}
+
+pub(super) fn configure(section: &Section) -> Result<Static, Invalid> {
+    let header = SharedHeader {
+        name: section.get(KEY)?,
+        preserves_existing: section.get(PRESERVE_EXISTING)?,
+    };
+    Ok(Static { header, value: section.get(VALUE)? })
+}
+
+impl Interceptor for Static {
+    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+        self.header.set(event, &self.value)
+    }
+}

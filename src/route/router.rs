@@ -1,0 +1,113 @@
+//! Takes one source's batches through its route, and counts what becomes of their events.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::Route;
+use super::interceptor::Outcome;
+use super::optional::{FindChannel, OptionalChannels};
+use super::selector::{Dealer, Shares};
+use super::tally::Tally;
+use crate::channel::{Edits, Error, ErrorKind, Producer, Ticket};
+use crate::event::Batch;
+use crate::host::Host;
+use crate::metrics::{Counter, SourceMetrics};
+
+pub(super) struct Router {
+    source: String,
+    route: Route,
+    host: Host,
+    dealer: Mutex<Dealer>,
+    optional: Arc<OptionalChannels>,
+    /// The batch that last met a full channel, which its source will offer again.
+    refused: Mutex<Option<(Weak<Batch>, Routed)>>,
+    filtered: Arc<Counter>,
+    unrouted: Tally,
+    /// One for each interceptor, so that the warnings of one don't hide another's.
+    failures: Vec<Tally>,
+}
+
+struct Routed {
+    outcome: Outcome,
+    shares: Shares,
+}
+
+impl Router {
+    pub fn new(
+        source: &str,
+        route: &Route,
+        find: FindChannel,
+        host: &Host,
+        metrics: &SourceMetrics,
+    ) -> Result<Router, Error> {
+        let seed = host.random.bytes().map_err(|error| Error::new(ErrorKind::Io, error))?;
+        let tally = |name| Tally::new(host, metrics.extras.counter(name));
+        Ok(Router {
+            source: source.to_owned(),
+            route: route.clone(),
+            host: host.clone(),
+            dealer: Mutex::new(Dealer::new(Rng::with_seed(u128::from_le_bytes(seed) as u64))),
+            optional: OptionalChannels::new(source, &route.selector.optional, find, host, metrics),
+            refused: Mutex::default(),
+            filtered: metrics.extras.counter("EventFilteredCount"),
+            unrouted: tally("EventUnroutedCount"),
+            failures: route
+                .interceptors
+                .names()
+                .map(|_| tally("InterceptorFailureCount"))
+                .collect(),
+        })
+    }
+
+    /// `batch` is never changed, so after `Full` nothing is applied or counted twice.
+    pub fn put(
+        &self,
+        producer: &Producer,
+        batch: &Arc<Batch>,
+        cursor: &Edits,
+        patience: Duration,
+    ) -> Result<Ticket, Error> {
+        let again =
+            self.refused.lock().take_if(|(refused, _)| refused.as_ptr() == Arc::as_ptr(batch));
+        let routed = again.map_or_else(|| self.route(producer, batch), |(_, routed)| routed);
+        let sequel = self.optional.sequel(&routed.shares.optional);
+        let submitted = producer.submit_shares(&routed.shares.required, cursor, patience, sequel);
+        match &submitted {
+            Ok(_) => self.count(&routed),
+            Err(_) => *self.refused.lock() = Some((Arc::downgrade(batch), routed)),
+        }
+        submitted
+    }
+
+    fn route(&self, producer: &Producer, batch: &Arc<Batch>) -> Routed {
+        let Route { interceptors, selector } = &self.route;
+        let (batch, outcome) = interceptors.apply(batch, producer.max_event_size(), &self.host);
+        let mut shares = selector.divide(&batch, &self.dealer);
+        // Where no channel is required, the producer's channels get the cursor alone.
+        shares.required.resize_with(producer.channels().len(), Arc::default);
+        Routed { outcome, shares }
+    }
+
+    fn count(&self, Routed { outcome, shares }: &Routed) {
+        let source = &self.source;
+        self.filtered.add(outcome.filtered);
+        self.unrouted.add(
+            shares.unrouted,
+            format_args!(
+                "source `{source}` drops events that its selector maps to no channel; \
+                 set `selector.default` to keep them"
+            ),
+        );
+        let tallies = self.route.interceptors.names().zip(&self.failures);
+        for ((name, tally), failures) in tallies.zip(&outcome.failures) {
+            let Some((events, cause)) = failures else { continue };
+            tally.add(
+                *events,
+                format_args!("source `{source}` passes on events that interceptor `{name}` cannot process: {cause}"),
+            );
+        }
+    }
+}
