@@ -64,6 +64,7 @@ pub(super) enum Trigger {
 pub(super) struct Plan {
     pub odds: Odds,
     pub pending: Vec<(Trigger, Fault)>,
+    pub interlude: Option<(u64, Box<dyn FnOnce() + Send>)>,
 }
 
 impl Plan {

@@ -22,7 +22,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -84,6 +84,7 @@ struct State {
     counts: [u64; Call::Map as usize + 1],
     errors: u64,
     failed_syncs: u64,
+    renamed: Vec<PathBuf>,
     digest: crc32fast::Hasher,
 }
 
@@ -115,6 +116,7 @@ impl SimDisk {
             counts: Default::default(),
             errors: 0,
             failed_syncs: 0,
+            renamed: Vec::new(),
             digest: crc32fast::Hasher::new(),
         };
         SimDisk { state: Arc::new(Mutex::new(state)) }
@@ -181,13 +183,19 @@ impl SimDisk {
         self.state.lock().plan.pending.push((trigger, fault));
     }
 
+    /// Runs `action` just before the call with this number, as another program might. It replaces
+    /// any earlier action that has not run.
+    pub fn before_call(&self, number: u64, action: impl FnOnce() + Send + 'static) {
+        let _replaced = self.state.lock().plan.interlude.replace((number, Box::new(action)));
+    }
+
     pub fn set_odds(&self, odds: Odds) {
         self.state.lock().plan.odds = odds;
     }
 
     /// Cancels the odds, and the faults that were arranged but have not happened.
     pub fn clear_faults(&self) {
-        self.state.lock().plan = Plan::default();
+        let _cancelled = std::mem::take(&mut self.state.lock().plan);
     }
 
     /// Flips one stored bit, in the cache and on the medium.
@@ -231,6 +239,11 @@ impl SimDisk {
 
     pub fn failed_syncs(&self) -> u64 {
         self.state.lock().failed_syncs
+    }
+
+    /// The old name of each file that the program has renamed, in order.
+    pub fn renamed(&self) -> Vec<PathBuf> {
+        self.state.lock().renamed.clone()
     }
 
     /// How many files the program has open.

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use parking_lot::MutexGuard;
 use rustix::io::Errno;
 
 use super::content::PAGE;
@@ -39,6 +40,18 @@ struct Handle {
     number: u64,
     path: PathBuf,
     writable: bool,
+}
+
+impl SimDisk {
+    /// Locks the disk for one call, after any action that is due before it.
+    fn enter(&self, caller: Caller) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let next = (caller == Caller::Program(state.kills)).then_some(state.calls);
+        if let Some((_, action)) = state.plan.interlude.take_if(|(due, _)| Some(*due) == next) {
+            MutexGuard::unlocked(&mut state, action);
+        }
+        state
+    }
 }
 
 impl State {
@@ -86,7 +99,7 @@ impl Process {
         path: &Path,
         act: impl FnOnce(&mut State) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut state = self.disk.state.lock();
+        let mut state = self.disk.enter(self.caller);
         let fault = state.begin(self.caller, call, path)?;
         state.suffer(call, fault)?;
         act(&mut state)
@@ -137,7 +150,11 @@ impl Disk for Process {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.call(Call::Rename, from, |state| state.tree.rename(from, to, state.clock.wall()))
+        self.call(Call::Rename, from, |state| {
+            state.tree.rename(from, to, state.clock.wall())?;
+            state.renamed.extend((self.caller != Caller::Bystander).then(|| from.to_owned()));
+            Ok(())
+        })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -179,7 +196,7 @@ impl Handle {
         call: Call,
         act: impl FnOnce(&mut State, NodeId, Option<Fault>) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut state = self.disk.state.lock();
+        let mut state = self.disk.enter(self.caller);
         let (node, fault) = self.begin(&mut state, call)?;
         state.suffer(call, fault)?;
         act(&mut state, node, fault)
@@ -203,7 +220,7 @@ impl File for Handle {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize> {
-        let state = &mut *self.disk.state.lock();
+        let state = &mut *self.disk.enter(self.caller);
         let (node, fault) = self.begin(state, Call::Write)?;
         let count = match fault {
             Some(Fault::Short) if bytes.len() > 1 => state.rng.usize(1..bytes.len()),
@@ -222,7 +239,7 @@ impl File for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let state = &mut *self.disk.state.lock();
+        let state = &mut *self.disk.enter(self.caller);
         let (node, fault) = self.begin(state, Call::Sync)?;
         let content = &mut state.tree.nodes[node].content;
         match fault {

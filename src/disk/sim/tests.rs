@@ -244,6 +244,14 @@ fn odds_fail_the_program_and_spare_bystanders() {
     assert_eq!((disk.calls(), disk.errors()), (calls + 1, 1));
 }
 
+#[test]
+fn another_program_can_act_between_two_calls() {
+    let disk = disk(1);
+    let (file, other) = (stored(&disk, "/f", b"abc"), create(&*disk.bystander(), "/f"));
+    disk.before_call(disk.calls() + 1, move || other.set_len(1).unwrap());
+    assert_eq!([file.stat().unwrap().len, file.stat().unwrap().len], [3, 1]);
+}
+
 /// Does one operation, and describes the result and the state of the file after it.
 fn perform(disk: &dyn Disk, root: &Path, (action, name, at, len): (u8, u8, u64, usize)) -> String {
     let (path, other) = (root.join(name.to_string()), root.join((len % 3).to_string()));

@@ -1,0 +1,251 @@
+//! One run: a storm of faults, then calm in which everything must come right.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::coverage::{Coverage, RUNS};
+use super::site::count_housekeeping;
+use super::world::{Stop, Verdict, World};
+use super::{Build, Counterexample, WORKLOADS};
+use crate::disk::sim::{Call, Fault, Odds, Survival};
+
+/// More calm steps than this without finishing, and the workload is stuck.
+const PATIENCE: usize = 3000;
+
+/// Actors that use the product, and the model that judges what it does.
+pub(super) trait Workload {
+    /// Does one thing, chosen with `world.rng`, and checks the result. It starts whatever is down.
+    fn step(&mut self, world: &mut World) -> Verdict;
+
+    /// The process is gone: drop all that lived in it. Others may meddle with its files now.
+    fn crashed(&mut self, world: &mut World) -> Verdict;
+
+    /// Brings in no new work, and takes a step toward finishing what there is. Says whether all is
+    /// finished and as the model expects; if not, what is outstanding.
+    fn settle(&mut self, world: &mut World) -> Verdict<Settling>;
+}
+
+pub(super) enum Settling {
+    Done,
+    Awaiting(&'static str),
+}
+
+/// Everything that decides a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Case {
+    pub seed: u64,
+    /// One more mishap on top of the seed's own, and the number of the call or byte that it hits.
+    pub strike: Option<(Strike, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(test), expect(dead_code, reason = "only the tests sweep every call"))]
+pub(super) enum Strike {
+    Kill,
+    PowerCut,
+    Io,
+    NoSpace,
+    Flip,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Outcome {
+    pub coverage: Coverage,
+    /// A checksum of every call to the disk and every byte written.
+    pub digest: u32,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.seed)?;
+        self.strike.map_or(Ok(()), |(strike, at)| write!(f, ":{strike:?}:{at}"))
+    }
+}
+
+impl Case {
+    pub fn workload(&self) -> (&'static str, Build) {
+        WORKLOADS[(self.seed % WORKLOADS.len() as u64) as usize]
+    }
+
+    pub fn run(self) -> Result<Outcome, Counterexample> {
+        let broken = match catch_unwind(AssertUnwindSafe(|| Driver::run(self))) {
+            Ok(Ok(outcome)) => return Ok(outcome),
+            Ok(Err(Stop::Broken(broken))) => broken,
+            Ok(Err(Stop::Died)) => "the workload used the disk outside a step".into(),
+            Err(_) => "it panicked".into(),
+        };
+        Err(Counterexample { case: self, broken })
+    }
+}
+
+/// How hostile one run is. Each figure is the mean number of steps between two such mishaps.
+struct Climate {
+    steps: usize,
+    crash: u32,
+    error: Option<u32>,
+    shortage: Option<u32>,
+    odds: Odds,
+}
+
+impl Climate {
+    fn new(world: &mut World) -> Climate {
+        let length = if world.one_in(500) { 20 } else { 1 };
+        Climate {
+            steps: world.rng.usize(15..110) * length,
+            crash: world.pick(&[15, 30, 30, 60, 200]),
+            error: world.pick(&[None, None, Some(15), Some(50)]),
+            shortage: world.pick(&[None, None, None, Some(30)]),
+            odds: Odds {
+                error: world.pick(&[0.0, 0.0, 0.0, 0.0, 0.0, 0.005]),
+                short: world.pick(&[0.0, 0.0, 0.1]),
+            },
+        }
+    }
+}
+
+struct Driver {
+    case: Case,
+    world: World,
+    workload: Box<dyn Workload>,
+    is_stormy: bool,
+}
+
+impl Driver {
+    fn run(case: Case) -> Verdict<Outcome> {
+        let mut world = World::new(Rng::with_seed(case.seed));
+        let climate = Climate::new(&mut world);
+        let disk = world.machine.disk.clone();
+        match case.strike {
+            Some((Strike::Kill | Strike::PowerCut, call)) => disk.fault_at(call, Fault::Kill),
+            Some((Strike::Io, call)) => disk.fault_at(call, Fault::Io),
+            Some((Strike::NoSpace, call)) => disk.fault_at(call, Fault::NoSpace),
+            Some((Strike::Flip, byte)) => world.target = Some(byte),
+            None => {}
+        }
+        let workload = case.workload().1(&mut world)?;
+        let mut driver = Driver { case, world, workload, is_stormy: true };
+
+        disk.set_odds(climate.odds);
+        for _ in 0..climate.steps {
+            driver.meddle(&climate)?;
+            driver.attempt(|workload, world| workload.step(world))?;
+        }
+
+        tracing::debug!("the faults end");
+        driver.is_stormy = false;
+        disk.set_odds(Odds::default());
+        driver.world.free_all_space()?;
+        driver.settle()?;
+        // Whatever was promised must now be on the medium itself.
+        driver.restart(Some(Survival::Nothing))?;
+        driver.settle()?;
+        Ok(driver.outcome())
+    }
+
+    fn meddle(&mut self, climate: &Climate) -> Verdict {
+        let world = &mut self.world;
+        let disk = world.machine.disk.clone();
+        if world.one_in(climate.crash) {
+            match world.rng.u8(..6) {
+                0 => disk.kill(),
+                // Just before a sync is when the most is at stake.
+                1 => disk.fault_next(Call::Sync, "", Fault::Kill),
+                2 | 3 => disk.fault_next(Call::Sync, "segment-", Fault::Kill),
+                _ => disk.fault_at(disk.calls() + world.rng.u64(..20), Fault::Kill),
+            }
+        }
+        if climate.error.is_some_and(|steps| world.one_in(steps)) {
+            let fault = world.pick(&[Fault::Io, Fault::NoSpace]);
+            match world.pick(&[None, None, Some(Call::Sync), Some(Call::Sync), Some(Call::SyncDir)])
+            {
+                Some(call) => disk.fault_next(call, "", fault),
+                None => disk.fault_at(disk.calls() + world.rng.u64(..20), fault),
+            }
+        }
+        if disk.failed_syncs() > 0 && world.one_in(10) {
+            disk.evict(world.rng.bool());
+        }
+        if climate.shortage.is_some_and(|steps| world.one_in(steps)) {
+            if world.is_short_of_space && world.rng.bool() {
+                world.free_all_space()?;
+            } else {
+                let volume = world.volumes[world.rng.usize(..world.volumes.len())].clone();
+                let pages = world.pick(&[0, 0, 1, 5, 20]);
+                world.leave_free(&volume, pages * 4096)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs one piece of the workload. If the process dies in it, starts the next.
+    fn attempt<T>(
+        &mut self,
+        piece: impl FnOnce(&mut dyn Workload, &mut World) -> Verdict<T>,
+    ) -> Verdict<Option<T>> {
+        self.world.machine.clock.advance(Duration::from_millis(1));
+        let result =
+            self.world.witness(()).and_then(|()| piece(&mut *self.workload, &mut self.world));
+        match result.and_then(|value| self.world.witness(value)) {
+            Err(Stop::Died) => {
+                let last_call = self.world.machine.disk.calls().wrapping_sub(1);
+                let cuts_power = match self.case.strike {
+                    Some((Strike::Kill, call)) if call == last_call => false,
+                    Some((Strike::PowerCut, call)) if call == last_call => true,
+                    _ => self.world.rng.bool(),
+                };
+                self.restart(cuts_power.then_some(Survival::Random)).map(|()| None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    fn restart(&mut self, power_cut: Option<Survival>) -> Verdict {
+        let world = &mut self.world;
+        let disk = world.machine.disk.clone();
+        if let Some(survival) = power_cut {
+            let losses = disk.cut_power(survival);
+            world.note("power cuts");
+            tracing::debug!("{losses:?}");
+            world.coverage.add("files torn by a power cut", losses.torn_files as u64);
+            world.coverage.add("names undone by a power cut", losses.names as u64);
+            if world.one_in(4) {
+                disk.renumber_devices();
+            }
+        } else {
+            world.note("kills");
+        }
+        self.workload.crashed(world)?;
+        world.start_process();
+        if self.is_stormy && world.one_in(5) {
+            // Recovery deserves more than its share.
+            disk.fault_at(disk.calls() + world.rng.u64(..90), Fault::Kill);
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self) -> Verdict {
+        let mut outstanding = "a process that stays alive";
+        for _ in 0..PATIENCE {
+            match self.attempt(|workload, world| workload.settle(world))? {
+                Some(Settling::Done) => return Ok(()),
+                Some(Settling::Awaiting(what)) => outstanding = what,
+                None => {}
+            }
+        }
+        Err(Stop::Broken(format!("stuck after the faults ended, awaiting {outstanding}")))
+    }
+
+    fn outcome(self) -> Outcome {
+        let World { machine, mut coverage, .. } = self.world;
+        let disk = machine.disk;
+        count_housekeeping(&disk.renamed(), &mut coverage);
+        coverage.add(RUNS, 1);
+        coverage.add("calls to the disk", disk.calls());
+        coverage.add("calls failed", disk.errors());
+        coverage.add("syncs failed", disk.failed_syncs());
+        Outcome { coverage, digest: disk.digest() }
+    }
+}

@@ -1,0 +1,211 @@
+//! An application that appends numbered lines to `<name>.log`, and the tool that rotates it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::lines::{Line, Stream};
+use crate::crashtest::simulation::world::{Verdict, World};
+use crate::disk::{Access, Disk, Mode};
+use crate::host::sim::SimClock;
+
+pub(super) const LOGS: &str = "/logs";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    Rename,
+    Copy,
+    /// File times then can't tell a copy from the successor of a log that was written to late, so
+    /// the order of generations is not promised.
+    Either,
+}
+
+#[derive(Debug)]
+enum Chore {
+    Write(String),
+    /// What the kernel does on its own, sooner or later.
+    WriteBack,
+    Rename(PathBuf),
+    Create,
+    /// Copies this many hundredths of the log.
+    Copy(PathBuf, usize),
+    /// Syncs the copy, and empties the log.
+    Truncate(PathBuf),
+}
+
+/// What is planned and not yet done. The source may look between any two chores.
+struct Chores {
+    queue: VecDeque<Chore>,
+    log: PathBuf,
+    files: Arc<dyn Disk>,
+    clock: Arc<SimClock>,
+    is_copying: bool,
+}
+
+impl Chores {
+    fn perform(&mut self, most: usize) -> io::Result<()> {
+        for _ in 0..most {
+            let Some(chore) = self.queue.pop_front() else { break };
+            tracing::debug!("{:?}: {:.80}", self.log, format!("{chore:?}"));
+            self.clock.advance(Duration::from_millis(1));
+            let open = |path| self.files.open(path, Mode::Create(Access::Shared));
+            let log = open(&self.log)?;
+            let sync = |file: &dyn crate::disk::File| {
+                file.sync().and_then(|()| self.files.sync_dir(LOGS.as_ref()))
+            };
+            match &chore {
+                Chore::Write(text) => log.write_all_at(text.as_bytes(), log.stat()?.len)?,
+                Chore::WriteBack => sync(&*log)?,
+                Chore::Rename(archive) => self.files.rename(&self.log, archive)?,
+                Chore::Create => {}
+                Chore::Copy(archive, percent) => {
+                    // A power cut must not leave a copy of more than the original.
+                    sync(&*log)?;
+                    let bytes = log.map()?;
+                    open(archive)?.write_all_at(&bytes[..bytes.len() * percent / 100], 0)?;
+                    self.is_copying = true;
+                }
+                Chore::Truncate(archive) => {
+                    sync(&*open(archive)?)?;
+                    log.set_len(0)?;
+                    log.sync()?;
+                    self.is_copying = false;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// After a crash, a copy that was begun is made again, and the rest is forgotten.
+    fn resume(&mut self) -> io::Result<()> {
+        let archive = self.queue.drain(..).find_map(|chore| match chore {
+            Chore::Truncate(archive) if self.is_copying => Some(archive),
+            _ => None,
+        });
+        if let Some(archive) = archive {
+            self.queue.extend([Chore::Copy(archive.clone(), 100), Chore::Truncate(archive)]);
+        }
+        self.perform(usize::MAX)
+    }
+}
+
+pub(super) struct LogWriter {
+    name: &'static str,
+    path: PathBuf,
+    rotations: usize,
+    style: Style,
+    chores: Arc<Mutex<Chores>>,
+    /// The number of the first line that is, or will be, in the live file.
+    pub first_live_line: usize,
+}
+
+impl LogWriter {
+    pub fn new(world: &mut World, name: &'static str) -> LogWriter {
+        let style = world.pick(&[Style::Rename, Style::Rename, Style::Copy, Style::Either]);
+        let path = Path::new(LOGS).join(format!("{name}.log"));
+        let chores = Chores {
+            queue: VecDeque::new(),
+            log: path.clone(),
+            files: world.files.clone(),
+            clock: world.machine.clock.clone(),
+            is_copying: false,
+        };
+        LogWriter {
+            name,
+            path,
+            rotations: 0,
+            style,
+            chores: Arc::new(chores.into()),
+            first_live_line: 0,
+        }
+    }
+
+    pub fn plan_append(&mut self, world: &mut World, stream: &mut Stream) {
+        let mut text = String::new();
+        for _ in 0..world.rng.u8(1..6) {
+            let longest = if world.one_in(15) { 2000 } else { 40 };
+            let filler = world.rng.lowercase().to_string().repeat(world.rng.usize(..longest));
+            let line = format!("{} {} {filler}.", self.name, stream.len());
+            text.extend([&line, "\n"]);
+            let may_overtake = self.style == Style::Either && stream.len() == self.first_live_line;
+            stream.push(Line { may_overtake, ..Line::new(line) });
+        }
+        let rest = world.one_in(4).then(|| text.split_off(world.rng.usize(..text.len())));
+        let queue = &mut self.chores.lock().queue;
+        queue.extend([text].into_iter().chain(rest).map(Chore::Write));
+        queue.extend(world.one_in(6).then_some(Chore::WriteBack));
+    }
+
+    pub fn plan_rotation(&mut self, world: &mut World, stream: &Stream) {
+        let by_copy = self.style == Style::Copy || self.style == Style::Either && world.rng.bool();
+        world.note(if by_copy { "rotations by copytruncate" } else { "rotations by rename" });
+        (self.rotations, self.first_live_line) = (self.rotations + 1, stream.len());
+        let archive = self.path.with_added_extension(self.rotations.to_string());
+        let queue = &mut self.chores.lock().queue;
+        if by_copy {
+            let copy = |percent| Chore::Copy(archive.clone(), percent);
+            queue.extend([copy(world.rng.usize(..100)), copy(100), Chore::Truncate(archive)]);
+        } else {
+            queue.extend([Chore::Rename(archive), Chore::Create]);
+        }
+    }
+
+    /// Does some of what is planned: now, or in the middle of what the agent does next.
+    pub fn proceed(&mut self, world: &mut World) -> Verdict {
+        let (count, disk) = (world.pick(&[1, 1, 2, 9, 9]), world.machine.disk.clone());
+        if !world.one_in(3) {
+            return Ok(self.chores.lock().perform(count)?);
+        }
+        let chores = Arc::downgrade(&self.chores);
+        disk.before_call(disk.calls() + world.rng.u64(..25), move || {
+            if let Some(chores) = chores.upgrade() {
+                chores.lock().perform(count).expect("the logs' disk never fails");
+            }
+        });
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Verdict {
+        Ok(self.chores.lock().perform(usize::MAX)?)
+    }
+
+    /// Takes stock after a crash, which may have been a power cut. A line that no file holds any
+    /// more is optional, and one that a file holds in part is completed.
+    pub fn recover(&mut self, world: &mut World, stream: &mut Stream) -> Verdict {
+        self.chores.lock().resume()?;
+        self.first_live_line = stream.len();
+        let mut surviving = vec![false; stream.len()];
+        let is_ours = |path: &PathBuf| path.file_prefix().is_some_and(|name| name == self.name);
+        for path in world.files_in(LOGS.as_ref()).into_iter().filter(is_ours) {
+            let bytes = world.read(&path)?;
+            for text in String::from_utf8_lossy(&bytes).split_inclusive('\n') {
+                let mut fields = text.split(' ').skip(1);
+                let number = fields.next().and_then(|number| number.parse::<usize>().ok());
+                let file = || world.files.open(&path, Mode::Write);
+                let Some((number, _)) = number.zip(fields.next()) else {
+                    // Too little is left to tell which line it was.
+                    file()?.set_len((bytes.len() - text.len()) as u64)?;
+                    continue;
+                };
+                surviving[number] = true;
+                if path == self.path {
+                    self.first_live_line = self.first_live_line.min(number);
+                }
+                if !text.ends_with('\n') {
+                    let rest = format!("{}\n", &stream[number].text[text.len()..]);
+                    file()?.write_all_at(rest.as_bytes(), bytes.len() as u64)?;
+                }
+            }
+        }
+        for (line, survives) in stream.iter_mut().zip(surviving) {
+            if !survives && !std::mem::replace(&mut line.is_optional, true) {
+                world.note("lines that a power cut took from their log");
+            }
+        }
+        Ok(())
+    }
+}

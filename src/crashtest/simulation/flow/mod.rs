@@ -1,0 +1,325 @@
+//! A real source, through one file channel or two, into a real sink on each.
+//!
+//! A source joins with a [`Feed`] and a sink with a [`Destination`]. Whatever fails is dropped and
+//! started again, as the supervisor does.
+
+mod counted;
+mod lines;
+mod log_writer;
+mod rolled;
+mod tailed;
+
+use std::time::Duration;
+
+use super::driver::{Settling, Workload};
+use super::site::Site;
+use super::world::{Mix, Moment, Stop, Verdict, World, require};
+use crate::channel::{Channel, reconcile};
+use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
+use crate::config::{Invalid, Keys, Section};
+use crate::host::Signal;
+use crate::route::Outlet;
+use lines::{Stream, audit};
+
+pub(super) use counted::counted;
+pub(super) use rolled::rolled;
+pub(super) use tailed::tailed;
+
+/// The world outside a source, and the record of what it has been given.
+pub(super) trait Feed {
+    /// Every line given so far.
+    fn streams(&self) -> &[Stream];
+
+    /// Gives the source something more, or disturbs it.
+    fn act(&mut self, _: &mut World) -> Verdict {
+        Ok(())
+    }
+
+    /// Completes anything half done, since a long time is about to pass.
+    fn pause(&mut self) -> Verdict {
+        Ok(())
+    }
+
+    /// Follows a kill or a power cut.
+    fn crashed(&mut self, _: &mut World) -> Verdict {
+        Ok(())
+    }
+
+    /// These lines have come out of a channel, so their source has certainly committed them.
+    fn saw(&mut self, _arrived: &[u8]) {}
+}
+
+/// The world outside a sink.
+pub(super) trait Destination {
+    /// What has arrived, in order, as pieces that each hold whole lines.
+    fn read(&self, world: &World) -> Verdict<Vec<Vec<u8>>>;
+}
+
+pub(super) type StartSource = Box<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure>>;
+pub(super) type StartSink = Box<dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure>>;
+
+fn source<C: 'static, S: Source + 'static, E: Into<Failure> + 'static>(
+    settings: &str,
+    keys: Keys,
+    configure: fn(&Section) -> Result<C, Invalid>,
+    start: fn(&C, SourceContext) -> Result<S, E>,
+) -> Verdict<StartSource> {
+    let config = parse(settings, keys, configure)?;
+    Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+}
+
+fn sink<C: 'static, S: Sink + 'static, E: Into<Failure> + 'static>(
+    settings: &str,
+    keys: Keys,
+    configure: fn(&Section) -> Result<C, Invalid>,
+    start: fn(&C, SinkContext) -> Result<S, E>,
+) -> Verdict<StartSink> {
+    let config = parse(settings, keys, configure)?;
+    Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+}
+
+fn parse<C>(
+    settings: &str,
+    keys: Keys,
+    configure: fn(&Section) -> Result<C, Invalid>,
+) -> Verdict<C> {
+    tracing::debug!("{settings:?}");
+    Section::parse(settings, keys, configure).map_err(|error| Stop::Broken(error.to_string()))
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Move {
+    Feed,
+    Source,
+    Sink,
+    Write,
+    PassTime,
+    /// Stops one component, cleanly or not, or the whole agent.
+    Stop,
+}
+
+const MOVES: &[(Move, usize)] = &[
+    (Move::Feed, 8),
+    (Move::Source, 8),
+    (Move::Sink, 8),
+    (Move::Write, 8),
+    (Move::PassTime, 2),
+    (Move::Stop, 1),
+];
+
+/// A channel and what lies downstream of it.
+struct Branch {
+    site: Site,
+    start_sink: StartSink,
+    destination: Box<dyn Destination>,
+    sink: Option<Box<dyn Sink>>,
+    /// Whether the destination was checked since the sink started.
+    is_audited: bool,
+}
+
+struct Flow {
+    start_source: StartSource,
+    feed: Box<dyn Feed>,
+    source: Option<Box<dyn Source>>,
+    branches: Vec<Branch>,
+    /// One for each branch, or none: channels of one source stop and recover together.
+    channels: Vec<Channel>,
+    opened: Moment,
+    moves: Mix<Move>,
+    /// For how many calm rounds in a row nothing was busy.
+    quiet_rounds: usize,
+    is_counted: bool,
+}
+
+type MakeFeed = fn(&mut World) -> Verdict<(StartSource, Box<dyn Feed>)>;
+type MakeDestination = fn(&mut World, &str) -> Verdict<(StartSink, Box<dyn Destination>)>;
+
+pub(super) fn build(
+    world: &mut World,
+    feed: MakeFeed,
+    destination: MakeDestination,
+) -> Verdict<Box<dyn Workload>> {
+    let (start_source, feed) = feed(world)?;
+    let mut branches = Vec::new();
+    for number in 1..=world.pick(&[1, 1, 1, 2]) {
+        let site = Site::new(world, &format!("c{number}"))?;
+        let (start_sink, destination) = destination(world, &format!("k{number}"))?;
+        branches.push(Branch { site, start_sink, destination, sink: None, is_audited: false });
+    }
+    world.coverage.add("runs with fan-out", (branches.len() > 1).into());
+    Ok(Box::new(Flow {
+        start_source,
+        feed,
+        source: None,
+        branches,
+        channels: Vec::new(),
+        opened: world.now(),
+        moves: Mix::new(&mut world.rng, MOVES),
+        quiet_rounds: 0,
+        is_counted: false,
+    }))
+}
+
+impl Flow {
+    fn drop_all(&mut self) {
+        self.source = None;
+        self.branches.iter_mut().for_each(|branch| branch.sink = None);
+        self.channels.clear();
+        self.quiet_rounds = 0;
+    }
+
+    /// Reopens the channels if need be, and says whether they work.
+    fn tend_channels(&mut self, world: &mut World) -> Verdict<bool> {
+        if let Some(failure) = self.channels.iter().find_map(Channel::failure) {
+            world.excuse("a channel", &failure, self.opened)?;
+            world.note("channels reopened after a failure");
+            self.drop_all();
+        }
+        if self.channels.is_empty() {
+            self.opened = world.now();
+            let opened = self.branches.iter().map(|branch| branch.site.open(world));
+            let channels = opened.collect::<Verdict<Result<Vec<_>, _>>>()?;
+            match world.witness(channels.and_then(|all| reconcile(&all).map(|()| all)))? {
+                Ok(channels) => self.channels = channels,
+                Err(error) => world.excuse("recovery", &error, self.opened)?,
+            }
+        }
+        let is_damaged = self.channels.iter().any(|channel| channel.stats().damaged_ranges > 0);
+        require!(!is_damaged, "a channel reports damage that nobody did");
+        Ok(!self.channels.is_empty())
+    }
+
+    /// Starts or steps the source, and says whether it has nothing to do.
+    fn step_source(&mut self, world: &mut World) -> Verdict<bool> {
+        let stepped = match &mut self.source {
+            Some(source) => source.step(),
+            None => Outlet::new("r1", &self.channels).map_err(Failure::from).and_then(|outlet| {
+                self.source = Some((self.start_source)(SourceContext::new(&world.host, outlet))?);
+                Ok(Progress::Busy)
+            }),
+        };
+        if let Err(failure) = &stepped {
+            self.source = None;
+            world.excuse("the source", failure, self.opened)?;
+        }
+        world.witness(stepped.is_ok_and(|progress| progress != Progress::Busy))
+    }
+
+    /// Starts or steps a sink, and says whether it has nothing to do.
+    fn step_sink(&mut self, index: usize, world: &mut World) -> Verdict<bool> {
+        let (branch, channel) = (&mut self.branches[index], &self.channels[index]);
+        let stepped = match &mut branch.sink {
+            Some(sink) => sink.step(),
+            None => channel.consumer("k1").map_err(Failure::from).and_then(|consumer| {
+                let context = SinkContext::new(&world.host, consumer, Signal::default());
+                (branch.sink, branch.is_audited) = (Some((branch.start_sink)(context)?), false);
+                Ok(Progress::Busy)
+            }),
+        };
+        let is_idle = match world.witness(stepped)? {
+            Ok(progress) => progress != Progress::Busy,
+            Err(failure) => {
+                branch.sink = None;
+                return world.excuse("the sink", &failure, self.opened).map(|()| false);
+            }
+        };
+        if !branch.is_audited || is_idle && world.one_in(3) {
+            branch.is_audited = true;
+            let arrived = branch.destination.read(world)?.concat();
+            audit(self.feed.streams(), &arrived)?;
+            self.feed.saw(&arrived);
+        }
+        Ok(is_idle)
+    }
+
+    fn stop_something(&mut self, index: usize, world: &mut World) -> Verdict {
+        let (source, sink) = (&mut self.source, &mut self.branches[index].sink);
+        let stopped = match world.rng.u8(..5) {
+            0 => source.take().map(|_| Ok(())),
+            1 => sink.take().map(|_| Ok(())),
+            2 => source.take().map(|mut source| source.stop()),
+            3 => sink.take().map(|mut sink| sink.stop()),
+            _ => {
+                let source = source.take().map_or(Ok(()), |mut source| source.stop());
+                let sinks = self.branches.iter_mut().filter_map(|branch| branch.sink.take());
+                let sinks: Vec<_> = sinks.map(|mut sink| sink.stop()).collect();
+                let channels = self.channels.drain(..).map(|channel| Ok(channel.close()?));
+                world.note("clean stops");
+                Some(sinks.into_iter().chain(channels).fold(source, Result::and))
+            }
+        };
+        match stopped {
+            Some(Err(failure)) => world.excuse("stopping", &failure, self.opened),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Workload for Flow {
+    fn step(&mut self, world: &mut World) -> Verdict {
+        let (chosen, index) = (self.moves.pick(world), world.rng.usize(..self.branches.len()));
+        tracing::debug!("{chosen:?}");
+        match chosen {
+            Move::Feed => self.feed.act(world)?,
+            Move::PassTime => {
+                self.feed.pause()?;
+                world.pass_time(Duration::from_secs(3));
+            }
+            _ if !self.tend_channels(world)? => {}
+            Move::Source => drop(self.step_source(world)?),
+            Move::Sink => drop(self.step_sink(index, world)?),
+            Move::Write => drop(self.channels[index].step()),
+            Move::Stop => self.stop_something(index, world)?,
+        }
+        Ok(())
+    }
+
+    fn crashed(&mut self, world: &mut World) -> Verdict {
+        self.drop_all();
+        self.branches.iter_mut().try_for_each(|branch| branch.site.meddle(world))?;
+        self.feed.crashed(world)
+    }
+
+    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+        self.feed.pause()?;
+        if !self.tend_channels(world)? {
+            return Ok(Settling::Awaiting("the channels to open"));
+        }
+        let mut is_quiet = true;
+        for _ in 0..30 {
+            is_quiet = self.step_source(world)?;
+            if is_quiet {
+                break;
+            }
+        }
+        for index in 0..self.branches.len() {
+            while self.channels[index].step() {}
+            is_quiet &= self.step_sink(index, world)? && self.channels[index].stats().waiting == 0;
+        }
+        if !is_quiet {
+            self.quiet_rounds = 0;
+            world.pass_time(Duration::from_millis(200));
+            return Ok(Settling::Awaiting("the source and sinks to finish"));
+        }
+        // A repeat may be waiting on a timer, so let them all run out.
+        self.quiet_rounds += 1;
+        world.machine.clock.advance(Duration::from_secs(20));
+        if self.quiet_rounds < 3 {
+            return Ok(Settling::Awaiting("quiet"));
+        }
+        for branch in &self.branches {
+            let pieces = branch.destination.read(world)?;
+            let arrived = pieces.concat();
+            if let Some(owed) = audit(self.feed.streams(), &arrived)? {
+                require!(self.quiet_rounds < 10, "\"{:.40}\" never arrived", owed.text);
+                return Ok(Settling::Awaiting("the last lines"));
+            }
+            if !std::mem::replace(&mut self.is_counted, true) {
+                let lines = memchr::memchr_iter(b'\n', &arrived).count();
+                world.coverage.add("lines delivered", lines as u64);
+                world.coverage.add("output files", pieces.len() as u64);
+            }
+        }
+        Ok(Settling::Done)
+    }
+}

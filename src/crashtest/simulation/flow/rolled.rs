@@ -1,0 +1,42 @@
+//! The `file_roll` sink.
+
+use std::path::PathBuf;
+
+use super::{Destination, StartSink, sink};
+use crate::crashtest::simulation::world::{Verdict, World, require};
+use crate::disk::Access;
+use crate::sink::file_roll;
+
+struct Rolled(PathBuf);
+
+pub(in crate::crashtest::simulation) fn rolled(
+    world: &mut World,
+    name: &str,
+) -> Verdict<(StartSink, Box<dyn Destination>)> {
+    let dir = world.add_volume(&format!("/{name}"))?.join("out");
+    if world.rng.bool() {
+        world.files.create_dirs(&dir, Access::Shared)?;
+    }
+    let settings = format!(
+        "sink.directory = {}\nsink.rollInterval = {}\nsink.batchSize = {}\nsink.pathManager = {}",
+        dir.display(),
+        world.pick(&[0, 1, 1, 30]),
+        world.pick(&[1, 4, 100]),
+        world.pick(&["DEFAULT", "DEFAULT", "ROLLTIME"]),
+    );
+    let start = sink(&settings, file_roll::KEYS, file_roll::configure, file_roll::start)?;
+    Ok((start, Box::new(Rolled(dir))))
+}
+
+impl Destination for Rolled {
+    fn read(&self, world: &World) -> Verdict<Vec<Vec<u8>>> {
+        let mut files = Vec::new();
+        for path in world.files_in(&self.0) {
+            let bytes = world.read(&path)?;
+            require!(bytes.last().is_none_or(|&last| last == b'\n'), "{path:?} ends inside a line");
+            files.push((world.files.stat(&path)?.created, path.as_os_str().len(), path, bytes));
+        }
+        files.sort();
+        Ok(files.into_iter().map(|(.., bytes)| bytes).collect())
+    }
+}

@@ -1,0 +1,65 @@
+//! Runs the production code on a simulated machine, one thread, every choice made from a seed.
+//!
+//! A [`Workload`] steps its actors and holds the model that judges them. The [`driver`] crashes the
+//! machine under it, heals everything at the end, and demands that all of the work gets done.
+
+mod coverage;
+mod driver;
+mod flow;
+mod site;
+#[cfg(test)]
+mod tests;
+mod transactions;
+mod world;
+
+use std::fmt;
+
+use tracing::subscriber::{NoSubscriber, with_default};
+
+pub(crate) use coverage::Coverage;
+use driver::{Case, Workload};
+use world::World;
+
+type Build = fn(&mut World) -> world::Verdict<Box<dyn Workload>>;
+
+/// Seed `n` runs workload `n % WORKLOADS.len()`. One listed twice gets twice the seeds.
+const WORKLOADS: &[(&str, Build)] = &[
+    ("transactions", transactions::sound),
+    ("damage", transactions::damaged),
+    ("taildir to file_roll", |world| flow::build(world, flow::tailed, flow::rolled)),
+    ("seq to file_roll", |world| flow::build(world, flow::counted, flow::rolled)),
+];
+
+/// A run in which a promise was broken.
+#[derive(Debug, thiserror::Error)]
+pub(crate) struct Counterexample {
+    case: Case,
+    broken: String,
+}
+
+impl fmt::Display for Counterexample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Counterexample { case, broken } = self;
+        writeln!(f, "seed {case} ({}): {broken}", case.workload().0)?;
+        if case.strike.is_none() {
+            writeln!(f, "replay: flumers crashtest --simulate --seed {case}")?;
+        }
+        write!(f, "trace: FLUMERS_REPLAY={case} cargo test --lib replay_one -- --ignored")
+    }
+}
+
+/// Runs each seed's random schedule, until one breaks a promise.
+pub(crate) fn simulate(seeds: impl Iterator<Item = u64>) -> Result<Coverage, Counterexample> {
+    run_all(seeds.map(|seed| Case { seed, strike: None }))
+}
+
+fn run_all(cases: impl Iterator<Item = Case>) -> Result<Coverage, Counterexample> {
+    // The code under test reports every fault that it meets.
+    with_default(NoSubscriber::new(), || {
+        let mut total = Coverage::default();
+        for case in cases {
+            total.absorb(&case.run()?.coverage);
+        }
+        Ok(total)
+    })
+}

@@ -1,0 +1,103 @@
+//! A file channel's place on the machine: small enough to roll and reclaim all the time.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Coverage;
+use super::world::{Verdict, World};
+use crate::channel::{Channel, Error, FileConfig, check};
+use crate::host::Host;
+
+pub(super) struct Site {
+    pub config: FileConfig,
+    /// The file systems that hold its folders.
+    pub volumes: Vec<PathBuf>,
+    /// The files of the checkpoint folder at some earlier time.
+    backup: Vec<(PathBuf, Vec<u8>)>,
+}
+
+impl Site {
+    pub fn new(world: &mut World, name: &str) -> Verdict<Site> {
+        let mut volumes = vec![world.add_volume(&format!("/{name}"))?];
+        let mut config = FileConfig::new(&volumes[0]);
+        for extra in 0..world.pick(&[0, 0, 0, 0, 1, 1, 2]) {
+            if world.rng.bool() {
+                volumes.push(world.add_volume(&format!("/{name}-{extra}"))?);
+            }
+            config.data_dirs.push(volumes[volumes.len() - 1].join(format!("more-{extra}/data")));
+        }
+        config.checkpoint_dir.take_if(|_| world.one_in(4));
+        config.name = name.into();
+        config.capacity = world.pick(&[12, 1000, 1000]);
+        config.transaction_capacity = 12;
+        config.max_file_size = world.pick(&[16, 24, 32, 48, 96]) << 10;
+        config.byte_capacity = world.one_in(8).then_some(3 * config.max_file_size);
+        config.minimum_required_space = world.pick(&[0, 32 << 10]);
+        config.checkpoint_interval = Duration::from_secs(world.pick(&[1, 1, 30]));
+        config.checkpoint_on_close = world.rng.bool();
+        tracing::debug!("{config:?}");
+        Ok(Site { config, volumes, backup: Vec::new() })
+    }
+
+    pub fn open(&self, world: &mut World) -> Verdict<Result<Channel, Error>> {
+        let opened = world.witness(Channel::open_on(&world.host, &self.config))?;
+        if opened.is_ok() {
+            world.note("recoveries");
+        }
+        Ok(opened)
+    }
+
+    /// Sometimes spoils the checkpoint, or puts back an old one. Neither may change anything.
+    pub fn meddle(&mut self, world: &mut World) -> Verdict {
+        let files = self.config.checkpoint_dir.iter().flat_map(|dir| world.files_in(dir));
+        let files: Vec<_> = files.collect();
+        match world.rng.u8(..12) {
+            0 | 1 => {
+                for file in files {
+                    world.note("checkpoints spoiled");
+                    world.spoil(&file)?;
+                }
+            }
+            2..5 => {
+                let copy = |file: PathBuf| world.read(&file).map(|bytes| (file, bytes));
+                self.backup = files.into_iter().map(copy).collect::<Verdict<_>>()?;
+            }
+            5 | 6 => {
+                for (file, bytes) in &self.backup {
+                    if world.overwrite(file, bytes).is_ok() {
+                        world.note("checkpoints put back");
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What `fsck` finds wrong with the log, as it is and without disturbing the run.
+    pub fn faults(&self, world: &World) -> Result<Vec<String>, Error> {
+        let host = Host { disk: world.files.clone(), ..world.host.clone() };
+        let mut faults = check(&host, &self.config, &|_, _| {})?.faults;
+        faults.retain(|fault| fault.file.parent() != self.config.checkpoint_dir.as_deref());
+        Ok(faults.iter().map(ToString::to_string).collect())
+    }
+
+    pub fn data_files(&self, world: &World) -> Vec<PathBuf> {
+        self.config.data_dirs.iter().flat_map(|dir| world.files_in(dir)).collect()
+    }
+}
+
+/// Counts what channels did, going by the files that they renamed.
+pub(super) fn count_housekeeping(renamed: &[PathBuf], coverage: &mut Coverage) {
+    const SIGNS: [(&str, &str); 5] = [
+        ("spare-", "segments begun"),
+        ("segment-", "segments recycled"),
+        ("flumers.checkpoint", "checkpoints written"),
+        ("torn-", "torn tails trimmed"),
+        ("damaged-", "damage quarantined"),
+    ];
+    for name in renamed.iter().filter_map(|path| path.file_name()?.to_str()) {
+        let signs = SIGNS.iter().filter(|(prefix, _)| name.starts_with(prefix));
+        signs.for_each(|(_, what)| coverage.add(what, 1));
+    }
+}

@@ -1,0 +1,237 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{env, fs};
+
+use super::driver::Strike;
+use super::*;
+use crate::planted::PLANTED;
+
+const STRIKES_ON_CALLS: [Strike; 4] = [Strike::Kill, Strike::PowerCut, Strike::Io, Strike::NoSpace];
+
+/// What the random runs must have gone through.
+const EXERCISED: &[&str] = &[
+    "bits flipped",
+    "blocks zeroed",
+    "calls failed",
+    "channels reopened after a failure",
+    "checkpoints put back",
+    "checkpoints spoiled",
+    "clean stops",
+    "damage quarantined",
+    "dead letters",
+    "disks filled",
+    "drains on a full disk",
+    "events delivered",
+    "events lost to damage",
+    "events pinned",
+    "events rolled back",
+    "files torn by a power cut",
+    "halts on damage",
+    "kills",
+    "lines delivered",
+    "names undone by a power cut",
+    "position files spoiled",
+    "power cuts",
+    "refusals when full",
+    "repairs",
+    "rotations by copytruncate",
+    "rotations by rename",
+    "runs with fan-out",
+    "sectors made unreadable",
+    "segments recycled",
+    "syncs failed",
+    "torn tails trimmed",
+];
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+fn passed<T>(result: Result<T, Counterexample>) -> T {
+    result.unwrap_or_else(|counterexample| panic!("{counterexample}"))
+}
+
+#[test]
+fn random_schedules_keep_every_promise() {
+    let first = setting("FLUMERS_FIRST_SEED", 0);
+    let coverage = passed(simulate(first..first + setting("FLUMERS_SEEDS", 500)));
+    println!("{coverage}");
+    let missed: Vec<_> = EXERCISED.iter().filter(|what| coverage.get(what) == 0).collect();
+    assert!(missed.is_empty(), "no run had {missed:?}");
+}
+
+/// How many runs of each workload to sweep in full. Without that, a sample of one run is swept.
+fn sweeps() -> Option<usize> {
+    env::var("FLUMERS_SWEEPS").ok().map(|text| text.parse().expect("FLUMERS_SWEEPS"))
+}
+
+fn sweep(seed: u64, strikes: impl Iterator<Item = (Strike, u64)>) -> Coverage {
+    // Odd, so that each of the four strikes gets its turn.
+    let strikes = strikes.step_by(if sweeps().is_some() { 1 } else { 7 });
+    passed(run_all(strikes.map(|strike| Case { seed, strike: Some(strike) })))
+}
+
+/// The first short runs of a workload that have all of `features` by themselves.
+fn bases(workload: &str, features: &[&str], most_bytes: u64) -> Vec<(u64, Coverage)> {
+    let seeds = (0..20_000).filter(|&seed| Case { seed, strike: None }.workload().0 == workload);
+    let runs = seeds.map(|seed| (seed, passed(simulate(seed..=seed))));
+    let suits = |(_, coverage): &(u64, Coverage)| {
+        coverage.get("calls to the disk") < 700
+            && coverage.get("bytes open to damage") <= most_bytes
+            && features.iter().all(|it| coverage.get(it) > 0)
+    };
+    let wanted = sweeps().unwrap_or(1);
+    let bases: Vec<_> = runs.filter(suits).take(wanted).collect();
+    assert_eq!(bases.len(), wanted, "too few runs of {workload} have {features:?}");
+    bases
+}
+
+/// Each base run has crashes of its own, so the calls of recovery are struck too.
+fn strike_every_call(workload: &str, features: &[&str]) {
+    for (seed, base) in
+        bases(workload, &[features, &["files torn by a power cut"]].concat(), u64::MAX)
+    {
+        let calls = base.get("calls to the disk");
+        let strikes = (0..calls).flat_map(|call| STRIKES_ON_CALLS.map(|strike| (strike, call)));
+        let coverage = sweep(seed, strikes);
+        println!("{workload}, seed {seed}: {calls} calls, {} runs", coverage.runs());
+        assert!(coverage.get("calls failed") >= coverage.runs() / 2 - 1);
+    }
+}
+
+#[test]
+fn transactions_survive_a_crash_or_an_error_at_every_call() {
+    strike_every_call("transactions", &["events delivered", "events rolled back"]);
+}
+
+#[test]
+fn tailing_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("taildir to file_roll", &["lines delivered", "rotations by rename"]);
+}
+
+#[test]
+fn counting_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("seq to file_roll", &["lines delivered"]);
+}
+
+#[test]
+fn a_repair_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("damage", &["repairs", "events lost to damage"]);
+}
+
+#[test]
+fn a_flip_in_any_byte_costs_one_transaction_at_most() {
+    for (seed, base) in bases("damage", &["bits flipped", "events delivered"], 4000) {
+        let bytes = base.get("bytes open to damage");
+        let coverage = sweep(seed, (0..bytes).map(|byte| (Strike::Flip, byte)));
+        println!("seed {seed}: {bytes} bytes, {} runs", coverage.runs());
+        assert_eq!(coverage.get("bits flipped"), coverage.runs());
+        assert!(coverage.get("damage quarantined") > 0);
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let mut digests = BTreeSet::new();
+    for seed in 0..100 {
+        let run = move || passed(Case { seed, strike: None }.run());
+        // Another thread has other hash seeds and addresses.
+        let (first, second) = (run(), std::thread::spawn(run).join().unwrap());
+        assert_eq!(first, second, "seed {seed}");
+        digests.insert(first.digest);
+    }
+    assert_eq!(digests.len(), 100);
+}
+
+/// The name in every `planted!` under `dir`, so that a new one can't be left out.
+fn find_planted(dir: &Path, bugs: &mut BTreeSet<String>) {
+    for entry in fs::read_dir(dir).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            find_planted(&path, bugs);
+            continue;
+        }
+        let text = fs::read_to_string(path).unwrap();
+        let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+        let uses = code.flat_map(|line| line.split(concat!("planted", "!(")).skip(1));
+        bugs.extend(uses.map(|rest| rest.split(')').next().unwrap().to_owned()));
+    }
+}
+
+#[test]
+fn every_planted_bug_is_caught() {
+    let mut bugs = BTreeSet::new();
+    find_planted(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut bugs);
+    assert!(bugs.len() >= 10, "only {bugs:?} are planted");
+    bugs.retain(|bug| {
+        PLANTED.set(bug.clone().leak());
+        let caught = simulate(0..setting("FLUMERS_HUNT", 5000)).err();
+        PLANTED.set("");
+        let Some(Counterexample { case, broken }) = caught else { return true };
+        println!("{bug}: seed {case}: {}", broken.lines().next().unwrap_or_default());
+        // The bug must be what broke it.
+        passed(run_all([case].into_iter()));
+        false
+    });
+    assert!(bugs.is_empty(), "{bugs:?} went unnoticed");
+}
+
+#[test]
+#[ignore = "traces the run that FLUMERS_REPLAY names, with the bug in FLUMERS_PLANT if any"]
+fn replay_one() {
+    let text = env::var("FLUMERS_REPLAY").expect("FLUMERS_REPLAY=SEED[:STRIKE:NUMBER]");
+    let mut parts = text.split(':');
+    let seed = parts.next().unwrap().parse().unwrap();
+    let strike = parts.next().zip(parts.next()).map(|(name, number)| {
+        let mut all = STRIKES_ON_CALLS.into_iter().chain([Strike::Flip]);
+        (all.find(|strike| format!("{strike:?}") == name).unwrap(), number.parse().unwrap())
+    });
+    PLANTED.set(env::var("FLUMERS_PLANT").unwrap_or_default().leak());
+    let trace = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    let trace = trace.without_time().with_target(false).finish();
+    passed(with_default(trace, || Case { seed, strike }.run()));
+}
+//SCRATCH
+#[test]
+#[ignore]
+fn survey() {
+    let first = setting("FLUMERS_FIRST_SEED", 0);
+    let mut kinds = std::collections::BTreeMap::<String, (u64, Vec<u64>, String)>::new();
+    let mut times = std::collections::BTreeMap::<&str, std::time::Duration>::new();
+    let mut total = Coverage::default();
+    let only = env::var("ONLY").unwrap_or_default();
+    for seed in first..first + setting("FLUMERS_SEEDS", 1000) {
+        let t = std::time::Instant::now();
+        let name = Case { seed, strike: None }.workload().0;
+        if !name.starts_with(&only) {
+            continue;
+        }
+        match simulate(seed..=seed) {
+            Ok(c) => total.absorb(&c),
+            Err(e) => {
+                let key: String = e
+                    .broken
+                    .chars()
+                    .filter(|c| !c.is_ascii_digit())
+                    .take(if e.broken.starts_with(['"', '[']) { 1 } else { 45 })
+                    .collect();
+                let k = kinds.entry(format!("{name}: {key}")).or_default();
+                k.0 += 1;
+                if k.1.len() < 12 {
+                    k.1.push(seed)
+                }
+                if k.0 <= 3 {
+                    k.2 += &format!("  {seed}: {:.600}\n", e.broken)
+                }
+            }
+        }
+        *times.entry(name).or_default() += t.elapsed();
+    }
+    if env::var("COV").is_ok() {
+        println!("{total}");
+    }
+    println!("{times:?}");
+    for (k, v) in kinds {
+        println!("== {k} x{} {:?}\n{}", v.0, v.1, v.2);
+    }
+}
