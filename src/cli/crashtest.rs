@@ -1,25 +1,33 @@
 //! `flumers crashtest`.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{print, tell};
 use crate::crashtest::live::{Failure, LiveTest, SyncTime};
+use crate::crashtest::simulation::simulate;
 
 /// Kill agents at random on one of your disks, and check that each line arrives exactly once
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Where to test. It works in a new subfolder, of about 50 MiB, and removes that
-    #[arg(long)]
-    dir: PathBuf,
-    /// How long to go on killing, such as 30s, 5m or 1h
+    #[arg(long, required_unless_present = "simulate")]
+    dir: Option<PathBuf>,
+    /// Use a disk in memory instead, which also loses power, fills up, fails and rots
+    #[arg(long, conflicts_with = "dir")]
+    simulate: bool,
+    /// How many simulated runs to make, however long they take. Each has the next seed
+    #[arg(long, value_name = "N", conflicts_with_all = ["dir", "duration"])]
+    runs: Option<NonZeroUsize>,
+    /// How long to go on, such as 30s, 5m or 1h
     #[arg(long, default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
     /// Chooses the random schedule [default: a new one]
@@ -32,7 +40,11 @@ type Verdict = Result<String, String>;
 
 pub(super) fn run(args: Args) -> ExitCode {
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    match on_disk(&args.dir, args.duration, seed) {
+    let verdict = match &args.dir {
+        Some(dir) => on_disk(dir, args.duration, seed),
+        None => simulated(args.runs, args.duration, seed),
+    };
+    match verdict {
         Ok(verdict) => say(&format!("PASS: {verdict}")),
         Err(verdict) => {
             say(&format!("FAIL: {verdict}"));
@@ -63,6 +75,23 @@ fn on_disk(dir: &Path, duration: Duration, seed: u64) -> Verdict {
     match outcome {
         Ok(()) => Ok(format!("{} kills, {}", test.kills, test.audit)),
         Err(failure) => Err(format!("{} kills, {failure} (seed {seed})", test.kills)),
+    }
+}
+
+fn simulated(runs: Option<NonZeroUsize>, duration: Duration, first: u64) -> Verdict {
+    say(&format!("Simulating crashes and disk faults, from seed {first}. No real disk is used."));
+    let began = Instant::now();
+    let goes_on = |done| runs.map_or(began.elapsed() < duration, |runs| done < runs.get());
+    let seeds = (0..).take_while(|&done| done == 0 || goes_on(done));
+    match simulate(seeds.map(|done| first.wrapping_add(done as u64))) {
+        Ok(coverage) => {
+            say(&coverage.to_string());
+            Ok(format!("{} simulated runs from seed {first} kept every promise", coverage.runs()))
+        }
+        Err(counterexample) => {
+            say(&counterexample.to_string());
+            Err(format!("the simulated run with seed {} broke a promise", counterexample.seed()))
+        }
     }
 }
 

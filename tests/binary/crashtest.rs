@@ -99,3 +99,25 @@ fn a_missing_folder_is_named_and_not_made() {
     assert!(verdict.starts_with("FAIL: cannot test in unmounted: No such file"), "{verdict}");
     assert!(!scratch.path("unmounted").exists());
 }
+
+#[test]
+fn a_simulation_repeats_from_its_seed() {
+    let scratch = Scratch::new();
+    let [first, again, other] = ["7", "7", "27"].map(|seed| {
+        let mut test = scratch.start(&["crashtest", "--simulate", "--runs", "20", "--seed", seed]);
+        let passed = format!("PASS: 20 simulated runs from seed {seed} kept every promise");
+        assert_eq!(verdict(&mut test, 0), passed);
+        let counts = test.stdout();
+        counts.lines().filter(|line| !line.contains("seed")).collect::<Vec<_>>().join("\n")
+    });
+    assert!(first.contains(" power cuts"), "{first}");
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}
+
+#[test]
+fn a_simulation_with_no_time_still_makes_one_run() {
+    let scratch = Scratch::new();
+    let mut test = scratch.start(&["crashtest", "--simulate", "--duration", "0"]);
+    assert!(verdict(&mut test, 0).starts_with("PASS: 1 simulated run"));
+}

@@ -33,22 +33,16 @@ pub(super) enum Settling {
     Awaiting(&'static str),
 }
 
-/// Everything that decides a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Everything that decides a run: a seed and, in a sweep, one mishap more than the seed brings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Case {
     pub seed: u64,
-    /// One more mishap on top of the seed's own, and the number of the call or byte that it hits.
-    pub strike: Option<(Strike, u64)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(test), expect(dead_code, reason = "only the tests sweep every call"))]
-pub(super) enum Strike {
-    Kill,
-    PowerCut,
-    Io,
-    NoSpace,
-    Flip,
+    /// A fault, and the number of the call that meets it.
+    pub fault: Option<(Fault, u64)>,
+    /// Whether that fault, if it is a kill, comes with a power cut.
+    pub cuts_power: bool,
+    /// Which stored byte a workload that does damage is to choose.
+    pub target: Option<u64>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,11 +55,20 @@ pub(super) struct Outcome {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.seed)?;
-        self.strike.map_or(Ok(()), |(strike, at)| write!(f, ":{strike:?}:{at}"))
+        match (self.fault, self.target) {
+            (Some((_, call)), _) if self.cuts_power => write!(f, ":PowerCut:{call}"),
+            (Some((fault, call)), _) => write!(f, ":{fault:?}:{call}"),
+            (None, Some(byte)) => write!(f, ":Flip:{byte}"),
+            (None, None) => Ok(()),
+        }
     }
 }
 
 impl Case {
+    pub fn of(seed: u64) -> Case {
+        Case { seed, ..Case::default() }
+    }
+
     pub fn workload(&self) -> (&'static str, Build) {
         WORKLOADS[(self.seed % WORKLOADS.len() as u64) as usize]
     }
@@ -118,13 +121,8 @@ impl Driver {
         let mut world = World::new(Rng::with_seed(case.seed));
         let climate = Climate::new(&mut world);
         let disk = world.machine.disk.clone();
-        match case.strike {
-            Some((Strike::Kill | Strike::PowerCut, call)) => disk.fault_at(call, Fault::Kill),
-            Some((Strike::Io, call)) => disk.fault_at(call, Fault::Io),
-            Some((Strike::NoSpace, call)) => disk.fault_at(call, Fault::NoSpace),
-            Some((Strike::Flip, byte)) => world.target = Some(byte),
-            None => {}
-        }
+        case.fault.inspect(|&(fault, call)| disk.fault_at(call, fault));
+        world.target = case.target;
         let workload = case.workload().1(&mut world)?;
         let mut driver = Driver { case, world, workload, is_stormy: true };
 
@@ -191,9 +189,8 @@ impl Driver {
         match result.and_then(|value| self.world.witness(value)) {
             Err(Stop::Died) => {
                 let last_call = self.world.machine.disk.calls().wrapping_sub(1);
-                let cuts_power = match self.case.strike {
-                    Some((Strike::Kill, call)) if call == last_call => false,
-                    Some((Strike::PowerCut, call)) if call == last_call => true,
+                let cuts_power = match self.case.fault {
+                    Some((_, call)) if call == last_call => self.case.cuts_power,
                     _ => self.world.rng.bool(),
                 };
                 self.restart(cuts_power.then_some(Survival::Random)).map(|()| None)

@@ -37,12 +37,18 @@ pub(crate) struct Counterexample {
     broken: String,
 }
 
+impl Counterexample {
+    pub fn seed(&self) -> u64 {
+        self.case.seed
+    }
+}
+
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Counterexample { case, broken } = self;
         writeln!(f, "seed {case} ({}): {broken}", case.workload().0)?;
-        if case.strike.is_none() {
-            writeln!(f, "replay: flumers crashtest --simulate --seed {case}")?;
+        if *case == Case::of(case.seed) {
+            writeln!(f, "replay: flumers crashtest --simulate --seed {case} --runs 1")?;
         }
         write!(f, "trace: FLUMERS_REPLAY={case} cargo test --lib replay_one -- --ignored")
     }
@@ -50,7 +56,7 @@ impl fmt::Display for Counterexample {
 
 /// Runs each seed's random schedule, until one breaks a promise.
 pub(crate) fn simulate(seeds: impl Iterator<Item = u64>) -> Result<Coverage, Counterexample> {
-    run_all(seeds.map(|seed| Case { seed, strike: None }))
+    run_all(seeds.map(Case::of))
 }
 
 fn run_all(cases: impl Iterator<Item = Case>) -> Result<Coverage, Counterexample> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::Coverage;
 use super::world::{Verdict, World};
 use crate::channel::{Channel, Error, FileConfig, check};
-use crate::host::Host;
 
 pub(super) struct Site {
     pub config: FileConfig,
@@ -76,8 +75,7 @@ impl Site {
 
     /// What `fsck` finds wrong with the log, as it is and without disturbing the run.
     pub fn faults(&self, world: &World) -> Result<Vec<String>, Error> {
-        let host = Host { disk: world.files.clone(), ..world.host.clone() };
-        let mut faults = check(&host, &self.config, &|_, _| {})?.faults;
+        let mut faults = check(&world.onlooker(), &self.config, &|_, _| {})?.faults;
         faults.retain(|fault| fault.file.parent() != self.config.checkpoint_dir.as_deref());
         Ok(faults.iter().map(ToString::to_string).collect())
     }

@@ -2,11 +2,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::{env, fs};
 
-use super::driver::Strike;
 use super::*;
+use crate::disk::sim::Fault;
 use crate::planted::PLANTED;
 
-const STRIKES_ON_CALLS: [Strike; 4] = [Strike::Kill, Strike::PowerCut, Strike::Io, Strike::NoSpace];
+const STRIKES_ON_CALLS: [&str; 4] = ["Kill", "PowerCut", "Io", "NoSpace"];
 
 /// What the random runs must have gone through.
 const EXERCISED: &[&str] = &[
@@ -65,15 +65,26 @@ fn sweeps() -> Option<usize> {
     env::var("FLUMERS_SWEEPS").ok().map(|text| text.parse().expect("FLUMERS_SWEEPS"))
 }
 
-fn sweep(seed: u64, strikes: impl Iterator<Item = (Strike, u64)>) -> Coverage {
+fn struck(seed: u64, strike: &str, at: u64) -> Case {
+    let fault = match strike {
+        "Kill" | "PowerCut" => Fault::Kill,
+        "Io" => Fault::Io,
+        "NoSpace" => Fault::NoSpace,
+        "Flip" => return Case { target: Some(at), ..Case::of(seed) },
+        _ => panic!("no mishap is called {strike}"),
+    };
+    Case { fault: Some((fault, at)), cuts_power: strike == "PowerCut", ..Case::of(seed) }
+}
+
+fn sweep(seed: u64, strikes: impl Iterator<Item = (&'static str, u64)>) -> Coverage {
     // Odd, so that each of the four strikes gets its turn.
     let strikes = strikes.step_by(if sweeps().is_some() { 1 } else { 7 });
-    passed(run_all(strikes.map(|strike| Case { seed, strike: Some(strike) })))
+    passed(run_all(strikes.map(|(strike, at)| struck(seed, strike, at))))
 }
 
 /// The first short runs of a workload that have all of `features` by themselves.
 fn bases(workload: &str, features: &[&str], most_bytes: u64) -> Vec<(u64, Coverage)> {
-    let seeds = (0..20_000).filter(|&seed| Case { seed, strike: None }.workload().0 == workload);
+    let seeds = (0..20_000).filter(|&seed| Case::of(seed).workload().0 == workload);
     let runs = seeds.map(|seed| (seed, passed(simulate(seed..=seed))));
     let suits = |(_, coverage): &(u64, Coverage)| {
         coverage.get("calls to the disk") < 700
@@ -123,7 +134,7 @@ fn a_repair_survives_a_crash_or_an_error_at_every_call() {
 fn a_flip_in_any_byte_costs_one_transaction_at_most() {
     for (seed, base) in bases("damage", &["bits flipped", "events delivered"], 4000) {
         let bytes = base.get("bytes open to damage");
-        let coverage = sweep(seed, (0..bytes).map(|byte| (Strike::Flip, byte)));
+        let coverage = sweep(seed, (0..bytes).map(|byte| ("Flip", byte)));
         println!("seed {seed}: {bytes} bytes, {} runs", coverage.runs());
         assert_eq!(coverage.get("bits flipped"), coverage.runs());
         assert!(coverage.get("damage quarantined") > 0);
@@ -134,7 +145,7 @@ fn a_flip_in_any_byte_costs_one_transaction_at_most() {
 fn a_seed_replays_exactly() {
     let mut digests = BTreeSet::new();
     for seed in 0..100 {
-        let run = move || passed(Case { seed, strike: None }.run());
+        let run = move || passed(Case::of(seed).run());
         // Another thread has other hash seeds and addresses.
         let (first, second) = (run(), std::thread::spawn(run).join().unwrap());
         assert_eq!(first, second, "seed {seed}");
@@ -179,59 +190,13 @@ fn every_planted_bug_is_caught() {
 #[test]
 #[ignore = "traces the run that FLUMERS_REPLAY names, with the bug in FLUMERS_PLANT if any"]
 fn replay_one() {
-    let text = env::var("FLUMERS_REPLAY").expect("FLUMERS_REPLAY=SEED[:STRIKE:NUMBER]");
+    let text = env::var("FLUMERS_REPLAY").unwrap_or("0".into());
     let mut parts = text.split(':');
     let seed = parts.next().unwrap().parse().unwrap();
-    let strike = parts.next().zip(parts.next()).map(|(name, number)| {
-        let mut all = STRIKES_ON_CALLS.into_iter().chain([Strike::Flip]);
-        (all.find(|strike| format!("{strike:?}") == name).unwrap(), number.parse().unwrap())
-    });
+    let strike = parts.next().zip(parts.next());
+    let case = strike.map_or(Case::of(seed), |(name, at)| struck(seed, name, at.parse().unwrap()));
     PLANTED.set(env::var("FLUMERS_PLANT").unwrap_or_default().leak());
     let trace = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
     let trace = trace.without_time().with_target(false).finish();
-    passed(with_default(trace, || Case { seed, strike }.run()));
-}
-//SCRATCH
-#[test]
-#[ignore]
-fn survey() {
-    let first = setting("FLUMERS_FIRST_SEED", 0);
-    let mut kinds = std::collections::BTreeMap::<String, (u64, Vec<u64>, String)>::new();
-    let mut times = std::collections::BTreeMap::<&str, std::time::Duration>::new();
-    let mut total = Coverage::default();
-    let only = env::var("ONLY").unwrap_or_default();
-    for seed in first..first + setting("FLUMERS_SEEDS", 1000) {
-        let t = std::time::Instant::now();
-        let name = Case { seed, strike: None }.workload().0;
-        if !name.starts_with(&only) {
-            continue;
-        }
-        match simulate(seed..=seed) {
-            Ok(c) => total.absorb(&c),
-            Err(e) => {
-                let key: String = e
-                    .broken
-                    .chars()
-                    .filter(|c| !c.is_ascii_digit())
-                    .take(if e.broken.starts_with(['"', '[']) { 1 } else { 45 })
-                    .collect();
-                let k = kinds.entry(format!("{name}: {key}")).or_default();
-                k.0 += 1;
-                if k.1.len() < 12 {
-                    k.1.push(seed)
-                }
-                if k.0 <= 3 {
-                    k.2 += &format!("  {seed}: {:.600}\n", e.broken)
-                }
-            }
-        }
-        *times.entry(name).or_default() += t.elapsed();
-    }
-    if env::var("COV").is_ok() {
-        println!("{total}");
-    }
-    println!("{times:?}");
-    for (k, v) in kinds {
-        println!("== {k} x{} {:?}\n{}", v.0, v.1, v.2);
-    }
+    passed(with_default(trace, || case.run()));
 }

@@ -96,6 +96,11 @@ impl World {
         self.host = self.machine.host();
     }
 
+    /// The surroundings of a tool that looks at the files, and that no fault touches.
+    pub fn onlooker(&self) -> Host {
+        Host { disk: self.files.clone(), ..self.host.clone() }
+    }
+
     /// Passes on what the code under test returned, unless it died first.
     pub fn witness<T>(&self, result: T) -> Verdict<T> {
         if self.is_dead() { Err(Stop::Died) } else { Ok(result) }

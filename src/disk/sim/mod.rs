@@ -194,6 +194,7 @@ impl SimDisk {
     }
 
     /// Cancels the odds, and the faults that were arranged but have not happened.
+    #[cfg(test)]
     pub fn clear_faults(&self) {
         let _cancelled = std::mem::take(&mut self.state.lock().plan);
     }
@@ -223,6 +224,7 @@ impl SimDisk {
         self.state.lock().calls
     }
 
+    #[cfg(test)]
     pub fn calls_of(&self, call: Call) -> u64 {
         self.state.lock().counts[call as usize]
     }
@@ -247,6 +249,7 @@ impl SimDisk {
     }
 
     /// How many files the program has open.
+    #[cfg(test)]
     pub fn open_files(&self) -> usize {
         let state = self.state.lock();
         state.descriptors.values().filter(|open| open.caller != Caller::Bystander).count()

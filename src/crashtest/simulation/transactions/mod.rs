@@ -5,15 +5,19 @@ mod events;
 mod ledger;
 mod session;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
-use crate::channel::ErrorKind;
+use crate::channel::{ErrorKind, letters};
 use session::{Action, Books, Halt, Session};
 
 pub(super) use damage::damaged;
+
+/// The two newest segments, and five spares.
+const MOST_FILES_WHEN_DRAINED: usize = 7;
 
 #[derive(Clone, Copy)]
 enum Move {
@@ -136,6 +140,26 @@ impl Transactions {
         Ok(())
     }
 
+    /// A drained channel keeps its dead letters, and gives back all other space.
+    fn check_leftovers(&self, world: &World) -> Verdict {
+        let is_log = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with("segment-") || name.starts_with("spare-")
+        };
+        let files: Vec<_> = self.site.data_files(world).into_iter().filter(is_log).collect();
+        require!(files.len() <= MOST_FILES_WHEN_DRAINED, "a drained channel keeps {files:?}");
+
+        let dead = &self.books.ledger.known.dead;
+        if !dead.is_empty() {
+            let (host, all) = (world.onlooker(), std::iter::once(0..u64::MAX).collect());
+            let stored = letters(&host, &self.site.config, &all).into_iter().flatten();
+            let stored: Vec<_> = stored.flatten().flatten().map(|letter| letter.event).collect();
+            let missing = dead.iter().find(|&&id| !stored.contains(&events::event(id)));
+            require!(missing.is_none(), "dead letter {missing:?} is not in the store");
+        }
+        Ok(())
+    }
+
     /// Stops cleanly, and says whether that worked.
     fn close(&mut self, world: &mut World) -> Verdict<bool> {
         let Some(session) = self.session.take() else { return Ok(false) };
@@ -186,6 +210,10 @@ impl Workload for Transactions {
             return Ok(Settling::Awaiting("the channel to drain"));
         }
         if !self.has_drained {
+            if self.with_session(world, Session::rest)?.is_none() {
+                return Ok(Settling::Awaiting("the channel to come to rest"));
+            }
+            self.check_leftovers(world)?;
             self.has_drained = true;
             let events = self.books.ledger.committed.iter().map(|it| it.removes.len() as u64);
             world.coverage.add("events delivered", events.sum());
