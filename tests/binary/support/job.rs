@@ -60,6 +60,10 @@ impl<'a> Job<'a> {
             self.log.rotate().unwrap();
             self.write_some();
         }
+        // A burst, so that some kills find a backlog of several segments.
+        if self.random.u32(..5) == 0 {
+            self.log.append(self.random.u64(..15_000)).unwrap();
+        }
         let before = self.delivered_bytes();
         let mut agent = self.start();
         if self.random.u32(..4) > 0 {
