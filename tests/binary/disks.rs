@@ -4,7 +4,9 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use crate::support::{FileSystem, Image, Job, PowerCut, Process, Scratch, count_from_env};
+use crate::support::{
+    FileSystem, Image, Job, PowerCut, Process, Scratch, count_from_env, wait_until,
+};
 
 /// Runs each of these functions as a test on each file system.
 macro_rules! on_each_file_system {
@@ -31,6 +33,7 @@ on_each_file_system!(
     a_channel_on_a_full_disk_drains_to_a_sink_elsewhere,
     an_agent_restarted_on_a_full_disk_drains,
     kills_on_a_full_disk_lose_and_repeat_nothing,
+    a_first_start_on_a_full_disk_says_so_and_spoils_nothing,
 );
 
 /// Without this, the tests of power cuts would prove no more than `kill -9` does.
@@ -127,6 +130,8 @@ fn kills_on_a_full_disk_lose_and_repeat_nothing(kind: FileSystem) {
     let scratch = Scratch::new();
     let image = Image::holding(&scratch, kind, &["state", "out"]);
     let mut job = Job::new(&scratch);
+    // A channel that was never completed has no reserve yet, which is the next test's case.
+    job.finish(job.start());
     for _ in 0..2 {
         job.run_and_kill();
         for _ in 0..3 {
@@ -141,9 +146,21 @@ fn kills_on_a_full_disk_lose_and_repeat_nothing(kind: FileSystem) {
     job.finish(job.start());
 }
 
-/// A running agent has maybe freed a block, so this takes turns with it until one write fails.
+fn a_first_start_on_a_full_disk_says_so_and_spoils_nothing(kind: FileSystem) {
+    let scratch = Scratch::new();
+    let image = Image::holding(&scratch, kind, &["state", "out"]);
+    let mut job = Job::new(&scratch);
+    job.write_some();
+    fill_to_the_last_block(&image, &scratch);
+    job.start().wait_for_log("No space left on device");
+
+    image.free();
+    job.finish(job.start());
+}
+
+/// A running agent may free a block meanwhile, so this goes on until a write fails.
 fn fill_to_the_last_block(image: &Image, scratch: &Scratch) {
-    crate::support::wait_until("one more block does not fit", || {
+    wait_until("one more block does not fit", || {
         image.fill();
         let probe = scratch.path("disk/filler/probe");
         let file = File::options().append(true).create(true).open(probe);

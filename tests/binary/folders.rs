@@ -71,6 +71,7 @@ fn a_folder_of_other_files_is_refused() {
     scratch.write("foreign/figures/1.svg", "<svg/>");
     let job = Job::new(&scratch);
     assert_refused(&scratch, &job, "a1.channels.disk.dataDirs = foreign", &["foreign"]);
+    assert_refused(&scratch, &job, "a1.channels.disk.checkpointDir = foreign", &["foreign"]);
 }
 
 #[test]
@@ -94,6 +95,7 @@ fn the_folders_of_java_flume_are_refused() {
     let checkpoint = "a1.channels.disk.checkpointDir = foreign/checkpoint\n";
     assert_refused(&scratch, &job, &[data, checkpoint].concat(), &["foreign/", "Flume"]);
     assert_refused(&scratch, &job, data, &["foreign/data", "Flume"]);
+    assert_refused(&scratch, &job, checkpoint, &["foreign/checkpoint"]);
 }
 
 #[test]
