@@ -7,5 +7,6 @@ mod audit;
 mod crashtest;
 mod disks;
 mod examples;
+mod flume;
 mod folders;
 mod kills;

@@ -1,5 +1,6 @@
 //! What the tests of the binary share.
 
+mod flume;
 mod image;
 mod job;
 #[path = "../../../src/crashtest/live/lines.rs"]
@@ -12,6 +13,7 @@ use std::net::TcpListener;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+pub use flume::Flume;
 pub use image::{FileSystem, Image, PowerCut};
 pub use job::Job;
 pub use peer::JavaPeer;
