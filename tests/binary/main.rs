@@ -4,9 +4,11 @@ mod support;
 
 mod agent;
 mod audit;
+mod channel_tools;
 mod crashtest;
 mod disks;
 mod examples;
 mod flume;
 mod folders;
 mod kills;
+mod taildir;

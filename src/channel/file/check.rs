@@ -194,6 +194,10 @@ fn scan(view: &View<'_>, at: usize, found: &mut Vec<Fault>) -> Result<(), DiskEr
     }
     let reached = scanner.position();
     let debris = if is_sealed || is_newest { None } else { scanner.debris_end()? };
+    // Recovery searches a segment to its end, so a bad sector matters even where no frame is.
+    for offset in (reached.offset..scanner.window.len()).step_by(BLOCK as usize) {
+        scanner.window.get(offset, BLOCK as usize)?;
+    }
     // Once renamed, the file may have been overwritten under the scan.
     log.disk.stat(&segment.path).doing("inspect", &segment.path)?;
 

@@ -63,10 +63,19 @@ pub(super) fn list(
     disk: &dyn Disk,
     data_dirs: &[PathBuf],
 ) -> Result<Vec<(u64, PathBuf)>, DiskError> {
+    list_named(disk, data_dirs, "")
+}
+
+fn list_named(
+    disk: &dyn Disk,
+    data_dirs: &[PathBuf],
+    suffix: &str,
+) -> Result<Vec<(u64, PathBuf)>, DiskError> {
     let mut files = Vec::new();
     for dir in data_dirs.iter().map(|dir| dir.join(FOLDER)) {
         for entry in disk.list(&dir).doing("list", &dir).or_absent()?.unwrap_or_default() {
-            let number = entry.name.to_str().and_then(|name| name.parse::<u64>().ok());
+            let number =
+                entry.name.to_str().and_then(|name| name.strip_suffix(suffix)?.parse::<u64>().ok());
             files.extend(number.map(|number| (number, dir.join(&entry.name))));
         }
     }
@@ -92,6 +101,9 @@ impl Shelf {
             files: BTreeMap::new(),
             used: 0,
         };
+        for (_, path) in list_named(&*host.disk, &config.data_dirs, ".new")? {
+            host.disk.remove(&path).doing("remove", &path)?;
+        }
         for (number, path) in list(&*host.disk, &config.data_dirs)? {
             if state.dead.contains(number) {
                 let len = host.disk.stat(&path).doing("inspect", &path)?.len;

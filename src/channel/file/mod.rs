@@ -16,6 +16,8 @@ mod recovery;
 mod repair;
 mod replay;
 mod store;
+#[cfg(test)]
+mod tests;
 mod view;
 mod writer;
 

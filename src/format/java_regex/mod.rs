@@ -7,13 +7,20 @@
 
 mod classes;
 mod replacement;
+#[cfg(test)]
+mod tests;
 mod translate;
 
 use std::fmt;
 
+use fancy_regex::{Error, ParseError, RegexBuilder};
+
 use crate::config::{Kind, Value};
 pub(crate) use replacement::Replacement;
 use translate::{Input, translate};
+
+/// Enough to search a line of a few megabytes, and a fraction of a second if it is used up.
+const BACKTRACK_LIMIT: usize = 10_000_000;
 
 /// A compiled Java pattern.
 #[derive(Clone)]
@@ -56,8 +63,15 @@ impl JavaRegex {
         let one_line = translate(source, Input::OneLine)?;
         let engines = |before: &str, after: &str| {
             let compile = |pattern: &str| {
-                fancy_regex::Regex::new(&format!("{before}(?:{pattern}){after}"))
-                    .map_err(|error| PatternError::Refused(error.to_string()))
+                let mut builder = RegexBuilder::new(&format!("{before}(?:{pattern}){after}"));
+                builder.backtrack_limit(BACKTRACK_LIMIT).build().map_err(|error| match error {
+                    Error::ParseError(_, ParseError::TargetNotRepeatable) => {
+                        PatternError::Unsupported {
+                            construct: "a repeated look-around or empty group".into(),
+                        }
+                    }
+                    other => PatternError::Refused(other.to_string()),
+                })
             };
             let differs = one_line.pattern != general.pattern;
             let one_line = differs.then(|| compile(&one_line.pattern)).transpose()?;

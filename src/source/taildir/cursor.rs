@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::{Fingerprint, Head, Window};
 use super::stream::{FileId, Identity, Role, StreamId};
 use crate::channel::{Edits, Marks};
+use crate::source::positions::{CursorKind, Position};
 
 const VERSION: u8 = 1;
 const VERSION_KEY: &[u8] = b"v";
@@ -74,6 +75,34 @@ impl Cursor {
         }
         Ok(cursor)
     }
+}
+
+pub(in crate::source) const KIND: CursorKind = CursorKind {
+    positions: |marks| {
+        let position = |(_, identity, print): (_, Identity, Fingerprint)| Position {
+            stream: identity.path.display().to_string(),
+            position: format!("byte {}", print.tail.end),
+        };
+        Some(logs_of(marks)?.map(position).collect())
+    },
+    // A file keeps its identity, so that it is read again even if it has left its group's pattern.
+    reset: |marks, only| {
+        let (mut edits, start) = (Edits::new(), Fingerprint::default());
+        for (id, identity, _) in logs_of(marks)? {
+            if only.is_none_or(|path| identity.path.to_string_lossy() == path) {
+                set_file(&mut edits, id, &identity, &start.head);
+                set_position(&mut edits, id, start.tail);
+            }
+        }
+        Some(edits)
+    },
+};
+
+/// The files that are being read, if this is a cursor of TAILDIR.
+fn logs_of(marks: &Marks) -> Option<impl Iterator<Item = (StreamId, Identity, Fingerprint)>> {
+    let streams = Cursor::decode(marks).ok().filter(|it| !it.groups.is_empty())?.streams;
+    let streams = streams.into_iter().map(|(id, (identity, print))| (id, identity, print));
+    Some(streams.filter(|(_, identity, _)| identity.role == Role::Log && !identity.is_remnant))
 }
 
 fn decode_stream(file: &[u8], position: &[u8]) -> Option<(Identity, Fingerprint)> {

@@ -35,6 +35,7 @@ use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::host::Scheduling;
 use crate::route::Outlet;
 pub(crate) use config::{Config, KEYS, configure};
+pub(super) use cursor::KIND as CURSOR_KIND;
 use env::Env;
 use outbox::Outbox;
 use position_file::PositionFile;

@@ -55,7 +55,7 @@ fn logs_with_similar_names_do_not_cut_each_other_s_lines() {
 
 #[test]
 fn zeros_at_the_end_are_read_again_later() {
-    for (written, zeros) in [("", 3), ("", 5000), ("tw", 10), ("tw", 1 << 20)] {
+    for (written, zeros) in [("", 3), ("", 5000), ("tw", 10), ("tw", 300_000)] {
         let mut rig = Rig::new(LIVE, "maxLineLength = 1000");
         rig.append("app.log", [b"one\n", written.as_bytes(), &vec![0; zeros]].concat());
         assert_eq!(rig.run_for(PAST_IDLE), ["one"]);

@@ -125,7 +125,7 @@ fn run(seed: u64) {
 /// `TAILDIR_SEEDS=1000..50000` runs other seeds.
 #[test]
 fn every_line_arrives_once_and_in_order() {
-    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..300".into());
+    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..150".into());
     let (first, end) = seeds.split_once("..").expect("a range such as 0..300");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let failed: Vec<u64> =

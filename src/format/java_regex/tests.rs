@@ -1,0 +1,62 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn outcome(pattern: &str, text: &str, replacement: &str) -> Result<Value, PatternError> {
+    let regex = JavaRegex::new(pattern)?;
+    let mut replaced = String::new();
+    regex.replace_all(text, &Replacement::new(replacement, &regex)?, &mut replaced).unwrap();
+    let found = regex.find_groups(text).unwrap();
+    assert_eq!(regex.is_found_in(text).unwrap(), found.is_some());
+    let matches = regex.matches(text).unwrap();
+    assert_eq!(regex.match_groups(text).unwrap().is_some(), matches);
+    let groups = found.iter().flat_map(|found| (0..=regex.group_count()).map(|at| found.get(at)));
+    Ok(json!({"matches": matches, "groups": Vec::from_iter(groups), "replaced": replaced}))
+}
+
+/// The table was recorded from OpenJDK 17. `"java": null` means that it threw.
+#[test]
+fn results_are_java_s() {
+    let table = include_str!("../../../tests/golden/java-regex.jsonl");
+    let mut wrong = Vec::new();
+    for line in table.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let text = |key: &str| case[key].as_str().unwrap();
+        let ours = outcome(text("pattern"), text("text"), text("replacement"));
+        if *ours.as_ref().unwrap_or(&Value::Null) != case["java"] {
+            wrong.push(format!("{line}\n    {:?}", ours.map(|it| it.to_string())));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn what_has_no_translation_is_refused_by_name() {
+    for construct in [r"\G", r"\X", r"\b{g}", r"\p{InGreek}", r"\p{javaMirrored}"] {
+        let error = JavaRegex::new(&format!("a{construct}")).unwrap_err();
+        assert_eq!(error.to_string(), format!("`{construct}` is not supported"));
+    }
+    assert!(JavaRegex::new("(?=a)*").unwrap_err().to_string().contains("repeated look-around"));
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_place() {
+    let error = JavaRegex::new(r"é\d+*").unwrap_err();
+    assert_eq!(error.to_string(), "there is nothing to repeat, at character 5");
+    assert!(JavaRegex::new(&"(".repeat(100_000)).unwrap_err().to_string().contains("nested"));
+}
+
+#[test]
+fn endless_backtracking_is_an_error_and_plain_patterns_need_none() {
+    let text = "a".repeat(100);
+    assert!(JavaRegex::new(r"^(a|aa)+\1[bc]$").unwrap().is_found_in(&text).is_err());
+    assert!(!JavaRegex::new(r"^(a|aa)+[bc]$").unwrap().is_found_in(&text).unwrap());
+}
+
+#[test]
+fn long_lines_are_searched_to_their_end() {
+    let text = "word ".repeat(40_000) + "ERROR\r";
+    for pattern in [r"\bERROR\b", "ERROR$", "^.*ERROR$"] {
+        assert!(JavaRegex::new(pattern).unwrap().is_found_in(&text).unwrap(), "{pattern}");
+    }
+}
