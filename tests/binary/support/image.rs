@@ -59,6 +59,7 @@ impl<'a> Image<'a> {
 
     /// Loses what was not synced, and mounts the rest. Nothing may have a file open.
     pub fn cut_power(&self, method: PowerCut) {
+        assert!(self.is_mounted(), "only the image may be shut down, never the disk that holds it");
         match method {
             PowerCut::Shutdown => {
                 run(Command::new("xfs_io").args(["-x", "-c", "shutdown"]).arg(&self.root));
@@ -80,6 +81,7 @@ impl<'a> Image<'a> {
 
     /// Takes every free block. Call it again to take what was freed since.
     pub fn fill(&self) {
+        assert!(self.is_mounted(), "only the image may be filled, never the disk that holds it");
         let open = |name: String| {
             File::options().append(true).create(true).open(self.root.join("filler").join(name))
         };
