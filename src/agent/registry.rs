@@ -19,10 +19,12 @@ impl Registry {
         all.channel(["memory", "channel.MemoryChannel"], memory::KEYS, memory::configure);
         all.channel(["file", "channel.file.FileChannel"], file::KEYS, file::configure);
 
+        add!(all.source("avro", "source.AvroSource") from avro);
         add!(all.source("netcat", "source.NetcatSource") from netcat);
         add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
         add!(all.source("TAILDIR", "source.taildir.TaildirSource") from taildir);
 
+        add!(all.sink("avro", "sink.AvroSink") from avro);
         add!(all.sink("file_roll", "sink.RollingFileSink") from file_roll);
         add!(all.sink("logger", "sink.LoggerSink") from logger);
         add!(all.sink("null", "sink.NullSink") from null);

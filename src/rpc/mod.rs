@@ -1,5 +1,6 @@
 //! Network transport that several sources and sinks share.
 
+pub(crate) mod avro;
 mod listener;
 pub(crate) mod tls;
 

@@ -1,5 +1,6 @@
 //! The `source` layer.
 
+pub(crate) mod avro;
 pub(crate) mod netcat;
 pub(crate) mod positions;
 pub(crate) mod seq;

@@ -1,0 +1,20 @@
+//! Flume's Avro RPC, as bytes in and bytes out. Nothing here blocks or touches a socket.
+//!
+//! From the socket up: a [`Link`] (zlib and TLS), packs of frames, and the requests and responses
+//! in them. Sessions ride in call metadata, which Java ignores. `docs/avro.md` has the protocol.
+
+mod binary;
+mod events;
+mod link;
+mod message;
+mod meta;
+mod pack;
+
+pub(crate) use binary::Malformed;
+pub(crate) use events::{Incoming, Outgoing, most_events};
+pub(crate) use link::{Compression, Layers, Link, Role, tls_comes_first};
+pub(crate) use message::{
+    Greeting, Method, Outcome, Request, Response, Welcome, write_append_batch,
+};
+pub(crate) use meta::{Meta, SessionId};
+pub(crate) use pack::{Pack, PackError, PackReader, Reading};

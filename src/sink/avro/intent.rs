@@ -1,0 +1,89 @@
+//! The sink's state: whom its pinned events were meant for, and their places in that session.
+
+use std::fmt::Display;
+use std::num::NonZero;
+
+use tracing::warn;
+
+use crate::channel::{Consumer, Edits, Error, Ticket};
+use crate::rpc::avro::SessionId;
+
+const KEY: &[u8] = b"avro";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Intent {
+    pub collector: String,
+    /// `None` if the collector can't be asked what it has.
+    pub session: Option<SessionId>,
+    /// The pinned events are those of the session from `confirmed` up to `pinned_to`.
+    pub confirmed: u64,
+    pub pinned_to: u64,
+    /// When the collector first failed to say what it has, in milliseconds since 1970.
+    pub in_doubt_since: Option<NonZero<u64>>,
+}
+
+impl Intent {
+    /// The stored intent, unless damage to the log may have changed it or the pinned events.
+    pub fn load(consumer: &Consumer) -> Result<Option<Intent>, Error> {
+        let intent = consumer.state()?.get(KEY).and_then(|bytes| Intent::decode(bytes));
+        let is_sound = !consumer.doubted()?.contains(KEY);
+        let fits = |it: &Intent| it.pinned_to.checked_sub(it.confirmed) == Some(consumer.pinned());
+        Ok(intent.filter(|intent| is_sound && fits(intent)))
+    }
+
+    /// How many pinned events a collector has whose session holds `count`. `None` if the count
+    /// can't be of these events, as when either side was restored from a copy.
+    pub fn delivered(&self, count: Option<u64>) -> Option<u64> {
+        if planted!(UnknownSessionIsDelivered) && count.is_none() {
+            return Some(self.pinned_to - self.confirmed);
+        }
+        count.filter(|&count| count <= self.pinned_to)?.checked_sub(self.confirmed)
+    }
+
+    pub fn edits(&self) -> Edits {
+        let numbers = [self.confirmed, self.pinned_to, self.in_doubt_since.map_or(0, NonZero::get)];
+        let numbers = numbers.map(u64::to_le_bytes);
+        let session = self.session.unwrap_or_default();
+        let mut edits = Edits::new();
+        edits.set(KEY, [&session, numbers.as_flattened(), self.collector.as_bytes()].concat());
+        edits
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Intent> {
+        let (session, rest) = bytes.split_first_chunk()?;
+        let (confirmed, rest) = rest.split_first_chunk()?;
+        let (pinned_to, rest) = rest.split_first_chunk()?;
+        let (in_doubt_since, collector) = rest.split_first_chunk()?;
+        Some(Intent {
+            collector: str::from_utf8(collector).ok()?.to_owned(),
+            session: Some(*session).filter(|session| *session != SessionId::default()),
+            confirmed: u64::from_le_bytes(*confirmed),
+            pinned_to: u64::from_le_bytes(*pinned_to),
+            in_doubt_since: NonZero::new(u64::from_le_bytes(*in_doubt_since)),
+        })
+    }
+}
+
+/// Has the next transaction count `events` that will be sent again without knowing, and says so.
+pub(super) fn risk_duplicates(consumer: &mut Consumer, events: u64, why: impl Display) {
+    if events > 0 {
+        warn!("{events} events will be sent again, and may arrive twice: {why}");
+        consumer.count_possible_duplicates(events);
+    }
+}
+
+/// Removes the intent, and frees the events that are still pinned.
+pub(super) fn erase(consumer: &mut Consumer) -> Result<Ticket, Error> {
+    consumer.release_pinned(0, Edits::new().remove(KEY))
+}
+
+/// Gives up on asking for an Avro sink's pinned events: any sink may send them again, and they
+/// count as possible duplicates. Returns how many there were.
+pub(crate) fn release(consumer: &mut Consumer, why: impl Display) -> Result<u64, Error> {
+    if !consumer.state()?.contains_key(KEY) {
+        return Ok(0);
+    }
+    let pinned = consumer.pinned();
+    risk_duplicates(consumer, pinned, why);
+    erase(consumer)?.wait().map(|()| pinned)
+}

@@ -1,0 +1,426 @@
+//! Delivery to one collector: pin, send, acknowledge, and after any unclear result, ask.
+//!
+//! - Events are pinned, durably, before they are sent. The pinned events are exactly those of the
+//!   calls not yet confirmed, in the order of the calls.
+//! - Nothing is taken until the collector has said how much of the last session it has.
+//! - Nothing here waits for the network. A step does what can be done, and says when to look again.
+
+use std::collections::VecDeque;
+use std::io;
+use std::num::NonZero;
+use std::ops::Range;
+use std::time::Duration;
+
+use tracing::{debug, info};
+
+use super::config::Config;
+use super::connection::{Broken, Connection};
+use super::intent::{Intent, erase, release, risk_duplicates};
+use super::packing::{Call, Packer};
+use crate::channel::{self, Edits};
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::host::Scheduling;
+use crate::rpc::avro::{Link, Meta, Outcome, Outgoing, Response, SessionId};
+
+const MAX_CALLS_IN_FLIGHT: usize = 1024;
+/// Without a session, few calls share a pin: a crash may repeat all of them.
+const MAX_CALLS_WITHOUT_SESSION: usize = 16;
+/// A reply is looked for after a quarter of the time that it has taken so far, within these bounds.
+const SOONEST_LOOK: Duration = Duration::from_micros(200);
+const LATEST_LOOK: Duration = Duration::from_millis(50);
+/// How long a clean stop waits for replies.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// Begins a connection to the collector.
+pub(crate) type Dial = Box<dyn FnMut() -> io::Result<Box<dyn Link>> + Send>;
+
+pub(crate) struct Sender {
+    config: Config,
+    context: SinkContext,
+    dial: Dial,
+    packer: Packer,
+    /// As the log will have it once every submitted transaction has committed.
+    intent: Intent,
+    line: Option<Line>,
+    has_dialled: bool,
+}
+
+/// A connection, and the pinned events' way through it.
+struct Line {
+    connection: Connection,
+    /// The session asked for, until the collector has answered.
+    opening: Option<SessionId>,
+    made: Duration,
+    unsent: VecDeque<Call>,
+    unanswered: VecDeque<Sent>,
+}
+
+#[derive(Default)]
+struct Sent {
+    events: u64,
+    bytes: usize,
+    numbers: Range<u64>,
+}
+
+/// Why a step could not go on.
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Broken(#[from] Broken),
+    /// The collector has none of the pinned events, and never will.
+    #[error("it refused a batch: {0}")]
+    Refused(String),
+    #[error(transparent)]
+    Channel(#[from] channel::Error),
+}
+
+impl Sender {
+    pub fn new(config: &Config, mut context: SinkContext, dial: Dial) -> Result<Sender, Failure> {
+        let (consumer, collector) = (&mut context.consumer, config.address.to_string());
+        let stored = Intent::load(consumer)?;
+        let unaskable = match &stored {
+            None => Some("the record of where they went is damaged".to_owned()),
+            Some(it) if it.collector != collector => Some(format!("they went to {}", it.collector)),
+            Some(it) if it.session.is_none() => Some(format!("{collector} keeps no sessions")),
+            Some(_) => None,
+        };
+        if let Some(why) = &unaskable {
+            release(consumer, why)?;
+        }
+        let intent = stored.filter(|_| unaskable.is_none());
+        Ok(Sender {
+            config: config.clone(),
+            context,
+            dial,
+            packer: Packer::new(),
+            intent: intent.unwrap_or(Intent { collector, ..Intent::default() }),
+            line: None,
+            has_dialled: false,
+        })
+    }
+
+    fn work(&mut self, may_take: bool) -> Result<Progress, Failure> {
+        let trouble = match self.exchange(may_take) {
+            Ok(progress) => return Ok(progress),
+            Err(Trouble::Channel(error)) => {
+                self.context.metrics.channel_failures.increment();
+                return Err(error.into());
+            }
+            Err(trouble) => trouble,
+        };
+        let line = self.hang_up();
+        let is_connected = line.as_ref().is_some_and(|line| line.opening.is_none());
+        let metrics = &self.context.metrics;
+        if is_connected { &metrics.write_failures } else { &metrics.connections_failed }
+            .increment();
+        let hint = match &trouble {
+            Trouble::Broken(Broken::Closed | Broken::Pack(_)) if !is_connected => {
+                "; check its `ssl`, `compression-type` and `ipFilterRules`"
+            }
+            _ => "",
+        };
+        let failure = format!("cannot deliver to {}: {trouble}{hint}", self.config.address);
+        match trouble {
+            Trouble::Refused(_) => self.unpin()?,
+            _ if self.intent.session.is_none() => self.give_up_on(line, &failure)?,
+            _ => self.doubt()?,
+        }
+        Err(match self.context.consumer.pinned() {
+            0 => failure.into(),
+            pinned => format!("{failure}; {pinned} events wait to learn if it has them").into(),
+        })
+    }
+
+    fn exchange(&mut self, may_take: bool) -> Result<Progress, Trouble> {
+        let mut progressed = self.collect()?;
+        let now = self.now();
+        let is_old =
+            |line: &Line| self.config.reset_interval.is_some_and(|it| now > line.made + it);
+        let is_retiring = self.line.as_ref().is_some_and(is_old);
+        if is_retiring && self.line.as_ref().is_some_and(Line::is_idle) {
+            self.hang_up();
+        }
+        if self.line.is_none() && self.has_business(may_take)? {
+            self.connect()?;
+        }
+        if may_take && !is_retiring {
+            progressed |= self.take()?;
+        }
+        self.send()?;
+
+        let waited = self.line.as_ref().and_then(|line| line.connection.waited(self.now()));
+        Ok(match waited {
+            _ if progressed => Progress::Busy,
+            Some(waited) => Progress::IdleFor((waited / 4).clamp(SOONEST_LOOK, LATEST_LOOK)),
+            None => Progress::Idle,
+        })
+    }
+
+    /// The first connection is made at once, so that a wrong address shows; later ones on demand.
+    fn has_business(&self, may_take: bool) -> Result<bool, channel::Error> {
+        let consumer = &self.context.consumer;
+        let has_events = consumer.channel().wait_for_events(Duration::ZERO)?;
+        Ok(consumer.pinned() > 0 || may_take && (has_events || !self.has_dialled))
+    }
+
+    fn connect(&mut self) -> Result<(), Broken> {
+        self.has_dialled = true;
+        let (session, made) = (self.context.host.random.bytes()?, self.now());
+        let meta = Meta { open: Some(session), close: self.intent.session, ..Meta::default() };
+        let connection = Connection::open((self.dial)()?, meta, made)?;
+        let (unsent, unanswered) = Default::default();
+        self.line = Some(Line { connection, opening: Some(session), made, unsent, unanswered });
+        Ok(())
+    }
+
+    /// Acts on the replies that have arrived, and says whether there were any.
+    fn collect(&mut self) -> Result<bool, Trouble> {
+        let now = self.now();
+        let Some(line) = &mut self.line else { return Ok(false) };
+        if let Some(session) = line.opening {
+            match line.connection.reply(now)?.map(verdict).transpose()? {
+                Some(Ok(answer)) => return self.begin(session, &answer).map(|()| true),
+                // This says nothing about the pinned events.
+                Some(Err(_)) => return Err(Broken::Error("FAILED".into()).into()),
+                None if now < line.made + self.config.connect_timeout => return Ok(false),
+                None => return Err(Broken::Silent("connect-timeout").into()),
+            }
+        }
+        let (mut confirmed, awaited) = (0, line.unanswered.len());
+        let refusal = loop {
+            match line.connection.reply(now).and_then(|it| it.map(verdict).transpose()) {
+                Ok(Some(Ok(_))) => {
+                    confirmed += line.unanswered.pop_front().map_or(0, |it| it.events)
+                }
+                Ok(Some(Err(refusal))) => break Ok(Some(refusal)),
+                Ok(None) if line.connection.waited(now) >= Some(self.config.request_timeout) => {
+                    break Err(Broken::Silent("request-timeout"));
+                }
+                Ok(None) => break Ok(None),
+                Err(broken) => break Err(broken),
+            }
+        };
+        let (progressed, is_idle) = (line.unanswered.len() < awaited, line.is_idle());
+        let oldest = line.unanswered.front().map(|call| call.numbers.clone()).unwrap_or_default();
+        self.confirm(confirmed)?;
+        match refusal {
+            Ok(None) => return Ok(progressed),
+            Ok(Some(Meta { too_large: Some(reason), .. })) => {
+                self.packer.blame(oldest, reason);
+                self.unpin()?;
+            }
+            Ok(Some(Meta { refused, .. })) => {
+                return Err(Trouble::Refused(refused.unwrap_or("its channel may be full".into())));
+            }
+            Err(broken) if is_idle => debug!("an idle connection ended: {broken}"),
+            Err(broken) => return Err(broken.into()),
+        }
+        self.hang_up();
+        Ok(true)
+    }
+
+    /// Settles the last session by the collector's answer, and begins the next.
+    fn begin(&mut self, session: SessionId, answer: &Meta) -> Result<(), Trouble> {
+        let (SinkContext { consumer, metrics, .. }, address) =
+            (&mut self.context, &self.config.address);
+        let delivered = self.intent.delivered(answer.count).unwrap_or_else(|| {
+            let why = format_args!("{address} no longer knows how much of their session it has");
+            risk_duplicates(consumer, consumer.pinned(), why);
+            0
+        });
+        let session = answer.open.filter(|accepted| *accepted == session);
+        let next = Intent { collector: address.to_string(), session, ..Intent::default() };
+        let settled = consumer.release_pinned(delivered, &next.edits())?;
+        if !planted!(ForgetBeforeAcknowledging) {
+            settled.wait()?;
+        }
+        metrics.events_drained.add(delivered);
+        metrics.connections_created.increment();
+        match session {
+            Some(_) => info!("connected to {address}, which keeps sessions: exactly once"),
+            None => info!("connected to {address}, which keeps no sessions: at least once"),
+        }
+        self.packer.agree(&self.config, answer);
+        let (last, now) = (std::mem::replace(&mut self.intent, next).session, self.now());
+        if let Some(line) = &mut self.line {
+            line.opening = None;
+            last.filter(|_| session.is_some()).map_or(Ok(()), |last| line.forget(last, now))?;
+        }
+        Ok(())
+    }
+
+    /// Pins more events if there is room for them, and says whether it took any.
+    fn take(&mut self) -> Result<bool, Trouble> {
+        let Some(line) = self.line.as_mut().filter(|line| line.opening.is_none()) else {
+            return Ok(false);
+        };
+        let SinkContext { consumer, metrics, .. } = &mut self.context;
+        let window = match self.intent.session {
+            Some(_) => MAX_CALLS_IN_FLIGHT,
+            None => MAX_CALLS_WITHOUT_SESSION,
+        };
+        // The window is filled by halves: one travels while the other's pin is synced.
+        let (calls, bytes) = (window / 2, self.config.max_in_flight_bytes / 2);
+        if line.unsent.len() + line.unanswered.len() > calls || line.bytes() > bytes {
+            return Ok(false);
+        }
+        let calls = self.packer.take(consumer, calls, bytes)?;
+        if consumer.taken() == 0 {
+            if line.is_idle() {
+                metrics.count_take(0, self.config.batch_size);
+            }
+            return Ok(false);
+        }
+        for call in &calls {
+            metrics.count_take(call.events.len(), self.config.batch_size);
+            self.intent.pinned_to += call.events.len() as u64;
+        }
+        let pinned = consumer.pin(&self.intent.edits())?;
+        line.unsent.extend(calls);
+        if !planted!(SendBeforePinIsDurable) {
+            pinned.wait()?;
+        }
+        Ok(true)
+    }
+
+    fn send(&mut self) -> Result<(), Broken> {
+        let now = self.now();
+        let Some(line) = &mut self.line else { return Ok(()) };
+        // A Java collector may store calls out of order, and any collector without a session may
+        // store one after refusing the one before it.
+        while (self.intent.session.is_some() || line.unanswered.is_empty())
+            && let Some(Call { events, numbers }) = line.unsent.pop_front()
+        {
+            let sent = Sent { events: events.len() as u64, bytes: events.byte_len(), numbers };
+            line.unanswered.push_back(sent);
+            line.connection.call(&Meta::default(), &events, now)?;
+        }
+        line.connection.flush()
+    }
+
+    fn confirm(&mut self, events: u64) -> Result<(), channel::Error> {
+        if events > 0 {
+            self.intent.confirmed += events;
+            self.context.consumer.acknowledge_pinned(events, &self.intent.edits())?;
+            self.context.metrics.events_drained.add(events);
+        }
+        Ok(())
+    }
+
+    /// Frees the pinned events for any sink.
+    fn unpin(&mut self) -> Result<(), channel::Error> {
+        if self.context.consumer.pinned() == 0 {
+            return Ok(());
+        }
+        self.intent.pinned_to = self.intent.confirmed;
+        self.context.consumer.release_pinned(0, &self.intent.edits())?.wait()
+    }
+
+    /// Frees the events of a collector that can't be asked about them.
+    fn give_up_on(&mut self, line: Option<Line>, why: &str) -> Result<(), channel::Error> {
+        let sent = line.iter().flat_map(|line| &line.unanswered).map(|call| call.events).sum();
+        risk_duplicates(&mut self.context.consumer, sent, why);
+        self.unpin()
+    }
+
+    /// Keeps the pinned events for a collector that may have them, until `inDoubtTimeout`.
+    fn doubt(&mut self) -> Result<(), channel::Error> {
+        let SinkContext { consumer, host, .. } = &mut self.context;
+        let (now, timeout) = (host.clock.epoch_millis(), self.config.in_doubt_timeout);
+        let is_over = |since: NonZero<u64>| {
+            timeout.is_some_and(|it| Duration::from_millis(now.saturating_sub(since.get())) >= it)
+        };
+        match self.intent.in_doubt_since {
+            _ if consumer.pinned() == 0 => {}
+            None => {
+                self.intent.in_doubt_since = NonZero::new(now);
+                consumer.submit(&self.intent.edits())?;
+            }
+            Some(since) if is_over(since) => {
+                let address = &self.config.address;
+                release(consumer, format_args!("{address} has not answered for inDoubtTimeout"))?;
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    fn hang_up(&mut self) -> Option<Line> {
+        let line = self.line.take()?;
+        self.context.metrics.connections_closed.add(line.opening.is_none().into());
+        Some(line)
+    }
+
+    /// Goes on until no call is owed a reply, or the time is up. Says whether none is.
+    fn drain(&mut self, until: Duration) -> Result<bool, Failure> {
+        while self.line.as_ref().is_some_and(|line| line.opening.is_none() && !line.is_idle()) {
+            let progress = self.tend()?;
+            if self.context.host.scheduling == Scheduling::Stepped || self.now() >= until {
+                break;
+            } else if let Progress::IdleFor(pause) = progress {
+                std::thread::sleep(pause);
+            }
+        }
+        Ok(self.line.as_ref().is_some_and(Line::is_idle))
+    }
+
+    fn now(&self) -> Duration {
+        self.context.host.clock.uptime()
+    }
+}
+
+impl Sink for Sender {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        self.work(true)
+    }
+
+    fn tend(&mut self) -> Result<Progress, Failure> {
+        self.work(false)
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        let until = self.now() + FAREWELL;
+        if !self.drain(until)? {
+            if self.intent.session.is_none() {
+                let line = self.hang_up();
+                self.give_up_on(line, "the sink stopped before their reply came")?;
+            }
+            return Ok(self.context.consumer.submit(&Edits::new())?.wait()?);
+        }
+        erase(&mut self.context.consumer)?.wait()?;
+        let now = self.now();
+        if let (Some(line), Some(session)) = (&mut self.line, self.intent.session.take()) {
+            // If the collector misses this, the session expires.
+            let _ = line.forget(session, now).and_then(|()| line.connection.flush());
+        }
+        self.hang_up();
+        Ok(())
+    }
+}
+
+impl Line {
+    fn is_idle(&self) -> bool {
+        self.connection.unanswered() == 0 && self.unanswered.is_empty() && self.unsent.is_empty()
+    }
+
+    fn bytes(&self) -> usize {
+        let unsent = self.unsent.iter().map(|call| call.events.byte_len());
+        unsent.chain(self.unanswered.iter().map(|call| call.bytes)).sum()
+    }
+
+    fn forget(&mut self, session: SessionId, now: Duration) -> Result<(), Broken> {
+        self.unanswered.push_back(Sent::default());
+        let meta = Meta { forget: Some(session), ..Meta::default() };
+        self.connection.call(&meta, &Outgoing::default(), now)
+    }
+}
+
+/// The metadata of a call that succeeded, or of one that certainly stored nothing.
+fn verdict(response: Response) -> Result<Result<Meta, Meta>, Broken> {
+    match response.outcome {
+        Some(Outcome::Ok) => Ok(Ok(response.meta)),
+        Some(Outcome::Failed) => Ok(Err(response.meta)),
+        Some(Outcome::Error(text)) => Err(Broken::Error(text)),
+        Some(Outcome::Unknown) | None => Err(Broken::Error("UNKNOWN".into())),
+    }
+}

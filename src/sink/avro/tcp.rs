@@ -1,0 +1,76 @@
+//! Real connections, made without blocking the sink.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::thread;
+use std::time::Duration;
+
+use super::config::Address;
+use crate::host::Signal;
+
+/// A socket that is `WouldBlock` until it is connected.
+pub(super) enum Socket {
+    Connecting(Receiver<io::Result<TcpStream>>),
+    Connected(TcpStream),
+}
+
+impl Socket {
+    /// Looking up a name can only block, so a short-lived thread connects, and then raises `wake`.
+    pub fn connect(address: &Address, timeout: Duration, wake: &Signal) -> io::Result<Socket> {
+        let (address, wake, (sender, receiver)) = (address.clone(), wake.clone(), mpsc::channel());
+        thread::Builder::new().name("connect".into()).spawn(move || {
+            // The sink may have given up by now.
+            let _ = sender.send(connect(&address, timeout));
+            wake.raise();
+        })?;
+        Ok(Socket::Connecting(receiver))
+    }
+
+    fn stream(&mut self) -> io::Result<&mut TcpStream> {
+        match self {
+            Socket::Connected(stream) => Ok(stream),
+            Socket::Connecting(receiver) => {
+                *self = Socket::Connected(receiver.try_recv().map_err(|error| match error {
+                    TryRecvError::Empty => ErrorKind::WouldBlock,
+                    TryRecvError::Disconnected => ErrorKind::NotConnected,
+                })??);
+                self.stream()
+            }
+        }
+    }
+}
+
+fn connect(address: &Address, timeout: Duration) -> io::Result<TcpStream> {
+    let mut candidates: Vec<_> = (&*address.host, address.port).to_socket_addrs()?.collect();
+    // As in Java, IPv4 comes first.
+    candidates.sort_by_key(SocketAddr::is_ipv6);
+    let mut first_error = None;
+    for candidate in &candidates {
+        match TcpStream::connect_timeout(candidate, timeout / candidates.len() as u32) {
+            Ok(stream) => {
+                stream.set_nodelay(true)?;
+                stream.set_nonblocking(true)?;
+                return Ok(stream);
+            }
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream()?.read(buffer)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

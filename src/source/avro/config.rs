@@ -1,0 +1,72 @@
+//! The source's keys.
+
+use std::time::Duration;
+
+use super::ip_filter::Rules;
+use crate::config::{Ignored, Invalid, Millis, Seconds, Section, keys};
+use crate::rpc::avro::Compression;
+use crate::rpc::{Endpoint, tls};
+
+keys! {
+    /// The host name or address to listen on.
+    BIND: String = "bind";
+    /// The port to listen on.
+    PORT: u16 = "port";
+    /// How connections are compressed. Senders must be set alike.
+    COMPRESSION: Compression = "compression-type", default("none"), or_default();
+    /// Whether `ipFilterRules` decide who may connect.
+    IP_FILTER: bool = "ipFilter", default("false");
+    /// Rules such as `allow:ip:10.*, deny:name:*`. The first match decides, and no match allows.
+    IP_FILTER_RULES: Option<Rules> = "ipFilterRules";
+    /// The most peers at once. Further ones are refused.
+    MAX_CONNECTIONS: usize = "maxConnections", default("4096"), min(1);
+    /// The most bytes in one call, after decompression.
+    MAX_REQUEST_SIZE: usize = "maxRequestSize", default("67108864"), min(4096), max(256 << 20);
+    /// How long a peer may take to begin, to send one call, or to accept a reply.
+    REQUEST_TIMEOUT: Millis = "requestTimeout", default("20000"), min(1);
+    /// How long a peer may stay connected between two calls.
+    IDLE_TIMEOUT: Seconds = "idleTimeout", default("3600"), min(1);
+    /// How long an absent sender can still ask what it has delivered.
+    SESSION_TIMEOUT: Seconds = "sessionTimeout", default("2592000"), min(1);
+    /// How many sessions are remembered. Those of connected senders always are.
+    MAX_SESSIONS: usize = "maxSessions", default("10000"), min(1), max(200_000);
+    /// Peers share a few threads.
+    THREADS: Ignored = "threads";
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(super) endpoint: Endpoint,
+    pub(super) compression: Compression,
+    pub(super) tls: Option<tls::Server>,
+    pub(super) filter: Option<Rules>,
+    pub(super) max_request_size: usize,
+    pub(super) request_timeout: Duration,
+    pub(super) idle_timeout: Duration,
+    pub(super) session_timeout: Duration,
+    pub(super) max_sessions: usize,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let tls = tls::Server::configure(section)?;
+    let missing = || section.error(IP_FILTER, "`ipFilter` needs `ipFilterRules`");
+    let filter = match section.get(IP_FILTER)? {
+        true => Some(section.get(IP_FILTER_RULES)?.ok_or_else(missing)?),
+        false => None,
+    };
+    Ok(Config {
+        endpoint: Endpoint {
+            host: section.get(BIND)?,
+            port: section.get(PORT)?,
+            max_connections: section.get(MAX_CONNECTIONS)?,
+        },
+        compression: section.get(COMPRESSION)?,
+        tls,
+        filter,
+        max_request_size: section.get(MAX_REQUEST_SIZE)?,
+        request_timeout: section.get(REQUEST_TIMEOUT)?,
+        idle_timeout: section.get(IDLE_TIMEOUT)?,
+        session_timeout: section.get(SESSION_TIMEOUT)?,
+        max_sessions: section.get(MAX_SESSIONS)?,
+    })
+}

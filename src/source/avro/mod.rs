@@ -1,0 +1,141 @@
+//! The `avro` source: Flume's Avro RPC server, with sessions for flumers senders.
+//!
+//! [`Collector`] and [`Peer`] hold all of the logic and use no socket, so the crash simulation
+//! runs them too. This file gives each peer its turns on a real connection.
+
+mod collector;
+mod config;
+mod ip_filter;
+mod memory;
+mod peer;
+mod sessions;
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::rpc::avro::{Layers, Role, tls_comes_first};
+use crate::rpc::{Listener, Protocol, close_gently};
+pub(crate) use collector::Collector;
+pub(crate) use config::{Config, KEYS, configure};
+pub(crate) use peer::{Peer, Wait};
+
+const MEMORY_RETRY: Duration = Duration::from_millis(20);
+
+pub(crate) struct Avro {
+    _listener: Listener,
+    collector: Arc<Collector>,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Avro, Failure> {
+    let tls = config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?;
+    let metrics = Arc::clone(&context.metrics);
+    let collector = Collector::new(config, context)?;
+    let server = Arc::new(Server { collector: Arc::clone(&collector), tls });
+    Ok(Avro { _listener: Listener::start(&config.endpoint, server, metrics)?, collector })
+}
+
+impl Source for Avro {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        self.collector.step()
+    }
+}
+
+struct Server {
+    collector: Arc<Collector>,
+    tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl Protocol for Server {
+    async fn serve(&self, stream: TcpStream) -> io::Result<()> {
+        let config = &self.collector.config;
+        let mut first = [0];
+        let arrival = async {
+            self.check_address(&stream).await?;
+            stream.peek(&mut first).await
+        };
+        timeout(config.request_timeout, arrival).await??;
+        let tls = self.tls.clone().map(rustls::ServerConnection::new).transpose();
+        let layers = Layers {
+            role: Role::Server,
+            compression: config.compression,
+            tls: tls.map_err(io::Error::other)?.map(Into::into),
+            compresses_inside_tls: tls_comes_first(first[0]),
+        };
+        let (name, stream) = (stream.peer_addr()?.to_string(), Arc::new(stream));
+        let peer = Peer::new(&self.collector, name, layers.over(Socket(Arc::clone(&stream))));
+        converse(peer, &stream).await?;
+        if let Some(stream) = Arc::into_inner(stream) {
+            close_gently(stream, &[]).await;
+        }
+        Ok(())
+    }
+
+    fn refusal(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+impl Server {
+    async fn check_address(&self, stream: &TcpStream) -> io::Result<()> {
+        let Some(rules) = self.collector.config.filter.clone() else { return Ok(()) };
+        let (peer, local) = (stream.peer_addr()?.ip(), stream.local_addr()?.ip());
+        if spawn_blocking(move || rules.allow(peer, local, ip_filter::confirmed_name)).await? {
+            return Ok(());
+        }
+        self.collector.context.metrics.extras.counter("ConnectionRefusedCount").increment();
+        self.collector.warn(format_args!("refused {peer}: ipFilterRules deny it"));
+        Err(io::ErrorKind::PermissionDenied.into())
+    }
+}
+
+/// A peer has a thread only during its turns, which may wait for the disk.
+async fn converse(mut peer: Peer, stream: &TcpStream) -> io::Result<()> {
+    loop {
+        let (wait, span);
+        span = tracing::Span::current();
+        (wait, peer) = spawn_blocking(move || (span.in_scope(|| work(&mut peer)), peer)).await?;
+        // The next turn finds out about errors and deadlines.
+        match wait {
+            Wait::Nothing | Wait::Commit(_) => {}
+            Wait::Input(patience) => drop(timeout(patience, stream.readable()).await),
+            Wait::Output(patience) => drop(timeout(patience, stream.writable()).await),
+            Wait::Memory => sleep(MEMORY_RETRY).await,
+            Wait::Forever => return Ok(()),
+        }
+    }
+}
+
+fn work(peer: &mut Peer) -> Wait {
+    match peer.turn() {
+        Wait::Commit(ticket) => {
+            // The turn meets a failure too, and reports it.
+            let _ = ticket.wait();
+            peer.turn()
+        }
+        wait => wait,
+    }
+}
+
+struct Socket(Arc<TcpStream>);
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.try_read(buffer)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.try_write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

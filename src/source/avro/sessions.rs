@@ -1,0 +1,154 @@
+//! How many events each sender's session has stored, kept in the source's cursor.
+//!
+//! - A session is durable before its sender hears that it is open. One that is unknown later was
+//!   lost or expired, and its sender assumes nothing.
+//! - Only the connection that opened a session can add to it. So one that is unknown, or that was
+//!   read back from the log, is as closed as one that was fenced.
+//! - Its calls form a chain: after one is refused, so are all that follow.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::channel::{Edits, Error, Marks, Ticket};
+use crate::event::Batch;
+use crate::route::Outlet;
+use crate::rpc::avro::SessionId;
+
+/// What the cursor's keys begin with. The session's identity follows.
+const PREFIX: &[u8] = b"avro ";
+
+pub(super) struct Sessions {
+    /// A session with no other owner has no connection.
+    table: Mutex<BTreeMap<SessionId, Arc<Session>>>,
+    most: usize,
+}
+
+pub(super) struct Session {
+    id: SessionId,
+    /// Locked during a put, so that closing comes wholly before or after it.
+    record: Mutex<Record>,
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    /// As the log will have it once everything submitted has committed.
+    count: u64,
+    /// In milliseconds since 1970.
+    last_used: u64,
+    is_open: bool,
+}
+
+impl Record {
+    fn encode(self) -> Vec<u8> {
+        [self.count, self.last_used].map(u64::to_le_bytes).concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Record> {
+        let (&[count, last_used], []) = bytes.as_chunks() else { return None };
+        let [count, last_used] = [count, last_used].map(u64::from_le_bytes);
+        Some(Record { count, last_used, is_open: false })
+    }
+}
+
+fn key(id: &SessionId) -> Vec<u8> {
+    [PREFIX, id].concat()
+}
+
+impl Sessions {
+    pub fn from_cursor(cursor: &Marks, most: usize) -> Sessions {
+        let read = |(key, value): (&Vec<u8>, &Vec<u8>)| {
+            let id = key.strip_prefix(PREFIX)?.try_into().ok()?;
+            Some((id, Arc::new(Session { id, record: Mutex::new(Record::decode(value)?) })))
+        };
+        Sessions { table: Mutex::new(cursor.iter().filter_map(read).collect()), most }
+    }
+
+    pub fn len(&self) -> usize {
+        self.table.lock().len()
+    }
+
+    /// Begins a session, unless its identity is taken. It exists once `edits` are durable.
+    pub fn open(&self, id: SessionId, now: u64, edits: &mut Edits) -> Option<Arc<Session>> {
+        let mut table = self.table.lock();
+        if table.contains_key(&id) {
+            return None;
+        }
+        // Forgetting a session that stored nothing can't make anything arrive twice.
+        let worth = |(_, record): &(_, Record)| (record.count > 0, record.last_used);
+        while table.len() >= self.most {
+            let Some((least, _)) = abandoned(&table).min_by_key(worth) else { break };
+            table.remove(&least);
+            edits.remove(key(&least));
+        }
+        let record = Record { count: 0, last_used: now, is_open: true };
+        edits.set(key(&id), record.encode());
+        let session = Arc::new(Session { id, record: Mutex::new(record) });
+        table.insert(id, Arc::clone(&session));
+        Some(session)
+    }
+
+    /// Fences a session, and gives its count. That is true once a later transaction is durable.
+    pub fn close(&self, id: &SessionId, now: u64) -> Option<u64> {
+        let session = self.table.lock().get(id).cloned()?;
+        let mut record = session.record.lock();
+        record.is_open &= planted!(NoFencing);
+        record.last_used = now;
+        Some(record.count)
+    }
+
+    pub fn forget(&self, id: &SessionId, edits: &mut Edits) {
+        let Some(session) = self.table.lock().remove(id) else { return };
+        session.record.lock().is_open &= planted!(NoFencing);
+        edits.remove(key(id));
+    }
+
+    /// Forgets the sessions without a connection that were last used before `cutoff`.
+    pub fn expire(&self, cutoff: u64, edits: &mut Edits) {
+        let mut table = self.table.lock();
+        let expired = abandoned(&table).filter(|(_, record)| record.last_used < cutoff);
+        for (id, _) in expired.collect::<Vec<_>>() {
+            table.remove(&id);
+            edits.remove(key(&id));
+        }
+    }
+}
+
+fn abandoned(
+    table: &BTreeMap<SessionId, Arc<Session>>,
+) -> impl Iterator<Item = (SessionId, Record)> {
+    let alone = table.values().filter(|session| Arc::strong_count(session) == 1);
+    alone.map(|session| (session.id, *session.record.lock()))
+}
+
+impl Session {
+    /// Offers a batch together with the session's new count. `None` if the session is closed.
+    pub fn offer(
+        &self,
+        outlet: &Outlet,
+        batch: &Arc<Batch>,
+        now: u64,
+    ) -> Result<Option<Ticket>, Error> {
+        let mut record = self.record.lock();
+        if !record.is_open {
+            return Ok(None);
+        }
+        let next = Record { count: record.count + batch.len() as u64, last_used: now, ..*record };
+        let mut edits = Edits::new();
+        edits.set(key(&self.id), next.encode());
+        let ticket = if planted!(CountApartFromPut) {
+            outlet.offer(batch, &Edits::new())?.wait()?;
+            outlet.offer(&Arc::default(), &edits)?
+        } else {
+            outlet.offer(batch, &edits)?
+        };
+        *record = next;
+        Ok(Some(ticket))
+    }
+
+    /// Refuses the calls that are on their way behind one that failed.
+    pub fn break_chain(&self) {
+        self.record.lock().is_open &= planted!(CallAfterRefusal);
+    }
+}
