@@ -5,6 +5,7 @@ mod support;
 mod agent;
 mod audit;
 mod channel_tools;
+mod avro;
 mod crashtest;
 mod disks;
 mod examples;

@@ -223,11 +223,17 @@ impl Sender {
     fn begin(&mut self, session: SessionId, answer: &Meta) -> Result<(), Trouble> {
         let (SinkContext { consumer, metrics, .. }, address) =
             (&mut self.context, &self.config.address);
-        let delivered = self.intent.delivered(answer.count).unwrap_or_else(|| {
-            let why = format_args!("{address} no longer knows how much of their session it has");
-            risk_duplicates(consumer, consumer.pinned(), why);
-            0
-        });
+        let (pinned, delivered) = (consumer.pinned(), self.intent.delivered(answer.count));
+        match delivered {
+            Some(_) if pinned == 0 => {}
+            Some(had) => info!("{address} has {had} of the {pinned} events that were in doubt"),
+            None => {
+                let why =
+                    format_args!("{address} no longer knows how much of their session it has");
+                risk_duplicates(consumer, pinned, why);
+            }
+        }
+        let delivered = delivered.unwrap_or(0);
         let session = answer.open.filter(|accepted| *accepted == session);
         let next = Intent { collector: address.to_string(), session, ..Intent::default() };
         let settled = consumer.release_pinned(delivered, &next.edits())?;
