@@ -20,8 +20,10 @@ impl Registry {
         all.channel(["file", "channel.file.FileChannel"], file::KEYS, file::configure);
 
         add!(all.source("avro", "source.AvroSource") from avro);
+        add!(all.source("exec", "source.ExecSource") from exec);
         add!(all.source("netcat", "source.NetcatSource") from netcat);
         add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
+        add!(all.source("spooldir", "source.SpoolDirectorySource") from spooldir);
         add!(all.source("TAILDIR", "source.taildir.TaildirSource") from taildir);
 
         add!(all.sink("avro", "sink.AvroSink") from avro);

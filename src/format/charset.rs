@@ -1,6 +1,6 @@
 //! Character sets, by the names that Java gives them.
 
-use encoding_rs::{DecoderResult, Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 use crate::config::{Kind, Value};
 
@@ -29,14 +29,6 @@ impl Value for Charset {
 }
 
 impl Charset {
-    pub fn decoder(self) -> Decoder {
-        Decoder(match self {
-            Charset::Latin1 => None,
-            Charset::Utf16 => Some(UTF_16BE.new_decoder()),
-            Charset::Other(encoding) => Some(encoding.new_decoder_without_bom_handling()),
-        })
-    }
-
     pub fn encode_ascii(self, text: &str) -> Vec<u8> {
         let units = text.encode_utf16();
         if self == Charset::Other(UTF_16LE) {
@@ -45,29 +37,6 @@ impl Charset {
             units.flat_map(u16::to_be_bytes).collect()
         } else {
             text.into()
-        }
-    }
-}
-
-/// Decodes a stream whose pieces may end inside a character.
-pub(crate) struct Decoder(Option<encoding_rs::Decoder>);
-
-/// Bytes that are no character of the set.
-#[derive(Debug)]
-pub(crate) struct Undecodable;
-
-impl Decoder {
-    /// Appends the characters of `bytes` to `text`, up to the first fault.
-    pub fn decode(&mut self, bytes: &[u8], text: &mut String) -> Result<(), Undecodable> {
-        let Some(decoder) = &mut self.0 else {
-            text.push_str(&encoding_rs::mem::decode_latin1(bytes));
-            return Ok(());
-        };
-        let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
-        text.reserve(room.expect("the size of bytes in memory does not overflow"));
-        match decoder.decode_to_string_without_replacement(bytes, text, false).0 {
-            DecoderResult::InputEmpty => Ok(()),
-            _ => Err(Undecodable),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The `format` layer.
 
+pub(crate) mod avro;
 pub(crate) mod charset;
 pub(crate) mod event_dump;
 pub(crate) mod java_regex;
 pub(crate) mod joda;
+pub(crate) mod transcode;

@@ -27,6 +27,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("transactions", transactions::sound),
     ("damage", transactions::damaged),
     ("taildir to file_roll", |world| flow::build(world, flow::tailed, flow::rolled)),
+    ("spooldir to file_roll", |world| flow::build(world, flow::spooled, flow::rolled)),
     ("seq to file_roll", |world| flow::build(world, flow::counted, flow::rolled)),
 ];
 

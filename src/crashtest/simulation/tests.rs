@@ -29,6 +29,7 @@ const EXERCISED: &[&str] = &[
     "halts on damage",
     "kills",
     "lines delivered",
+    "moves into a spool folder undone",
     "names undone by a power cut",
     "position files spoiled",
     "power cuts",
@@ -39,6 +40,8 @@ const EXERCISED: &[&str] = &[
     "runs with fan-out",
     "sectors made unreadable",
     "segments recycled",
+    "spool names reused",
+    "spooled files grown",
     "syncs failed",
     "torn tails trimmed",
 ];
@@ -118,6 +121,11 @@ fn transactions_survive_a_crash_or_an_error_at_every_call() {
 #[test]
 fn tailing_survives_a_crash_or_an_error_at_every_call() {
     strike_every_call("taildir to file_roll", &["lines delivered", "rotations by rename"]);
+}
+
+#[test]
+fn spooling_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("spooldir to file_roll", &["lines delivered", "spool names reused"]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Splits what a peer sends into lines.
 
-use crate::format::charset::{Charset, Decoder};
+use crate::format::charset::Charset;
+use crate::format::transcode::{Decoder, OnError};
 
 /// Why nothing more of a connection can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +20,14 @@ pub(super) struct LineSplitter {
 
 impl LineSplitter {
     pub fn new(charset: Charset, max_length: usize) -> LineSplitter {
-        let decoder = charset.decoder();
+        let decoder = Decoder::new(charset, OnError::Fail);
         LineSplitter { decoder, max_length, unfinished: String::new(), unfinished_length: 0 }
     }
 
     /// Gives `each` the lines that `bytes` complete, up to the first fault.
     pub fn split(&mut self, bytes: &[u8], mut each: impl FnMut(&str)) -> Result<(), Fault> {
         let mut text = String::new();
-        let decoded = self.decoder.decode(bytes, &mut text);
+        let decoded = self.decoder.decode(bytes, false, &mut text);
         for piece in text.split_inclusive('\n') {
             let ending = piece.strip_suffix('\n');
             let part = ending.unwrap_or(piece);
@@ -45,7 +46,7 @@ impl LineSplitter {
             }
             self.unfinished_length = 0;
         }
-        decoded.map_err(|_| Fault::Undecodable)
+        decoded.map(drop).map_err(|_| Fault::Undecodable)
     }
 
     pub fn is_inside_a_line(&self) -> bool {

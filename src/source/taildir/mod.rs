@@ -14,7 +14,6 @@ mod fingerprint;
 mod folders;
 mod group;
 mod names;
-mod outbox;
 mod position_file;
 mod reader;
 mod records;
@@ -30,6 +29,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::outbox::Outbox;
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::host::Scheduling;
@@ -37,7 +37,6 @@ use crate::route::Outlet;
 pub(crate) use config::{Config, KEYS, configure};
 pub(super) use cursor::KIND as CURSOR_KIND;
 use env::Env;
-use outbox::Outbox;
 use position_file::PositionFile;
 use reader::Reader;
 use scan::Scanner;

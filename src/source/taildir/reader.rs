@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::cursor;
 use super::env::{Env, Mishap};
 use super::fingerprint::{Fingerprint, HEAD_BYTES, Head, WINDOW_BYTES, Window};
-use super::outbox::Outbox;
 use super::records::{Cutter, Flush};
 use super::stream::{Stream, StreamId};
 use crate::channel::Edits;
 use crate::disk::{DiskError, Doing, File};
 use crate::event::{Batch, Headers};
+use crate::source::outbox::Outbox;
 
 /// Large enough to make a system call's cost vanish, small enough to stay in the processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;

@@ -7,6 +7,7 @@ mod counted;
 mod lines;
 mod log_writer;
 mod rolled;
+mod spooled;
 mod tailed;
 
 use std::time::Duration;
@@ -23,6 +24,7 @@ use lines::{Stream, audit};
 
 pub(super) use counted::counted;
 pub(super) use rolled::rolled;
+pub(super) use spooled::spooled;
 pub(super) use tailed::tailed;
 
 /// The world outside a source, and the record of what it has been given.

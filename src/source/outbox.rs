@@ -8,7 +8,7 @@ use crate::event::Batch;
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 
-/// The streams in memory are as far as the last transaction here. That is safe since transactions
+/// A source's positions in memory are as far as the last transaction here. That is safe since transactions
 /// commit in order, and the source is dropped if one fails.
 #[derive(Default)]
 pub(super) struct Outbox {

@@ -1,0 +1,110 @@
+//! The spooldir source, and a program that moves files into its folder without syncing the move.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::lines::{Line, Stream};
+use super::{Feed, StartSource, source};
+use crate::crashtest::simulation::world::{Stop, Verdict, World};
+use crate::disk::sim::Volume;
+use crate::disk::{Access, Mode};
+use crate::source::spooldir;
+
+const SPOOL: &str = "/spool/in";
+/// Files are written here, each under the number of its stream.
+const STAGING: &str = "/spool/staging";
+
+struct Spooled {
+    /// One for each file: one that is set aside for a while is overtaken.
+    streams: Vec<Stream>,
+    moves: usize,
+    reuses_names: bool,
+    /// Whether files are added to after they were moved in.
+    breaks_the_rules: bool,
+}
+
+pub(in crate::crashtest::simulation) fn spooled(
+    world: &mut World,
+) -> Verdict<(StartSource, Box<dyn Feed>)> {
+    let records_birth = !world.one_in(4);
+    world.machine.disk.mount("/spool", Volume { records_birth, ..Volume::default() })?;
+    for dir in [SPOOL, STAGING] {
+        world.files.create_dirs(dir.as_ref(), Access::Shared)?;
+    }
+    let (delete, tracking) =
+        world.pick(&[("never", "rename"), ("immediate", "rename"), ("never", "tracker_dir")]);
+    let settings = format!(
+        "spoolDir = {SPOOL}\ndeletePolicy = {delete}\ntrackingPolicy = {tracking}\n\
+         consumeOrder = {}\nbatchSize = {}\npollDelay = {}",
+        world.pick(&["oldest", "youngest", "random"]),
+        world.pick(&[1, 3, 100]),
+        world.pick(&[0, 5, 500]),
+    );
+    let feed = Spooled {
+        streams: Vec::new(),
+        moves: 0,
+        reuses_names: delete == "immediate",
+        // Otherwise a finished file that grew can't be told from a new one with its name.
+        breaks_the_rules: records_birth && tracking == "rename" && world.rng.bool(),
+    };
+    Ok((source(&settings, spooldir::KEYS, spooldir::configure, spooldir::start)?, Box::new(feed)))
+}
+
+impl Spooled {
+    fn append(&mut self, world: &mut World, path: &Path, index: usize) -> Verdict {
+        let (stream, mut text) = (&mut self.streams[index], String::new());
+        for _ in 0..world.rng.u8(1..9) {
+            let line = format!("{index} {} {}.", stream.len(), "é".repeat(world.rng.usize(..30)));
+            text.extend([&line, "\n"]);
+            stream.push(Line::new(line));
+        }
+        world.pass_time(Duration::from_millis(2));
+        let file = world.files.open(path, Mode::Create(Access::Shared))?;
+        file.write_all_at(text.as_bytes(), file.stat()?.len)?;
+        Ok(file.sync()?)
+    }
+
+    fn move_in(&mut self, world: &mut World, staged: &Path) -> Verdict {
+        self.moves += 1;
+        let path = |number: usize| Path::new(SPOOL).join(number.to_string());
+        let is_free = |number: &usize| world.files.stat(&path(*number)).is_err();
+        let reused = (1..self.moves).filter(|_| self.reuses_names).find(is_free);
+        world.coverage.add("spool names reused", reused.is_some().into());
+        Ok(world.files.rename(staged, &path(reused.unwrap_or(self.moves)))?)
+    }
+
+    fn grow(&mut self, world: &mut World, path: &Path) -> Verdict {
+        let text = String::from_utf8_lossy(&world.read(path)?).into_owned();
+        let index = text.split(' ').next().and_then(|index| index.parse().ok());
+        world.note("spooled files grown");
+        self.append(world, path, index.ok_or(Stop::Broken(format!("{path:?} was altered")))?)
+    }
+}
+
+impl Feed for Spooled {
+    fn streams(&self) -> &[Stream] {
+        &self.streams
+    }
+
+    fn act(&mut self, world: &mut World) -> Verdict {
+        let is_pending = |path: &PathBuf| path.extension().is_none();
+        let pending = world.files_in(SPOOL.as_ref()).into_iter().find(is_pending);
+        if let Some(path) = pending.filter(|_| self.breaks_the_rules && world.one_in(3)) {
+            return self.grow(world, &path);
+        }
+        let index = self.streams.len();
+        let staged = Path::new(STAGING).join(index.to_string());
+        self.streams.push(Stream::new());
+        self.append(world, &staged, index)?;
+        world.files.sync_dir(STAGING.as_ref())?;
+        self.move_in(world, &staged)
+    }
+
+    fn crashed(&mut self, world: &mut World) -> Verdict {
+        for staged in world.files_in(STAGING.as_ref()) {
+            world.note("moves into a spool folder undone");
+            self.move_in(world, &staged)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! A container file: a header, then blocks of data that each end with the header's marker.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use super::binary::{read_array, read_bytes, read_item_count, read_length};
+use super::schema::Schema;
+use super::{AvroError, invalid};
+
+pub(crate) const MAGIC: [u8; 4] = *b"Obj\x01";
+const MAX_HEADER_BYTES: u64 = 4 << 20;
+/// Both as stored and once decompressed.
+const MAX_BLOCK_BYTES: u64 = 64 << 20;
+/// Data of no bytes cost a file nothing, so their number needs a limit of its own.
+const MAX_EMPTY_DATA: u64 = 1 << 20;
+
+pub(crate) struct Header {
+    metadata: BTreeMap<Vec<u8>, Vec<u8>>,
+    schema: Schema,
+    codec: Codec,
+    marker: [u8; 16],
+}
+
+#[derive(Clone, Copy)]
+enum Codec {
+    Null,
+    Deflate,
+    Snappy,
+    Bzip2,
+}
+
+/// The data of one block that are still to be read.
+#[derive(Default)]
+pub(crate) struct Block {
+    bytes: Vec<u8>,
+    start: usize,
+    remaining: u64,
+}
+
+impl Header {
+    pub fn read(input: &mut impl Read) -> Result<Header, AvroError> {
+        if read_array(input)? != MAGIC {
+            return Err(invalid("it does not start as an Avro container file does"));
+        }
+        let mut metadata = BTreeMap::new();
+        let bounded = &mut input.take(MAX_HEADER_BYTES);
+        while let count @ 1.. = read_item_count(bounded)? {
+            for _ in 0..count {
+                let key = read_bytes(bounded, bounded.limit())?;
+                metadata.insert(key, read_bytes(bounded, bounded.limit())?);
+            }
+        }
+        let codec = match metadata.get(&b"avro.codec"[..]).map(Vec::as_slice) {
+            None | Some(b"null") => Codec::Null,
+            Some(b"deflate") => Codec::Deflate,
+            Some(b"snappy") => Codec::Snappy,
+            Some(b"bzip2") => Codec::Bzip2,
+            Some(other) => {
+                let other = other.escape_ascii();
+                return Err(invalid(format!(
+                    "its codec, {other}, is not deflate, snappy or bzip2"
+                )));
+            }
+        };
+        let json = metadata.get(&b"avro.schema"[..]).ok_or_else(|| invalid("it has no schema"))?;
+        Ok(Header { schema: Schema::parse(json)?, metadata, codec, marker: read_array(input)? })
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&[u8]> {
+        self.metadata.get(key.as_bytes()).map(Vec::as_slice)
+    }
+
+    /// The schema's JSON, as the file has it.
+    pub fn schema_text(&self) -> String {
+        String::from_utf8_lossy(self.metadata("avro.schema").unwrap_or_default()).into_owned()
+    }
+
+    /// The CRC-64-AVRO of the schema's Parsing Canonical Form.
+    pub fn schema_fingerprint(&self) -> u64 {
+        self.schema.fingerprint()
+    }
+
+    pub fn read_block(&self, input: &mut impl Read) -> Result<Block, AvroError> {
+        let remaining = read_length(input)?;
+        let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
+        if read_array(input)? != self.marker {
+            return Err(invalid("a block does not end with the file's marker"));
+        }
+        let bytes = self.codec.decompress(stored);
+        let bytes = bytes.map_err(|error| invalid(format!("a block is unreadable: {error}")))?;
+        if remaining > MAX_EMPTY_DATA.max(bytes.len() as u64) {
+            return Err(invalid("a block claims more records than it can hold"));
+        }
+        // Checked whole, so that no datum is taken from a block that turns out to be damaged.
+        let mut rest = &bytes[..];
+        (0..remaining).try_for_each(|_| self.schema.skip_datum(&mut rest))?;
+        if !rest.is_empty() {
+            return Err(invalid("a block holds more than its records"));
+        }
+        Ok(Block { bytes, start: 0, remaining })
+    }
+}
+
+impl Block {
+    pub fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// The binary encoding of the next datum.
+    pub fn next_datum(&mut self, header: &Header) -> Option<&[u8]> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        let (start, mut rest) = (self.start, &self.bytes[self.start..]);
+        header.schema.skip_datum(&mut rest).expect("the block was checked when it was read");
+        self.start = self.bytes.len() - rest.len();
+        Some(&self.bytes[start..self.start])
+    }
+}
+
+impl Codec {
+    fn decompress(self, stored: Vec<u8>) -> io::Result<Vec<u8>> {
+        let too_large = || io::Error::other(format!("it grows past {MAX_BLOCK_BYTES} bytes"));
+        let read_all = |decoder: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            let len = decoder.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut bytes)?;
+            if len as u64 > MAX_BLOCK_BYTES { Err(too_large()) } else { Ok(bytes) }
+        };
+        match self {
+            Codec::Null => Ok(stored),
+            Codec::Deflate => read_all(&mut flate2::bufread::DeflateDecoder::new(&stored[..])),
+            Codec::Bzip2 => read_all(&mut bzip2::bufread::BzDecoder::new(&stored[..])),
+            Codec::Snappy => {
+                let (packed, checksum) =
+                    stored.split_last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
+                if snap::raw::decompress_len(packed)? as u64 > MAX_BLOCK_BYTES {
+                    return Err(too_large());
+                }
+                let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
+                if crc32fast::hash(&bytes) != u32::from_be_bytes(*checksum) {
+                    return Err(io::Error::other("its checksum is wrong"));
+                }
+                Ok(bytes)
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! A schema, reduced to what tells where a datum ends.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use serde_json::Value;
+
+use super::binary::{read_item_count, read_length, read_long};
+use super::{AvroError, invalid};
+
+/// How deep the values of a recursive schema may nest.
+const MAX_DEPTH: usize = 500;
+/// Short names in a long namespace make the canonical form far larger than the schema.
+const MAX_CANONICAL_BYTES: usize = 16 << 20;
+
+pub(super) struct Schema {
+    shapes: Vec<Shape>,
+    root: ShapeId,
+    canonical: String,
+}
+
+type ShapeId = usize;
+
+/// Every shape but `Fixed(0)` takes at least a byte, so a datum's size bounds the work of skipping.
+enum Shape {
+    Fixed(u64),
+    Number,
+    Bytes,
+    Array(ShapeId),
+    Map(ShapeId),
+    Union(Vec<ShapeId>),
+    Record(Vec<ShapeId>),
+}
+
+impl Schema {
+    pub fn parse(json: &[u8]) -> Result<Schema, AvroError> {
+        let mut parser = Parser::default();
+        let json = serde_json::from_slice(json).map_err(|error| error.to_string());
+        let root = json.and_then(|json| parser.parse(&json, ""));
+        let root = root.map_err(|reason| invalid(format!("its schema is not valid: {reason}")))?;
+        Ok(Schema { shapes: parser.shapes, root, canonical: parser.canonical })
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        const EMPTY: u64 = 0xC15D_213A_A4D7_A795;
+        let shift = |sum: u64, _| (sum >> 1) ^ if sum & 1 == 1 { EMPTY } else { 0 };
+        self.canonical.bytes().fold(EMPTY, |sum, byte| (0..8).fold(sum ^ u64::from(byte), shift))
+    }
+
+    pub fn skip_datum(&self, input: &mut &[u8]) -> Result<(), AvroError> {
+        self.skip(self.root, input, MAX_DEPTH)
+    }
+
+    fn skip(&self, shape: ShapeId, input: &mut &[u8], depth: usize) -> Result<(), AvroError> {
+        let depth = depth.checked_sub(1).ok_or_else(|| invalid("a record nests too deeply"))?;
+        match &self.shapes[shape] {
+            Shape::Fixed(len) => skip_bytes(input, *len),
+            Shape::Number => read_long(input).map(drop),
+            Shape::Bytes => skip_counted_bytes(input),
+            Shape::Array(items) => {
+                while let count @ 1.. = read_item_count(input)? {
+                    match self.shapes[*items] {
+                        Shape::Fixed(len) => skip_bytes(input, len.saturating_mul(count))?,
+                        _ => (0..count).try_for_each(|_| self.skip(*items, input, depth))?,
+                    }
+                }
+                Ok(())
+            }
+            Shape::Map(values) => {
+                while let count @ 1.. = read_item_count(input)? {
+                    for _ in 0..count {
+                        skip_counted_bytes(input)?;
+                        self.skip(*values, input, depth)?;
+                    }
+                }
+                Ok(())
+            }
+            Shape::Union(branches) => {
+                let branch = branches.get(read_length(input)? as usize);
+                self.skip(*branch.ok_or_else(|| invalid("a union has no such type"))?, input, depth)
+            }
+            Shape::Record(fields) => fields.iter().try_for_each(|it| self.skip(*it, input, depth)),
+        }
+    }
+}
+
+fn skip_bytes(input: &mut &[u8], len: u64) -> Result<(), AvroError> {
+    let rest = usize::try_from(len).ok().and_then(|len| input.get(len..));
+    *input = rest.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?;
+    Ok(())
+}
+
+fn skip_counted_bytes(input: &mut &[u8]) -> Result<(), AvroError> {
+    let len = read_length(input)?;
+    skip_bytes(input, len)
+}
+
+/// Collects the shapes, and writes the Parsing Canonical Form on the way.
+#[derive(Default)]
+struct Parser {
+    shapes: Vec<Shape>,
+    named: BTreeMap<String, ShapeId>,
+    canonical: String,
+}
+
+impl Parser {
+    fn parse(&mut self, json: &Value, namespace: &str) -> Result<ShapeId, String> {
+        if self.canonical.len() > MAX_CANONICAL_BYTES {
+            return Err("it is too large".into());
+        }
+        let shape = match json {
+            Value::String(name) => return self.refer_to(name, namespace),
+            Value::Array(branches) => {
+                Shape::Union(self.list(branches, |parser, it| parser.parse(it, namespace))?)
+            }
+            _ => match text(json, "type")? {
+                "array" => Shape::Array(self.collection(json, "array", "items", namespace)?),
+                "map" => Shape::Map(self.collection(json, "map", "values", namespace)?),
+                kind @ ("record" | "error" | "enum" | "fixed") => {
+                    return self.define(json, kind, namespace);
+                }
+                name => return self.refer_to(name, namespace),
+            },
+        };
+        Ok(self.add(shape))
+    }
+
+    fn refer_to(&mut self, name: &str, namespace: &str) -> Result<ShapeId, String> {
+        let shape = match name {
+            "null" => Shape::Fixed(0),
+            "boolean" => Shape::Fixed(1),
+            "float" => Shape::Fixed(4),
+            "double" => Shape::Fixed(8),
+            "int" | "long" => Shape::Number,
+            "bytes" | "string" => Shape::Bytes,
+            _ => {
+                let known = |name: &str| self.named.get_key_value(name);
+                let found = known(&full_name(name, namespace)).or_else(|| known(name));
+                let (name, &shape) = found.ok_or_else(|| format!("{name:?} is not defined"))?;
+                self.canonical.extend(["\"", name, "\""]);
+                return Ok(shape);
+            }
+        };
+        self.write(&["\"", name, "\""]);
+        Ok(self.add(shape))
+    }
+
+    fn collection(
+        &mut self,
+        json: &Value,
+        kind: &str,
+        key: &str,
+        namespace: &str,
+    ) -> Result<ShapeId, String> {
+        self.write(&[r#"{"type":""#, kind, r#"",""#, key, r#"":"#]);
+        let members = self.parse(&json[key], namespace)?;
+        self.write(&["}"]);
+        Ok(members)
+    }
+
+    fn define(&mut self, json: &Value, kind: &str, namespace: &str) -> Result<ShapeId, String> {
+        let name = full_name(text(json, "name")?, json["namespace"].as_str().unwrap_or(namespace));
+        let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
+        // A record's fields may refer to it.
+        let id = self.add(Shape::Number);
+        self.named.insert(name.clone(), id);
+        let kind = if kind == "error" { "record" } else { kind };
+        self.write(&[r#"{"name":""#, &name, r#"","type":""#, kind, r#"","#]);
+        self.shapes[id] = match kind {
+            "fixed" => {
+                let size = json["size"].as_u64().ok_or("a fixed type has no size")?;
+                self.write(&[r#""size":"#, &size.to_string()]);
+                Shape::Fixed(size)
+            }
+            "enum" => {
+                self.write(&[r#""symbols":"#, &json["symbols"].to_string()]);
+                Shape::Number
+            }
+            _ => {
+                self.write(&[r#""fields":"#]);
+                let fields = json["fields"].as_array().ok_or("a record has no fields")?;
+                let mut fields = self.list(fields, |parser, it| parser.field(it, namespace))?;
+                fields.retain(|field| !matches!(self.shapes[*field], Shape::Fixed(0)));
+                if fields.is_empty() { Shape::Fixed(0) } else { Shape::Record(fields) }
+            }
+        };
+        self.write(&["}"]);
+        Ok(id)
+    }
+
+    fn field(&mut self, json: &Value, namespace: &str) -> Result<ShapeId, String> {
+        self.write(&[r#"{"name":""#, text(json, "name")?, r#"","type":"#]);
+        let shape = self.parse(&json["type"], namespace)?;
+        self.write(&["}"]);
+        Ok(shape)
+    }
+
+    fn list(
+        &mut self,
+        items: &[Value],
+        parse: impl Fn(&mut Parser, &Value) -> Result<ShapeId, String>,
+    ) -> Result<Vec<ShapeId>, String> {
+        self.write(&["["]);
+        let mut shapes = Vec::new();
+        for item in items {
+            self.canonical.extend(shapes.first().map(|_| ','));
+            shapes.push(parse(self, item)?);
+        }
+        self.write(&["]"]);
+        Ok(shapes)
+    }
+
+    fn add(&mut self, shape: Shape) -> ShapeId {
+        self.shapes.push(shape);
+        self.shapes.len() - 1
+    }
+
+    fn write(&mut self, pieces: &[&str]) {
+        self.canonical.extend(pieces.iter().copied());
+    }
+}
+
+fn text<'a>(json: &'a Value, key: &str) -> Result<&'a str, String> {
+    json[key].as_str().ok_or_else(|| format!("a {key} is missing"))
+}
+
+fn full_name(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{namespace}.{name}")
+    }
+}

@@ -1,0 +1,281 @@
+//! The `exec` source: each line that a command prints is an event.
+//!
+//! A command can't repeat itself, so nothing that was read is let go before it is committed, and
+//! nothing more is read while the channel is full.
+
+mod batches;
+mod group;
+mod lines;
+mod run;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tracing::{error, info, warn};
+
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::config::{Invalid, Millis, Section, keys};
+use crate::format::charset::Charset;
+use crate::host::{Signal, Throttle};
+use batches::Batches;
+use group::Ending;
+use lines::Lines;
+use run::{READS_AHEAD, Run};
+
+keys! {
+    /// The command. Without `shell` it is split at blanks, and knows no quotes or pipes.
+    COMMAND: String = "command";
+    /// A program and its options, such as `/bin/sh -c`, that gets the command as its last argument.
+    SHELL: Option<String> = "shell";
+    /// Whether the command is run again when it has ended.
+    RESTART: bool = "restart", default("false");
+    /// The pause before that.
+    RESTART_THROTTLE: Millis = "restartThrottle", default("10000");
+    /// Whether what the command writes to standard error is logged.
+    LOG_STDERR: bool = "logStdErr", default("false");
+    /// The most events in one transaction.
+    BATCH_SIZE: usize = "batchSize", default("20"), batch_size();
+    /// How long after the last transaction a smaller batch is committed.
+    BATCH_TIMEOUT: Millis = "batchTimeout", default("3000");
+    /// The character set of the command's output, and of the events.
+    CHARSET: Charset = "charset", default("UTF-8");
+    /// The most bytes in an event's body: a longer line is split. The channels may lower it.
+    MAX_LINE_LENGTH: usize = "maxLineLength", default("16777216"), min(4), max(1 << 28);
+}
+
+const SPLITS: &str = "LineSplitCount";
+const UNDECODABLE: &str = "DecodeErrorCount";
+const DROPPED: &str = "EventDropCount";
+const SHORT_PAUSE: Duration = Duration::from_millis(10);
+/// Nothing tells of a command's exit, so it is looked for this often once its output has ended.
+const EXIT_POLL: Duration = Duration::from_millis(20);
+/// At a stop, how long the command has to end, and then the channel to take the last lines.
+const GRACE: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Debug)]
+struct Settings {
+    program: String,
+    arguments: Vec<String>,
+    restart_after: Option<Duration>,
+    log_stderr: bool,
+    batch_size: usize,
+    batch_timeout: Duration,
+    charset: Charset,
+    max_line_length: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Config {
+    settings: Settings,
+    /// Outlives a restart of the source, so that a channel's failure neither ends the command nor
+    /// runs it again.
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    batches: Batches,
+    /// The signal of the source's present life.
+    wake: Arc<Mutex<Signal>>,
+    warnings: [Throttle; 3],
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Due,
+    Running(Box<Run>),
+    PausedUntil(Duration),
+    Ended,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let command = section.get(COMMAND)?;
+    let split = |text: &str| text.split_ascii_whitespace().map(str::to_owned).collect::<Vec<_>>();
+    let mut words = split(&section.get(SHELL)?.unwrap_or_default());
+    if command.trim().is_empty() {
+        return Err(section.error(COMMAND, "expected a command"));
+    } else if words.is_empty() {
+        words = split(&command);
+        if let Some(word) = words.iter().find(|word| is_shell_syntax(word)) {
+            let advice =
+                "is passed on as it stands. For a shell to read it, set `shell = /bin/sh -c`";
+            section.warn(COMMAND, format_args!("{word:?} {advice}"));
+        }
+    } else {
+        words.push(command);
+    }
+    let settings = Settings {
+        program: words.remove(0),
+        arguments: words,
+        restart_after: section.get(RESTART)?.then_some(section.get(RESTART_THROTTLE)?),
+        log_stderr: section.get(LOG_STDERR)?,
+        batch_size: section.get(BATCH_SIZE)?,
+        batch_timeout: section.get(BATCH_TIMEOUT)?,
+        charset: section.get(CHARSET)?,
+        max_line_length: section.get(MAX_LINE_LENGTH)?,
+    };
+    Ok(Config { settings, state: Arc::default() })
+}
+
+fn is_shell_syntax(word: &str) -> bool {
+    ["|", "||", "&&", "<", ">", ">>", "2>&1"].contains(&word) || word.starts_with(['"', '\''])
+}
+
+pub(crate) struct Exec {
+    config: Config,
+    context: SourceContext,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Exec, Failure> {
+    for name in [SPLITS, UNDECODABLE, DROPPED] {
+        context.metrics.extras.counter(name);
+    }
+    let exec = Exec { config: config.clone(), context };
+    let state = &mut *config.state.lock();
+    *state.wake.lock() = exec.context.wake.clone();
+    if matches!(state.phase, Phase::Due) {
+        exec.launch(state)?;
+    }
+    Ok(exec)
+}
+
+impl Source for Exec {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let (settings, state) = (&self.config.settings, &mut *self.config.state.lock());
+        let has_read = !state.batches.has_ready() && self.read(state);
+        let batch_due = state.batches.closed_at + settings.batch_timeout;
+        if self.now() >= batch_due {
+            state.batches.close(self.now());
+        }
+        if state.batches.commit(&self.context)? || has_read {
+            return Ok(Progress::Busy);
+        } else if state.batches.has_ready() {
+            return Ok(Progress::IdleFor(SHORT_PAUSE));
+        }
+        let until = |due: Duration| Progress::IdleFor(due.saturating_sub(self.now()));
+        Ok(match &state.phase {
+            Phase::Running(run) if run.has_output_ended() => match run.group.ending() {
+                Some(ending) => self.follow(ending, state),
+                None => Progress::IdleFor(EXIT_POLL),
+            },
+            Phase::Running(_) if state.batches.is_growing() => until(batch_due),
+            Phase::Running(_) | Phase::Ended => Progress::Idle,
+            Phase::PausedUntil(due) if self.now() < *due => until(*due),
+            Phase::PausedUntil(_) | Phase::Due => self.launch(state).map(|()| Progress::Busy)?,
+        })
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        let state = &mut *self.config.state.lock();
+        if let Phase::Running(run) = &state.phase {
+            run.group.terminate();
+        }
+        let drained = self.drain(state);
+        state.phase = Phase::Ended;
+        if let lines @ 1.. = std::mem::take(&mut state.batches).lines() {
+            self.context.metrics.extras.counter(DROPPED).add(lines as u64);
+            let name = &self.context.name;
+            error!("source `{name}` stops, and drops at least {lines} lines that found no room");
+        }
+        drained
+    }
+}
+
+impl Exec {
+    fn now(&self) -> Duration {
+        self.context.host.clock.uptime()
+    }
+
+    fn launch(&self, state: &mut State) -> Result<(), Failure> {
+        let settings = &self.config.settings;
+        let max_bytes = settings.max_line_length.min(self.context.outlet.max_event_size());
+        state.phase = Phase::Due;
+        let run = Run::start(settings, Lines::new(settings.charset, max_bytes), state.wake.clone());
+        let run = run.map_err(|error| format!("cannot run {:?}: {error}", settings.program))?;
+        state.phase = Phase::Running(Box::new(run));
+        state.batches.closed_at = self.now();
+        Ok(())
+    }
+
+    /// Batches the output that is waiting, and says whether there was any.
+    fn read(&self, state: &mut State) -> bool {
+        let Phase::Running(run) = &mut state.phase else { return false };
+        let pieces: Vec<_> = std::iter::from_fn(|| run.read()).take(READS_AHEAD).collect();
+        pieces.iter().for_each(|bytes| self.batch(bytes, state));
+        !pieces.is_empty()
+    }
+
+    /// No bytes mean the end of the output.
+    fn batch(&self, bytes: &[u8], state: &mut State) {
+        let State { phase: Phase::Running(run), batches, warnings, .. } = state else { return };
+        let (SourceContext { name, metrics, .. }, now) = (&self.context, self.now());
+        let mishaps = run.lines.feed(bytes, |line| {
+            batches.push(line, self.config.settings.batch_size, now);
+            metrics.events_received.increment();
+        });
+        if bytes.is_empty() {
+            batches.close(now);
+        }
+        let reports = [
+            (SPLITS, mishaps.splits, "split a line that is too long for one event"),
+            (UNDECODABLE, mishaps.undecodable, "replaced bytes that are not text in its `charset`"),
+        ];
+        for ((counter, count, what), warning) in reports.into_iter().zip(warnings) {
+            if count > 0 {
+                metrics.extras.counter(counter).add(count);
+                if warning.allows(now) {
+                    warn!("source `{name}` {what}");
+                }
+            }
+        }
+    }
+
+    /// Decides what follows the command's end, and kills what it left behind.
+    fn follow(&self, ending: Ending, state: &mut State) -> Progress {
+        let (name, restart_after) = (&self.context.name, self.config.settings.restart_after);
+        let [.., warning] = &mut state.warnings;
+        let next = if restart_after.is_some() { "will be run again" } else { "is not run again" };
+        match (ending, restart_after) {
+            (Ending::Status(0), None) => {
+                info!("the command of source `{name}` {ending}, and {next}")
+            }
+            (Ending::Status(0), Some(_)) => {}
+            _ => {
+                self.context.metrics.other_failures.increment();
+                if warning.allows(self.now()) {
+                    warn!("the command of source `{name}` {ending}, and {next}");
+                }
+            }
+        }
+        state.phase = restart_after.map_or(Phase::Ended, |it| Phase::PausedUntil(self.now() + it));
+        Progress::Busy
+    }
+
+    /// Commits what a command that was asked to end still prints, as far as there is time and room.
+    fn drain(&self, state: &mut State) -> Result<(), Failure> {
+        let began = self.now();
+        while let Phase::Running(run) = &state.phase
+            && !(run.has_output_ended() && run.group.ending().is_some())
+            && self.now() < began + GRACE
+        {
+            let has_read = !state.batches.has_ready() && self.read(state);
+            if !state.batches.commit(&self.context)? && !has_read {
+                self.context.wake.wait(SHORT_PAUSE);
+            }
+        }
+        self.read(state);
+        if matches!(&state.phase, Phase::Running(run) if !run.has_output_ended()) {
+            self.batch(&[], state);
+        }
+        state.phase = Phase::Ended;
+        while state.batches.has_ready() && self.now() < began + 2 * GRACE {
+            if !state.batches.commit(&self.context)? {
+                self.context.wake.wait(SHORT_PAUSE);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Files that can't be finished for now. Each stays as it is, under its name, with its cursor.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::cursor::Stamp;
+use super::env::Env;
+use crate::disk::DiskError;
+
+/// How long a file that was set aside must stay unchanged before it is tried again.
+const REST: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Trouble {
+    #[error("{0}")]
+    Bad(String),
+    #[error(
+        "it changed after it was picked up, and is taken up again once it stays unchanged. \
+         Write files elsewhere, and move them into the folder when they are whole"
+    )]
+    Changed,
+    #[error("its name was used before. Give it a new name, or remove {0:?}")]
+    Reused(PathBuf),
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+}
+
+#[derive(Default)]
+pub(super) struct Aside(BTreeMap<PathBuf, Held>);
+
+struct Held {
+    stamp: Stamp,
+    /// Bad content is worth another try only once it has changed.
+    retry_at: Option<Duration>,
+    reason: String,
+}
+
+impl Aside {
+    /// Reports the trouble, unless it is what was last reported of this file.
+    pub fn put(&mut self, env: &Env, name: &Path, stamp: Stamp, trouble: &Trouble) {
+        let reason = trouble.to_string();
+        if self.0.get(name).is_none_or(|held| held.reason != reason) {
+            tracing::error!("{:?} is set aside: {reason}", env.path(name));
+            env.metrics.read_failures.increment();
+        }
+        let retry_at = (!matches!(trouble, Trouble::Bad(_))).then(|| env.now() + REST);
+        self.0.insert(name.to_owned(), Held { stamp, retry_at, reason });
+    }
+
+    /// Whether a file that is now like `stamp` must still wait.
+    pub fn holds(&mut self, name: &Path, stamp: Stamp, now: Duration) -> bool {
+        let Some(held) = self.0.get_mut(name) else { return false };
+        if held.stamp != stamp {
+            (held.stamp, held.retry_at) = (stamp, Some(now + REST));
+        }
+        held.retry_at.is_none_or(|at| now < at)
+    }
+
+    pub fn forget(&mut self, name: &Path) {
+        self.0.remove(name);
+    }
+
+    pub fn keep_only(&mut self, is_there: impl Fn(&Path) -> bool) {
+        self.0.retain(|name, _| is_there(name));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+}

@@ -1,0 +1,92 @@
+//! What every part of the source shares: settings, the machine, counters and warnings.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::config::Config;
+use super::cursor::Stamp;
+use crate::disk::{DiskError, Doing, OrAbsent};
+use crate::host::{Host, Throttle};
+use crate::metrics::SourceMetrics;
+
+/// The things that are counted and warned of, but hold nothing up.
+#[derive(Clone, Copy)]
+pub(super) enum Mishap {
+    Repaired,
+    Restarted,
+    Split,
+    Unlisted,
+    Vanished,
+    TooManyUnfinished,
+}
+
+impl Mishap {
+    const COUNTERS: [&str; 6] = [
+        "DecodeErrorCount",
+        "FileRestartCount",
+        "LineSplitCount",
+        "ListingFailCount",
+        "FileVanishedCount",
+        "CursorFullCount",
+    ];
+}
+
+pub(super) struct Env {
+    pub config: Config,
+    pub host: Host,
+    pub metrics: Arc<SourceMetrics>,
+    pub max_event_size: usize,
+    throttles: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
+}
+
+impl Env {
+    pub fn new(
+        config: Config,
+        host: Host,
+        metrics: Arc<SourceMetrics>,
+        max_event_size: usize,
+    ) -> Env {
+        Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
+        Env { config, host, metrics, max_event_size, throttles: RefCell::default() }
+    }
+
+    pub fn now(&self) -> Duration {
+        self.host.clock.uptime()
+    }
+
+    pub fn path(&self, name: &Path) -> PathBuf {
+        self.config.dir.join(name)
+    }
+
+    /// `None` if there is no such file.
+    pub fn stamp(&self, path: &Path) -> Result<Option<Stamp>, DiskError> {
+        self.host.disk.stat(path).map(Stamp::of).doing("inspect", path).or_absent()
+    }
+
+    pub fn report(&self, mishap: Mishap, count: u64, name: &Path, what: impl Display) {
+        if count == 0 {
+            return;
+        }
+        self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).add(count);
+        if self.throttles.borrow_mut()[mishap as usize].allows(self.now()) {
+            tracing::warn!("{:?} {what}", self.path(name));
+        }
+    }
+
+    pub fn sync_folder(&self, path: &Path) -> Result<(), DiskError> {
+        if_possible(self.host.disk.sync_dir(path)).doing("sync", path)
+    }
+}
+
+/// Excuses a sync where there is nothing that this process could make durable.
+pub(super) fn if_possible(synced: io::Result<()>) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, NotADirectory, NotFound, ReadOnlyFilesystem, Unsupported};
+    synced.or_else(|error| match error.kind() {
+        InvalidInput | NotADirectory | NotFound | ReadOnlyFilesystem | Unsupported => Ok(()),
+        _ => Err(error),
+    })
+}

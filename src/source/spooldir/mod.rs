@@ -1,0 +1,303 @@
+//! The `spooldir` source: whole files that are moved into a folder, each read exactly once.
+//!
+//! A file goes through these steps, each durable before the next. After a crash at any of them, the
+//! file and its cursor together say where to go on.
+//!
+//! 1. The file and its name are synced.
+//! 2. Its events are committed with its cursor, the last of them with "done".
+//! 3. Once no crash can take that back, the file is renamed, deleted or marked.
+//! 4. The folder is synced.
+//! 5. The cursor is retired.
+
+mod aside;
+mod completion;
+mod config;
+mod cursor;
+mod deserializer;
+mod durability;
+mod env;
+mod flume_tracker;
+mod input;
+mod listing;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::outbox::Outbox;
+use crate::channel::Edits;
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::disk::{DiskError, Doing, Kind};
+use crate::event::Batch;
+use crate::route::Outlet;
+use aside::{Aside, Trouble};
+use completion::Completions;
+pub(crate) use config::{Config, KEYS, configure};
+pub(super) use cursor::CURSOR_KIND;
+use cursor::{Cursor, nanos};
+use env::{Env, Mishap};
+use flume_tracker::FlumeTracker;
+use listing::Candidate;
+use reader::Reader;
+
+/// So many small files are opened, synced and completed together.
+const GROUP_FILES: usize = 128;
+/// No file joins a group that is already this large.
+const GROUP_BYTES: u64 = 4 << 20;
+/// One step reads no more than this, by either measure.
+const STEP_BYTES: usize = 1 << 20;
+const STEP_BATCHES: usize = 1024;
+/// The pause after a listing is at least this many times as long as the listing, which keeps the
+/// cost of a large backlog linear.
+const LISTING_REST: u32 = 10;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
+pub(crate) struct Spool {
+    env: Env,
+    outlet: Outlet,
+    outbox: Outbox,
+    cursor: Cursor,
+    flume_tracker: Option<FlumeTracker>,
+    aside: Aside,
+    next_listing: Duration,
+    last_reading: u64,
+    /// The stages that a file passes through.
+    listed: VecDeque<Candidate>,
+    open: VecDeque<Reader>,
+    done: VecDeque<PathBuf>,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Spool, Failure> {
+    let SourceContext { outlet, host, metrics, .. } = context;
+    if host.disk.stat(&config.dir).doing("use the spool folder", &config.dir)?.kind != Kind::Dir {
+        return Err(format!("`spoolDir` names {:?}, which is not a folder", config.dir).into());
+    }
+    let env = Env::new(config.clone(), host, metrics, outlet.max_event_size());
+    Ok(Spool {
+        cursor: Cursor::decode(&outlet.cursor()?)?,
+        flume_tracker: FlumeTracker::load(&env)?,
+        last_reading: u128::from_le_bytes(env.host.random.bytes()?) as u64,
+        next_listing: env.now(),
+        env,
+        outlet,
+        outbox: Outbox::default(),
+        aside: Aside::default(),
+        listed: VecDeque::new(),
+        open: VecDeque::new(),
+        done: VecDeque::new(),
+    })
+}
+
+impl Source for Spool {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let mut is_busy = self.complete_settled()?;
+        if self.outbox.is_empty() {
+            if self.open.is_empty() {
+                if self.env.now() >= self.next_listing {
+                    self.list()?;
+                }
+                is_busy |= self.open_group()?;
+            }
+            is_busy |= self.read();
+        }
+        is_busy |= self.outbox.flush(&self.outlet, &self.env.metrics)?;
+        self.env.metrics.extras.gauge("FilesSetAside").set(self.aside.count());
+
+        Ok(if is_busy {
+            Progress::Busy
+        } else if !self.done.is_empty() || !self.outbox.is_empty() || self.outbox.has_uncommitted()
+        {
+            Progress::IdleFor(SHORTEST_PAUSE)
+        } else {
+            Progress::IdleFor(self.next_listing.saturating_sub(self.env.now()).max(SHORTEST_PAUSE))
+        })
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.outlet.flush()?;
+        self.complete_settled()?;
+        self.outbox.flush(&self.outlet, &self.env.metrics)?;
+        Ok(self.outlet.flush()?)
+    }
+}
+
+impl Spool {
+    fn list(&mut self) -> Result<(), DiskError> {
+        let (env, began) = (&self.env, self.env.now());
+        let earliest = env.host.clock.wall().checked_sub(env.config.poll_delay);
+        let mut found = listing::list(env)?;
+        let latest = env.host.clock.wall().checked_add(env.config.poll_delay);
+        let present: BTreeSet<&Path> = found.iter().map(|it| &*it.name).collect();
+        let in_hand: BTreeSet<&Path> = self.done.iter().map(PathBuf::as_path).collect();
+        self.aside.keep_only(|name| present.contains(name));
+
+        let mut gone = Completions::default();
+        for name in self.cursor.names() {
+            let is_unlisted = !present.contains(&**name) && !in_hand.contains(&**name);
+            if is_unlisted && matches!(env.stamp(&env.path(name)), Ok(None)) {
+                let was_unfinished = self.cursor.get(name).is_some_and(|entry| !entry.is_done);
+                let what = "was taken away before it was read to its end";
+                env.report(Mishap::Vanished, was_unfinished.into(), name, what);
+                gone.add_gone(name);
+            }
+        }
+
+        // A file that is being copied in would be finished before it is whole.
+        let fresh =
+            earliest.map_or(i64::MIN, nanos).saturating_add(1)..latest.map_or(i64::MAX, nanos);
+        found.retain(|Candidate { name, stamp }| {
+            let is_fresh = fresh.contains(&stamp.modified);
+            let is_due = || !is_fresh && !completion::is_marked(env, name, *stamp);
+            !in_hand.contains(&**name)
+                && !self.aside.holds(name, *stamp, began)
+                && (self.cursor.get(name).is_some() || is_due())
+        });
+        let is_begun = |Candidate { name, .. }: &Candidate| {
+            self.cursor.get(name).is_some() || self.flume_tracker_of(name).is_some()
+        };
+        let (begun, new): (Vec<_>, Vec<_>) = found.into_iter().partition(is_begun);
+        self.listed = begun.into_iter().chain(new).collect();
+
+        let now = env.now();
+        self.next_listing = now + env.config.poll_delay.max((now - began) * LISTING_REST);
+        self.retire(gone)
+    }
+
+    /// Opens and syncs the next few files, and says whether there were any.
+    fn open_group(&mut self) -> Result<bool, DiskError> {
+        let (mut readers, mut bytes, mut tried) = (Vec::new(), 0, 0);
+        while tried < GROUP_FILES
+            && bytes < GROUP_BYTES
+            && let Some(candidate) = self.listed.front()
+        {
+            if self.cursor.is_full() && self.cursor.get(&candidate.name).is_none() {
+                let what = "waits, since too many files are set aside or not yet delivered";
+                self.env.report(Mishap::TooManyUnfinished, 1, &candidate.name, what);
+                break;
+            }
+            let candidate = self.listed.pop_front().expect("there is a front");
+            match self.open_file(&candidate) {
+                Ok(reader) => readers.extend(reader),
+                Err(trouble) => {
+                    self.aside.put(&self.env, &candidate.name, candidate.stamp, &trouble)
+                }
+            }
+            (bytes, tried) = (bytes.saturating_add(candidate.stamp.len), tried + 1);
+        }
+        for (synced, reader) in durability::sync(&self.env, &readers)?.into_iter().zip(readers) {
+            match synced.doing("sync", &self.env.path(&reader.name)) {
+                Ok(()) => self.open.push_back(reader),
+                Err(error) => {
+                    self.aside.put(&self.env, &reader.name, reader.entry.stamp, &error.into())
+                }
+            }
+        }
+        Ok(tried > 0)
+    }
+
+    fn open_file(&mut self, candidate: &Candidate) -> Result<Option<Reader>, Trouble> {
+        let name = &candidate.name;
+        self.last_reading = self.last_reading.wrapping_add(1);
+        let Some(mut reader) = Reader::open(&self.env, candidate, self.last_reading)? else {
+            return Ok(None);
+        };
+        if let Some(earlier) = self.cursor.get(name) {
+            if reader.resume(&self.env, earlier)? {
+                return Ok(Some(reader));
+            }
+            let is_plainly_new = earlier.is_done && earlier.stamp.inode != candidate.stamp.inode;
+            let what = "was replaced or rewritten, and is read from its start";
+            self.env.report(Mishap::Restarted, (!is_plainly_new).into(), name, what);
+            let mut gone = Completions::default();
+            self.drop_flume_tracker(name)?;
+            gone.add_gone(name);
+            self.retire(gone)?;
+            return self.open_file(candidate);
+        }
+        completion::check_unused(&self.env, name)?;
+        if let Some(tracker) = self.flume_tracker_of(name) {
+            let path = self.env.path(name);
+            match tracker.offset_in(candidate.stamp) {
+                Some(offset) => {
+                    tracing::info!("{path:?} resumes at byte {offset}, where Flume stopped");
+                    reader.skip(&self.env, offset)?;
+                }
+                None => tracing::warn!("{path:?} changed after Flume read it, and starts over"),
+            }
+        }
+        Ok(Some(reader))
+    }
+
+    /// Turns some of the open files into transactions, and says whether there were any.
+    fn read(&mut self) -> bool {
+        let (mut bytes, mut batches) = (0, 0);
+        while bytes < STEP_BYTES
+            && batches < STEP_BATCHES
+            && let Some(size) = self.read_batch()
+        {
+            (bytes, batches) = (bytes + size, batches + 1);
+        }
+        batches > 0
+    }
+
+    /// Returns the batch's size, or `None` if no file is open.
+    fn read_batch(&mut self) -> Option<usize> {
+        let (mut reader, mut batch) = (self.open.pop_front()?, Batch::new());
+        let outcome = reader.read(&self.env, &mut batch);
+        let size = batch.byte_len();
+        if outcome.is_ok() || !batch.is_empty() {
+            self.outbox.push(batch, self.cursor.set(&reader.name, reader.entry));
+        }
+        match outcome {
+            Err(trouble) => self.aside.put(&self.env, &reader.name, reader.entry.stamp, &trouble),
+            Ok(()) if reader.entry.is_done => self.done.push_back(reader.name),
+            Ok(()) => self.open.push_front(reader),
+        }
+        Some(size)
+    }
+
+    /// Completes the files whose events no crash can take back, and says whether there were any.
+    fn complete_settled(&mut self) -> Result<bool, DiskError> {
+        if self.done.is_empty() {
+            return Ok(false);
+        }
+        let (settled, waiting) = (self.outlet.settled(), self.done.len());
+        let mut completions = Completions::default();
+        while let Some(name) = self.done.pop_front_if(|name| {
+            self.cursor.is_in(&settled, name) || planted!(SpoolCompletesBeforeCommit)
+        }) {
+            let stamp = self.cursor.get(&name).expect("a file in hand keeps its entry").stamp;
+            let tracker_dropped = self.drop_flume_tracker(&name).map_err(Trouble::from);
+            match tracker_dropped.and_then(|()| completions.complete(&self.env, &name, stamp)) {
+                Ok(()) => self.aside.forget(&name),
+                Err(trouble) => self.aside.put(&self.env, &name, stamp, &trouble),
+            }
+        }
+        self.retire(completions)?;
+        Ok(self.done.len() < waiting)
+    }
+
+    fn flume_tracker_of(&self, name: &Path) -> Option<&FlumeTracker> {
+        self.flume_tracker.as_ref().filter(|tracker| tracker.name == name)
+    }
+
+    fn drop_flume_tracker(&mut self, name: &Path) -> Result<(), DiskError> {
+        if let Some(tracker) = self.flume_tracker_of(name) {
+            tracker.remove(&self.env)?;
+            self.flume_tracker = None;
+        }
+        Ok(())
+    }
+
+    fn retire(&mut self, completions: Completions) -> Result<(), DiskError> {
+        let mut edits = Edits::new();
+        completions.sync(&self.env)?.iter().for_each(|name| self.cursor.retire(name, &mut edits));
+        if !edits.is_empty() {
+            self.outbox.push(Batch::new(), edits);
+        }
+        Ok(())
+    }
+}

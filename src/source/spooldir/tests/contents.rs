@@ -1,0 +1,200 @@
+//! Which events a file's bytes become.
+
+use base64::prelude::*;
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::Value;
+use crate::format::charset::Charset;
+use crate::format::transcode::encode;
+use crate::testing::seeded;
+
+fn events_of(settings: &str, file: &[u8]) -> Vec<Event> {
+    let mut rig = Rig::new(settings);
+    rig.write("a", file);
+    rig.work();
+    assert_eq!(rig.names(""), ["a.COMPLETED"]);
+    let events = rig.take_events();
+    // The same events come from tiny reads, with a restart after every one.
+    for read_size in [1, 3, 7] {
+        let mut rig = Rig::new(&format!("{settings}\nbatchSize = 1"));
+        rig.config.read_size = read_size;
+        rig.write("a", file);
+        for _ in &events {
+            rig.one_batch();
+            rig.source = None;
+        }
+        rig.work();
+        assert_eq!(rig.take_events(), events, "reads of {read_size}");
+    }
+    events
+}
+
+#[track_caller]
+fn check(settings: &str, file: &[u8], expected: &[impl AsRef<[u8]>]) {
+    let shown = |bytes: &[u8]| bytes.escape_ascii().to_string();
+    let bodies: Vec<_> = events_of(settings, file).iter().map(|it| shown(&it.body)).collect();
+    assert_eq!(bodies, expected.iter().map(|it| shown(it.as_ref())).collect::<Vec<_>>());
+}
+
+#[test]
+fn lines_end_at_a_line_feed_or_with_the_file() {
+    check("", b"a\r\n\nb\rc\nd", &["a\r", "", "b\rc", "d"]);
+}
+
+#[test]
+fn a_long_line_is_split_and_counted() {
+    let settings = "deserializer.maxLineLength = 4";
+    check(settings, b"abcdefghij\n", &["abcd", "efgh", "ij"]);
+    check(settings, b"abcd\nabcdefgh", &["abcd", "abcd", "efgh"]);
+    check(settings, "中文中文中\nabc😀d".as_bytes(), &["中文中文", "中", "abc", "😀d"]);
+    check(&format!("{settings}\nbufferMaxLineLength = 1"), "a😀".as_bytes(), &["a", "😀"]);
+
+    let mut rig = Rig::new("deserializer.maxLineLength = 100");
+    rig.durable.as_mut().unwrap().max_event_size = 5;
+    rig.write("a", "ééééé\n");
+    assert_eq!(rig.run(), ["éé", "éé", "é"]);
+    assert_eq!(rig.count("LineSplitCount"), 2);
+}
+
+#[test]
+fn character_sets_are_decoded_and_encoded() {
+    check("inputCharset = GBK", b"\xD6\xD0\xCE\xC4\n\xD6\xD0", &["中文", "中"]);
+    check("inputCharset = ISO-8859-1", b"\x80\xE9\n", &["\u{80}é"]);
+    check("inputCharset = UTF-16", b"\x0A\x0A\0\n\0b", &["\u{A0A}", "b"]);
+    check("inputCharset = UTF-16", b"\xFF\xFE\0\x0A\0\x01\n\0b\0\n\0", &["\u{A00}\u{100}", "b"]);
+    check("deserializer.outputCharset = GBK", "中\n".as_bytes(), &[b"\xD6\xD0"]);
+    let both = "inputCharset = ISO-8859-1\ndeserializer.outputCharset = ISO-8859-1";
+    check(both, b"\xFF\xFE\x80", &[b"\xFF\xFE\x80"]);
+}
+
+#[test]
+fn a_byte_order_mark_is_no_text_and_must_agree_with_the_charset() {
+    check("", "\u{FEFF}a\n\u{FEFF}b".as_bytes(), &["a", "\u{FEFF}b"]);
+    check("", "\u{FEFF}".as_bytes(), &[""]);
+    check("inputCharset = UTF-16LE", b"\xFF\xFEa\0", &["a"]);
+    let mut rig = Rig::new("decodeErrorPolicy = REPLACE");
+    rig.write("a", b"\xFF\xFEa\0\n\0");
+    assert_eq!((rig.run().len(), rig.set_aside()), (0, 1));
+}
+
+#[test]
+fn undecodable_bytes_are_replaced_or_left_out() {
+    check("decodeErrorPolicy = REPLACE", b"a\xFFb\nc\xE4\xB8\n", &["a\u{FFFD}b", "c\u{FFFD}"]);
+    check("decodeErrorPolicy = ignore", b"a\xFFb\nc\xE4\xB8", &["ab", "c"]);
+}
+
+#[test]
+fn an_undecodable_file_is_set_aside_and_resumes_once_it_or_the_policy_is_corrected() {
+    let mut rig = Rig::new("");
+    rig.write("a", b"a1\na\xFF2\na3\n");
+    rig.write("b", b"b1\nb\xFF2\n");
+    rig.write("c", "c1\n");
+    assert_eq!(rig.run_patiently(), ["a1", "b1", "c1"]);
+    assert_eq!(rig.names(""), ["a", "b", "c.COMPLETED"]);
+    assert_eq!((rig.set_aside(), rig.metrics.read_failures.get()), (2, 2));
+
+    rig.replace("a", "a1\na2\na3\n");
+    assert_eq!(rig.run_patiently(), ["a2", "a3"]);
+    assert_eq!(rig.set_aside(), 1);
+    rig.kill();
+    rig.config = Rig::config("decodeErrorPolicy = IGNORE");
+    assert_eq!(rig.run(), ["b2"]);
+    assert_eq!((rig.set_aside(), rig.cursors(), rig.count("DecodeErrorCount")), (0, 0, 1));
+}
+
+#[test]
+fn a_line_that_now_splits_differently_is_repeated_rather_than_lost() {
+    let mut rig = Rig::new("deserializer.maxLineLength = 2\nbatchSize = 2");
+    rig.write("a", "x\nabcdefgh\n");
+    rig.one_batch();
+    rig.kill();
+    rig.config = Rig::config("deserializer.maxLineLength = 5");
+    assert_eq!(rig.run(), ["x", "ab", "abcde", "fgh"]);
+    assert_eq!(rig.count("FileRestartCount"), 1);
+}
+
+#[test]
+fn a_blob_is_a_whole_file_and_is_cut_only_on_request() {
+    let blob = "deserializer = org.apache.flume.sink.solr.morphline.BlobDeserializer$Builder";
+    check(blob, b"a\n\xFF\0b", &[b"a\n\xFF\0b"]);
+    check(blob, b"", &[""]);
+    check(&format!("{blob}\ndeserializer.maxBlobLength = 2"), b"abcde", &["ab", "cd", "e"]);
+
+    let mut rig = Rig::new(blob);
+    rig.durable.as_mut().unwrap().max_event_size = 4;
+    rig.write("a", "12345");
+    rig.write("b", "1234");
+    assert_eq!(rig.run(), ["1234"]);
+    assert_eq!(rig.names(""), ["a", "b.COMPLETED"]);
+}
+
+pub(super) fn golden(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/golden/spooldir/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// What Flume 1.11 gave.
+pub(super) fn golden_events(name: &str) -> Vec<Event> {
+    let event = |line: &str| {
+        let json: serde_json::Value = serde_json::from_str(line).unwrap();
+        let body = BASE64_STANDARD.decode(json["body"].as_str().unwrap()).unwrap();
+        let headers = json["headers"].as_object().unwrap().iter();
+        headers
+            .fold(Event::new(body), |it, (key, value)| it.with_header(key, value.as_str().unwrap()))
+    };
+    String::from_utf8(golden(name)).unwrap().lines().map(event).collect()
+}
+
+#[test]
+fn avro_records_are_the_events_that_flume_gives() {
+    for codec in ["null", "deflate", "snappy", "bzip2"] {
+        let events = events_of("deserializer = avro", &golden(&format!("visits-{codec}.avro")));
+        assert_eq!(events, golden_events("visits-hash.jsonl"), "{codec}");
+    }
+    let literal = "deserializer = AVRO\ndeserializer.schemaType = LITERAL";
+    let events = events_of(literal, &golden("visits-null.avro"));
+    assert_eq!(events[..1], golden_events("visits-literal.jsonl"));
+    assert_eq!(events_of(literal, b""), []);
+}
+
+#[test]
+fn a_cut_avro_file_is_set_aside_after_its_whole_blocks() {
+    let (file, mut rig) = (golden("visits-deflate.avro"), Rig::new("deserializer = AVRO"));
+    rig.write("a", &file[..file.len() - 5]);
+    rig.write("b", "no Avro at all");
+    rig.work();
+    assert_eq!(rig.take_events(), golden_events("visits-hash.jsonl")[..6]);
+    assert_eq!(rig.set_aside(), 2);
+    rig.replace("a", &file);
+    rig.work();
+    rig.pass(11);
+    rig.work();
+    assert_eq!(rig.take_events(), golden_events("visits-hash.jsonl")[6..]);
+}
+
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn any_text_comes_through_in_any_character_set(
+        text in "[a\n\r中\u{4E0A}😀]{1,30}",
+        charset in prop::sample::select(&["UTF-8", "UTF-16", "UTF-16LE", "GB18030"][..]),
+        limit in 2..6usize,
+    ) {
+        let file = encode(&text, Charset::parse(charset).unwrap(), &mut Vec::new()).to_vec();
+        let settings = format!("inputCharset = {charset}\ndeserializer.maxLineLength = {limit}");
+        let events = events_of(&settings, &file);
+        let bodies: Vec<_> = events.iter().map(|it| str::from_utf8(&it.body).unwrap()).collect();
+        prop_assert!(bodies.iter().all(|body| body.encode_utf16().count() <= limit));
+        prop_assert_eq!(bodies.concat(), text.replace('\n', ""));
+    }
+
+    #[test]
+    fn any_bytes_give_the_same_events_however_they_are_read(
+        file in prop::collection::vec(prop::sample::select(&b"\0\n1\x81\xD8\xDC\xE4\xB8"[..]), 0..30),
+        charset in prop::sample::select(&["UTF-8", "UTF-16", "GB18030", "Shift_JIS"][..]),
+    ) {
+        let settings = "decodeErrorPolicy = REPLACE\ndeserializer.maxLineLength = 3";
+        events_of(&format!("inputCharset = {charset}\n{settings}"), &file);
+    }
+}
