@@ -2,6 +2,7 @@
 
 pub(crate) mod avro;
 pub(crate) mod charset;
+pub(crate) mod escapes;
 pub(crate) mod event_dump;
 pub(crate) mod java_regex;
 pub(crate) mod joda;

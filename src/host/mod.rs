@@ -1,6 +1,7 @@
 //! What code needs from its surroundings, so that a simulation can supply all of it.
 
 mod clock;
+pub(crate) mod identity;
 mod random;
 mod signal;
 pub(crate) mod sim;
