@@ -5,6 +5,7 @@ use std::fs;
 use super::plan::{COMPONENT_KEYS, SINK_KEYS, SOURCE_KEYS};
 use super::registry::{Registry, Types};
 use crate::config::Keys;
+use crate::format::output;
 use crate::route::{interceptor, selector};
 use crate::rpc::tls;
 
@@ -59,6 +60,10 @@ fn the_page_matches_the_declarations() {
         routing_chapters(),
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),
+        "\n## Formats\n\nSee [Formats](formats.md).\n".into(),
+        format!("\n### On an `hdfs` sink\n\n{}", table(&[output::KEYS])),
+        "\n### Serializers\n\nOn a `file_roll` sink, each key starts with `sink.`.\n\n".into(),
+        table(&[output::SERIALIZER_KEYS]),
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),

@@ -14,11 +14,8 @@ pub(crate) struct EventDump<'a> {
 
 impl fmt::Display for EventDump<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut headers: Vec<_> = self.event.headers().collect();
-        let count = headers.len();
-        headers.sort_by_cached_key(|(name, _)| java_bucket(name, count));
         f.write_str("Event: { headers:{")?;
-        for (index, (name, value)) in headers.into_iter().enumerate() {
+        for (index, (name, value)) in headers_in_java_order(self.event).into_iter().enumerate() {
             let separator = if index == 0 { "" } else { ", " };
             write!(f, "{separator}{}={}", Printable(name), Printable(value))?;
         }
@@ -38,6 +35,13 @@ impl fmt::Display for EventDump<'_> {
         }
         f.write_str(" }")
     }
+}
+
+pub(super) fn headers_in_java_order(event: EventRef<'_>) -> Vec<(&str, &str)> {
+    let mut headers: Vec<_> = event.headers().collect();
+    let count = headers.len();
+    headers.sort_by_cached_key(|(name, _)| java_bucket(name, count));
+    headers
 }
 
 /// Where a key lies in a Java `HashMap` that was copied from a map of `entries` entries, as Flume's

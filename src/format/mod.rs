@@ -2,8 +2,10 @@
 
 pub(crate) mod avro;
 pub(crate) mod charset;
+mod codec;
 pub(crate) mod escapes;
 pub(crate) mod event_dump;
 pub(crate) mod java_regex;
 pub(crate) mod joda;
 pub(crate) mod transcode;
+pub(crate) mod output;

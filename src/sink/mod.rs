@@ -2,6 +2,7 @@
 
 pub(crate) mod avro;
 pub(crate) mod file_roll;
+mod growing;
 pub(crate) mod logger;
 pub(crate) mod null;
 

@@ -17,7 +17,8 @@ use output::Output;
 pub(super) use output::finish_leftover;
 
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::config::{Invalid, Seconds, Section, choices, keys};
+use crate::config::{Invalid, Seconds, Section, keys};
+use crate::format::output::{Encoder, Encoders, Format, Refusal};
 
 /// Bytes gathered under one sync and one acknowledgement, when that many are waiting.
 const GROUP_SIZE: usize = 4 << 20;
@@ -31,10 +32,6 @@ keys! {
     ROLL_INTERVAL: Seconds = "sink.rollInterval", default("30"), clamp();
     /// What the batch counters count as full. One sync covers all the events that are waiting.
     BATCH_SIZE: usize = "sink.batchSize", default("100"), batch_size();
-    /// How events are written.
-    SERIALIZER: Serializer = "sink.serializer", default("text");
-    /// Whether a newline follows each body.
-    APPEND_NEWLINE: bool = "sink.serializer.appendNewline", default("true");
     /// How files are named: by the sink's start in milliseconds, or by their own local time.
     PATH_MANAGER: PathManager = "sink.pathManager", default("default");
     /// Text before each file's name.
@@ -43,28 +40,19 @@ keys! {
     EXTENSION: Option<String> = "sink.pathManager.extension";
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Serializer {
-    Text,
-}
-
-choices!(Serializer {
-    "text" | "org.apache.flume.serialization.BodyTextEventSerializer$Builder" => Text
-});
-
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     directory: PathBuf,
     roll_interval: Duration,
     batch_size: usize,
-    append_newline: bool,
+    format: Format,
     path_manager: PathManager,
     prefix: String,
     extension: Option<String>,
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
-    let Serializer::Text = section.get(SERIALIZER)?;
+    let format = Format::configure_serializer(&section.nested("sink", &[]))?;
     let (prefix, extension) = (section.get(PREFIX)?, section.get(EXTENSION)?);
     for (key, text) in [(PREFIX, &prefix), (EXTENSION, &extension)] {
         if text.as_ref().is_some_and(|text| text.contains(['/', '\0'])) {
@@ -75,7 +63,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         directory: section.get(DIRECTORY)?,
         roll_interval: section.get(ROLL_INTERVAL)?,
         batch_size: section.get(BATCH_SIZE)?,
-        append_newline: section.get(APPEND_NEWLINE)?,
+        format,
         path_manager: section.get(PATH_MANAGER)?,
         prefix: prefix.unwrap_or_default(),
         extension,
@@ -90,6 +78,7 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRol
     let names = Names::new(config, clock);
     Ok(FileRoll {
         config: config.clone(),
+        encoders: Encoders::new(&config.format, &context.host),
         context,
         names,
         output: None,
@@ -102,8 +91,9 @@ pub(crate) struct FileRoll {
     config: Config,
     context: SinkContext,
     names: Names,
+    encoders: Encoders,
     /// A file is begun only for an event.
-    output: Option<Output>,
+    output: Option<(Output, Encoder)>,
     /// The uptime at which the file is finished.
     next_roll: Option<Duration>,
     buffer: Vec<u8>,
@@ -130,8 +120,8 @@ impl Sink for FileRoll {
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        if let Some(output) = self.output.take() {
-            output.finish(&mut self.context.consumer)?;
+        if let Some((output, _)) = self.output.take() {
+            output.finish(&self.context.host, &mut self.context.consumer)?;
             self.context.metrics.connections_closed.increment();
         }
         Ok(())
@@ -142,7 +132,7 @@ impl FileRoll {
     /// Delivers one group of events, and says whether there were any.
     fn deliver(&mut self) -> Result<bool, Failure> {
         let SinkContext { consumer, host, metrics, .. } = &mut self.context;
-        let Some(output) = &mut self.output else {
+        let Some((output, encoder)) = &mut self.output else {
             // The file's first record must not acknowledge anything, so the take is only a look.
             if consumer.next_events(1)?.is_none() {
                 metrics.count_take(0, self.config.batch_size);
@@ -150,19 +140,30 @@ impl FileRoll {
             }
             consumer.rollback();
             let begun = Output::begin(host, consumer, &self.config.directory, &mut self.names);
-            self.output = Some(begun.inspect_err(|_| metrics.connections_failed.increment())?);
+            let output = begun.inspect_err(|_| metrics.connections_failed.increment())?;
+            self.output = Some((output, self.encoders.begin()));
             metrics.connections_created.increment();
             return self.deliver();
         };
 
-        let (mut count, mut size) = (0, 0);
-        while size < GROUP_SIZE
+        let now = host.clock.epoch_millis();
+        let (mut count, mut size, mut dead, mut must_roll) = (0, 0, 0, false);
+        'group: while size < GROUP_SIZE
             && let Some(events) = consumer.next_events(usize::MAX)?
         {
-            for event in events.iter() {
-                self.buffer.extend_from_slice(event.body());
-                if self.config.append_newline {
-                    self.buffer.push(b'\n');
+            for (position, event) in events.iter().enumerate() {
+                match self.encoders.append(encoder, event, now, &mut self.buffer) {
+                    Ok(()) => {}
+                    Err(Refusal::Unfit(reason)) => {
+                        consumer.mark_dead(&events, position, reason);
+                        dead += 1;
+                    }
+                    Err(Refusal::NeedsNewFile) => {
+                        (count, must_roll) = (count + position, true);
+                        consumer.rollback_to(count as u64);
+                        break 'group;
+                    }
+                    Err(Refusal::Failed(error)) => return Err(error.into()),
                 }
                 if self.buffer.len() >= WRITE_SIZE {
                     output.append(&self.buffer)?;
@@ -174,12 +175,16 @@ impl FileRoll {
         }
         metrics.count_take(count, self.config.batch_size);
         if count > 0 {
+            self.encoders.seal(encoder, &mut self.buffer)?;
             output.append(&self.buffer)?;
             self.buffer.clear();
             self.buffer.shrink_to(2 * WRITE_SIZE);
             output.acknowledge(consumer)?;
-            metrics.events_drained.add(count as u64);
+            metrics.events_drained.add((count - dead) as u64);
         }
-        Ok(count > 0)
+        if must_roll {
+            self.stop()?;
+        }
+        Ok(count > 0 || must_roll)
     }
 }

@@ -1,0 +1,111 @@
+//! The keys that choose a format.
+
+use super::sequence::ValueClass;
+use super::{Format, Layout};
+use crate::config::{Invalid, Kind, Section, Value, choices, keys};
+use crate::format::codec::{Codec, lacks_feature};
+
+keys! {
+    /// Hadoop's SequenceFile, the serializer's bytes as they are, or those bytes compressed.
+    FILE_TYPE: FileType = "hdfs.fileType", default("SequenceFile");
+    /// The class of a SequenceFile's values: `BytesWritable` or `Text`.
+    WRITE_FORMAT: ValueClass = "hdfs.writeFormat", default("Writable");
+    /// The compression of a CompressedStream, or of a SequenceFile's blocks.
+    CODEC: Option<CodecOrNone> = "hdfs.codeC";
+}
+
+keys! {
+    as SERIALIZER_KEYS;
+    /// How events are written.
+    SERIALIZER: Serializer = "serializer", default("text");
+    /// Whether a newline follows each body, in the text formats.
+    APPEND_NEWLINE: bool = "serializer.appendNewline", default("true");
+}
+
+#[derive(Clone, Copy, Debug)]
+enum FileType {
+    Sequence,
+    Plain,
+    Compressed,
+}
+
+choices!(FileType {
+    "SequenceFile" => Sequence, "DataStream" => Plain, "CompressedStream" => Compressed
+});
+
+#[derive(Clone, Copy, Debug)]
+enum Serializer {
+    Text,
+    HeaderAndText,
+}
+
+choices!(Serializer {
+    "text" | "org.apache.flume.serialization.BodyTextEventSerializer$Builder" => Text,
+    "header_and_text"
+        | "org.apache.flume.serialization.HeaderAndBodyTextEventSerializer$Builder" => HeaderAndText
+});
+
+struct CodecOrNone;
+
+impl Value for CodecOrNone {
+    type Output = Option<Codec>;
+    const KIND: Kind = Codec::KIND;
+
+    fn parse(text: &str) -> Result<Option<Codec>, String> {
+        if text.eq_ignore_ascii_case("none") {
+            return Ok(None);
+        }
+        match Codec::parse(text)? {
+            Codec::Zstd if !cfg!(feature = "zstd") => Err(lacks_feature("zstd")),
+            codec => Ok(Some(codec)),
+        }
+    }
+}
+
+impl Format {
+    /// Declares and reads the `hdfs` sink's keys: [`KEYS`] and the serializer's.
+    pub fn configure(section: &Section) -> Result<Format, Invalid> {
+        section.declare(KEYS);
+        section.declare(SERIALIZER_KEYS);
+        let codec = section.get(CODEC)?.flatten();
+        match (section.get(FILE_TYPE)?, codec) {
+            (FileType::Sequence, _) => sequence_file(section, codec),
+            (FileType::Plain, None) | (FileType::Compressed, Some(_)) => {
+                Ok(Format { layout: serializer(section)?, codec })
+            }
+            (FileType::Plain, Some(_)) => Err(section.error(
+                CODEC,
+                "a DataStream is not compressed; set `hdfs.fileType` to `CompressedStream`",
+            )),
+            (FileType::Compressed, None) => {
+                Err(section.error(FILE_TYPE, "a CompressedStream needs a codec in `hdfs.codeC`"))
+            }
+        }
+    }
+
+    /// Declares and reads the serializer's keys alone.
+    pub fn configure_serializer(section: &Section) -> Result<Format, Invalid> {
+        section.declare(SERIALIZER_KEYS);
+        Ok(Format { layout: serializer(section)?, codec: None })
+    }
+}
+
+fn sequence_file(section: &Section, mut codec: Option<Codec>) -> Result<Format, Invalid> {
+    if section.is_set(SERIALIZER) {
+        let help = "to use it, set `hdfs.fileType` to `DataStream`";
+        section.warn(SERIALIZER, format_args!("a SequenceFile has no serializer; {help}"));
+    }
+    if codec == Some(Codec::Lzop) {
+        section.warn(CODEC, "Hadoop can't read `lzop` inside a SequenceFile; using `lzo`");
+        codec = Some(Codec::Lzo);
+    }
+    Ok(Format { layout: Layout::Sequence(section.get(WRITE_FORMAT)?), codec })
+}
+
+fn serializer(section: &Section) -> Result<Layout, Invalid> {
+    let text = |headers| Ok(Layout::Text { headers, newline: section.get(APPEND_NEWLINE)? });
+    match section.get(SERIALIZER)? {
+        Serializer::Text => text(false),
+        Serializer::HeaderAndText => text(true),
+    }
+}

@@ -1,0 +1,142 @@
+//! Events as the bytes of a file, in each format that Flume's file sinks write.
+//!
+//! After [`Encoders::seal`], a file's bytes and the format's [trailer](Format::trailer) are a
+//! complete file. So recovery needs no encoder: it cuts the file at a seal, and adds the trailer.
+
+mod config;
+mod sequence;
+mod text;
+
+use std::io;
+
+pub(crate) use config::{KEYS, SERIALIZER_KEYS};
+use sequence::{SequenceFile, ValueClass};
+
+use super::codec::Codec;
+use crate::event::EventRef;
+use crate::host::Host;
+
+/// How many bytes of a stream are compressed together, if no seal comes first.
+const PIECE_LEN: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Format {
+    layout: Layout,
+    codec: Option<Codec>,
+}
+
+#[derive(Clone, Debug)]
+enum Layout {
+    Text { headers: bool, newline: bool },
+    Sequence(ValueClass),
+}
+
+impl Format {
+    /// With its dot, or empty.
+    pub fn extension(&self) -> &'static str {
+        self.codec.map_or("", Codec::extension)
+    }
+
+    /// What a finished file has after its last seal.
+    pub fn trailer(&self) -> &'static [u8] {
+        self.stream_codec().map_or(&[], Codec::trailer)
+    }
+
+    /// The codec around the whole file. A sequence file has its own inside.
+    fn stream_codec(&self) -> Option<Codec> {
+        self.codec.filter(|_| !matches!(self.layout, Layout::Sequence(_)))
+    }
+}
+
+/// Why an event was not appended.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    /// No file can ever hold it. The text is the reason to give the dead-letter store.
+    #[error("{0}")]
+    Unfit(String),
+    /// A new file can hold it.
+    #[error("the event has another schema than its file")]
+    NeedsNewFile,
+    /// The event is not at fault. The file is sound only as far as its last seal.
+    #[error(transparent)]
+    Failed(#[from] io::Error),
+}
+
+/// What the open files of one sink share.
+pub(crate) struct Encoders {
+    format: Format,
+    stream_codec: Option<Codec>,
+    host: Host,
+}
+
+/// The state of one file. Once sealed, it holds no buffer.
+#[derive(Default)]
+pub(crate) struct Encoder {
+    sequence: Option<Box<SequenceFile>>,
+    /// What the stream's codec has yet to compress.
+    piece: Vec<u8>,
+    has_codec_header: bool,
+}
+
+impl Encoders {
+    pub fn new(format: &Format, host: &Host) -> Encoders {
+        Encoders { format: format.clone(), stream_codec: format.stream_codec(), host: host.clone() }
+    }
+
+    /// A file's header is written with its first event.
+    pub fn begin(&self) -> Encoder {
+        Encoder::default()
+    }
+
+    /// Adds to `out` whatever of the file is ready. `now_millis` stands in for a missing timestamp.
+    #[inline]
+    pub fn append(
+        &mut self,
+        file: &mut Encoder,
+        event: EventRef<'_>,
+        now_millis: u64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        let raw = if self.stream_codec.is_some() { &mut file.piece } else { &mut *out };
+        match &self.format.layout {
+            Layout::Text { headers, newline } => text::put(event, *headers, *newline, raw),
+            Layout::Sequence(class) => {
+                let key = sequence::key_of(event, now_millis)?;
+                let sequence = match &mut file.sequence {
+                    Some(sequence) => sequence,
+                    none => {
+                        let (codec, marker) = (self.format.codec, self.host.random.bytes()?);
+                        none.insert(Box::new(SequenceFile::begin(*class, codec, marker, raw)))
+                    }
+                };
+                sequence.append(key, event.body(), raw)?;
+            }
+        }
+        if file.piece.len() >= PIECE_LEN {
+            self.compress_piece(file, out)?;
+        }
+        Ok(())
+    }
+
+    /// Adds to `out` the rest of every event appended. More events may follow.
+    pub fn seal(&mut self, file: &mut Encoder, out: &mut Vec<u8>) -> io::Result<()> {
+        if let Some(sequence) = &mut file.sequence {
+            sequence.seal(out)?;
+        }
+        self.compress_piece(file, out)?;
+        file.piece = Vec::new();
+        Ok(())
+    }
+
+    fn compress_piece(&self, file: &mut Encoder, out: &mut Vec<u8>) -> io::Result<()> {
+        let Some(codec) = self.stream_codec.filter(|_| !file.piece.is_empty()) else {
+            return Ok(());
+        };
+        if !std::mem::replace(&mut file.has_codec_header, true) {
+            codec.put_header(out);
+        }
+        codec.compress(&file.piece, out)?;
+        file.piece.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! Hadoop's SequenceFile, version 6, with a time for each key and a body for each value.
+
+use std::io;
+
+use super::Refusal;
+use crate::config::choices;
+use crate::event::EventRef;
+use crate::format::codec::{Codec, put_len};
+use crate::format::escapes::{TIMESTAMP_HEADER, Unplaceable};
+
+const KEY_CLASS: &str = "org.apache.hadoop.io.LongWritable";
+const KEY_LEN: usize = 8;
+/// Hadoop's distance between the marks at which a job can split the file.
+const MARK_INTERVAL: usize = 100 << 10;
+/// Hadoop's size for a block's keys and values, before compression.
+const BLOCK_LEN: usize = 1_000_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ValueClass {
+    Writable,
+    Text,
+}
+
+choices!(ValueClass {
+    "Writable" | "org.apache.flume.sink.hdfs.HDFSWritableSerializer$Builder" => Writable,
+    "Text" | "org.apache.flume.sink.hdfs.HDFSTextSerializer$Builder" => Text
+});
+
+impl ValueClass {
+    fn name(self) -> &'static str {
+        match self {
+            ValueClass::Writable => "org.apache.hadoop.io.BytesWritable",
+            ValueClass::Text => "org.apache.hadoop.io.Text",
+        }
+    }
+
+    /// Writes a value, and returns its length.
+    fn put(self, body: &[u8], out: &mut Vec<u8>) -> usize {
+        let start = out.len();
+        match self {
+            ValueClass::Writable => put_len(out, body.len()),
+            ValueClass::Text => put_vint(out, body.len()),
+        }
+        out.extend_from_slice(body);
+        out.len() - start
+    }
+}
+
+pub(super) fn key_of(event: EventRef<'_>, now_millis: u64) -> Result<i64, Refusal> {
+    let Some(text) = event.header(TIMESTAMP_HEADER) else { return Ok(now_millis as i64) };
+    text.parse().map_err(|_| Refusal::Unfit(Unplaceable::TimestampNotANumber.to_string()))
+}
+
+pub(super) struct SequenceFile {
+    class: ValueClass,
+    codec: Option<Codec>,
+    marker: [u8; 16],
+    /// Without a codec: the bytes of the records since the last mark.
+    unmarked: usize,
+    /// With a codec: the records that are not written yet.
+    block: Block,
+}
+
+#[derive(Default)]
+struct Block {
+    keys: Vec<u8>,
+    value_lengths: Vec<u8>,
+    values: Vec<u8>,
+}
+
+impl SequenceFile {
+    pub fn begin(
+        class: ValueClass,
+        codec: Option<Codec>,
+        marker: [u8; 16],
+        out: &mut Vec<u8>,
+    ) -> SequenceFile {
+        out.extend_from_slice(b"SEQ\x06");
+        put_counted(out, KEY_CLASS.as_bytes());
+        put_counted(out, class.name().as_bytes());
+        // Whether it is compressed, and whether that is by the block.
+        out.extend([u8::from(codec.is_some()); 2]);
+        if let Some(codec) = codec {
+            put_counted(out, codec.class().as_bytes());
+        }
+        let metadata_entries = 0;
+        put_len(out, metadata_entries);
+        out.extend(marker);
+        SequenceFile { class, codec, marker, unmarked: 0, block: Block::default() }
+    }
+
+    pub fn append(&mut self, key: i64, body: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        if self.codec.is_some() {
+            let Block { keys, value_lengths, values } = &mut self.block;
+            keys.extend(key.to_be_bytes());
+            put_vint(value_lengths, self.class.put(body, values));
+            return if keys.len() + values.len() >= BLOCK_LEN { self.seal(out) } else { Ok(()) };
+        }
+        if self.unmarked >= MARK_INTERVAL {
+            self.put_mark(out);
+        }
+        let start = out.len();
+        put_len(out, 0);
+        put_len(out, KEY_LEN);
+        out.extend(key.to_be_bytes());
+        let record_len = (KEY_LEN + self.class.put(body, out)) as u32;
+        out[start..start + 4].copy_from_slice(&record_len.to_be_bytes());
+        self.unmarked += out.len() - start;
+        Ok(())
+    }
+
+    pub fn seal(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        let Block { keys, value_lengths, values } = std::mem::take(&mut self.block);
+        let count = keys.len() / KEY_LEN;
+        if self.unmarked > 0 || count > 0 {
+            self.put_mark(out);
+        }
+        let Some(codec) = self.codec.filter(|_| count > 0) else { return Ok(()) };
+        put_vint(out, count);
+        let mut packed = Vec::new();
+        for buffer in [vec![KEY_LEN as u8; count], keys, value_lengths, values] {
+            packed.clear();
+            codec.compress(&buffer, &mut packed)?;
+            put_counted(out, &packed);
+        }
+        Ok(())
+    }
+
+    fn put_mark(&mut self, out: &mut Vec<u8>) {
+        out.extend([0xFF; 4]);
+        out.extend(self.marker);
+        self.unmarked = 0;
+    }
+}
+
+/// Hadoop's variable-length integer: a small one as itself, or else a byte count and the bytes.
+fn put_vint(out: &mut Vec<u8>, number: usize) {
+    if number < 0x80 {
+        return out.push(number as u8);
+    }
+    let bytes = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];
+    out.push(0x90 - bytes.len() as u8);
+    out.extend_from_slice(bytes);
+}
+
+fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_vint(out, bytes.len());
+    out.extend_from_slice(bytes);
+}

@@ -1,0 +1,122 @@
+//! Append and cut, on a local disk.
+//!
+//! A sink appends to a file, syncs it, and commits a [`Mark`] with its acknowledgement. Whatever
+//! lies beyond the committed mark after a crash belongs to events that are still in the channel.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, parent_of};
+
+/// How many of a file's last bytes identify it.
+const TAIL_LEN: usize = 256;
+
+/// How far a file went, and what tells it from any other. It is stored in sinks' states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub inode: u64,
+    pub len: u64,
+    pub tail_checksum: u32,
+}
+
+pub(crate) struct GrowingFile {
+    path: PathBuf,
+    file: Box<dyn File>,
+    inode: u64,
+    len: u64,
+    tail: Vec<u8>,
+}
+
+impl GrowingFile {
+    /// `AlreadyExists` if the name is taken. The name is not durable until its folder is synced.
+    pub fn create(disk: &dyn Disk, path: &Path) -> Result<GrowingFile, DiskError> {
+        let file = disk.open(path, Mode::CreateNew(Access::Shared)).doing("create", path)?;
+        let inode = file.stat().doing("inspect", path)?.inode;
+        Ok(GrowingFile { path: path.to_owned(), file, inode, len: 0, tail: Vec::new() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
+        self.file.write_all_at(bytes, self.len).doing("write", &self.path)?;
+        self.len += bytes.len() as u64;
+        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_LEN)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_LEN));
+        Ok(())
+    }
+
+    /// Makes the appended bytes durable. It fails if the file has been deleted.
+    pub fn sync(&self) -> Result<(), DiskError> {
+        if !planted!(NoOutputSync) {
+            self.file.sync().doing("sync", &self.path)?;
+        }
+        if self.file.stat().doing("inspect", &self.path)?.links == 0 {
+            let cause = io::Error::other("it was deleted while it was being written");
+            return Err(cause).doing("keep", &self.path);
+        }
+        Ok(())
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { inode: self.inode, len: self.len, tail_checksum: crc32fast::hash(&self.tail) }
+    }
+}
+
+/// Durably cuts a file back to `mark` and ends it with `trailer`, or removes it if the mark is at
+/// its start. Returns where it was found; a file that is not provably the marked one is left alone.
+pub(crate) fn cut(
+    disk: &dyn Disk,
+    path: &Path,
+    mark: &Mark,
+    trailer: &[u8],
+) -> Result<Option<PathBuf>, DiskError> {
+    let Some((path, file)) = find(disk, path, mark)? else { return Ok(None) };
+    if !planted!(NoCut) {
+        file.set_len(mark.len).doing("cut", &path)?;
+    }
+    if mark.len > 0 {
+        file.write_all_at(trailer, mark.len).doing("write", &path)?;
+    }
+    if !planted!(NoSyncAfterCut) {
+        file.sync().doing("sync", &path)?;
+    }
+    if mark.len == 0 && !planted!(NoCut) {
+        disk.remove(&path).doing("remove", &path)?;
+    }
+    Ok(Some(path))
+}
+
+type Found = Option<(PathBuf, Box<dyn File>)>;
+
+/// The marked file, under its own name or another in the same folder.
+fn find(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, DiskError> {
+    if let Some(found) = open_if_ours(disk, path, mark)? {
+        return Ok(Some(found));
+    }
+    // An inode alone proves nothing under another name, since numbers are reused.
+    let dir = parent_of(path);
+    let entries = disk.list(dir).doing("list", dir).or_absent()?.unwrap_or_default();
+    match entries.iter().find(|entry| entry.inode == mark.inode && entry.kind == Kind::File) {
+        Some(entry) if mark.len > 0 => open_if_ours(disk, &dir.join(&entry.name), mark),
+        _ => Ok(None),
+    }
+}
+
+fn open_if_ours(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, DiskError> {
+    let Some(file) = disk.open(path, Mode::Write).doing("open", path).or_absent()? else {
+        return Ok(None);
+    };
+    let is_ours = if mark.len == 0 {
+        file.stat().doing("inspect", path)?.inode == mark.inode
+    } else {
+        let mut tail = vec![0; mark.len.min(TAIL_LEN as u64) as usize];
+        let offset = mark.len - tail.len() as u64;
+        file.read_full_at(&mut tail, offset).doing("read", path)? == tail.len()
+            && crc32fast::hash(&tail) == mark.tail_checksum
+    };
+    Ok(is_ours.then(|| (path.to_owned(), file)))
+}
