@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::channel_keys::ChannelConfig;
@@ -20,16 +20,21 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 #[must_use]
 pub struct AgentBuilder {
     name: String,
-    inputs: Vec<Input>,
+    pub(super) inputs: Vec<Input>,
     system_properties: BTreeMap<String, String>,
     lenient: bool,
     pub(super) registry: Registry,
 }
 
-enum Input {
+pub(super) enum Input {
     File(PathBuf),
+    /// A file as it was read.
+    Copy(PathBuf, Contents),
     Text(Vec<u8>),
 }
+
+/// A file's bytes, or why it could not be read.
+pub(super) type Contents = Result<Vec<u8>, String>;
 
 impl AgentBuilder {
     pub(super) fn new(name: String) -> Self {
@@ -110,15 +115,14 @@ impl AgentBuilder {
     fn layout(&self, problems: &mut Problems) -> Option<Layout> {
         let mut properties = Properties::default();
         for input in &self.inputs {
-            match input {
-                Input::Text(text) => properties.add_file("settings", text),
-                Input::File(path) => match read(path) {
-                    Ok(bytes) => properties.add_file(&path.to_string_lossy(), &bytes),
-                    Err(error) => {
-                        problems
-                            .push(Problem::error(format_args!("cannot read {path:?}: {error}")));
-                    }
-                },
+            let (path, contents) = match input {
+                Input::Text(text) => (Path::new("settings"), Ok(text.clone())),
+                Input::Copy(path, contents) => (&**path, contents.clone()),
+                Input::File(path) => (&**path, read(path)),
+            };
+            match contents {
+                Ok(bytes) => properties.add_file(&path.to_string_lossy(), &bytes),
+                Err(why) => problems.push(Problem::error(format!("cannot read {path:?}: {why}"))),
             }
         }
         if problems.has_errors() {
@@ -130,11 +134,12 @@ impl AgentBuilder {
     }
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read(path: &Path) -> Contents {
     let mut bytes = Vec::new();
-    if File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
-        let limit = MAX_FILE_BYTES >> 20;
-        return Err(io::Error::other(format!("a configuration is at most {limit} MiB")));
+    let length =
+        File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    if length.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
+        return Err(format!("a configuration is at most {} MiB", MAX_FILE_BYTES >> 20));
     }
     Ok(bytes)
 }

@@ -37,6 +37,17 @@ impl ChannelConfig {
         events.try_into().unwrap_or(usize::MAX)
     }
 
+    /// Whether a channel with the settings `next` has this one's events.
+    pub(super) fn is_continued_by(&self, next: &Self) -> bool {
+        match (self, next) {
+            (Self::Memory(this), Self::Memory(next)) => this.name == next.name,
+            (Self::File(this), Self::File(next)) => {
+                this.data_dirs.iter().any(|dir| next.data_dirs.contains(dir))
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn open(&self, host: &Host) -> Result<Channel, channel::Error> {
         match self {
             Self::Memory(config) => Channel::memory_on(host, config),

@@ -1,8 +1,8 @@
 //! From a configuration to running components.
 //!
 //! [`builder`] reads the files, [`plan`] validates them against the [`registry`], and [`Agent`]
-//! runs the plan: a [`keeper`] for each group of channels, and a [`runner`] for each source and
-//! sink, every one on a [`worker`] thread.
+//! runs the plan: a [`keeper`] for each group of channels in its [`slots`], and a [`runner`] for
+//! each source and sink, every one on a [`worker`] thread. [`reload`] changes the plan.
 
 mod builder;
 mod channel_keys;
@@ -11,24 +11,33 @@ mod plan;
 #[cfg(test)]
 mod reference;
 mod registry;
+mod reload;
 mod runner;
+mod slots;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod worker;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use builder::AgentBuilder;
-use keeper::Slots;
+use channel_keys::ChannelConfig;
 pub(crate) use plan::Plan;
 use runner::Runner;
+use slots::Slots;
+pub(crate) use watch::{Edit, Watch};
 pub use worker::LifecycleState;
 use worker::Worker;
 
 use crate::channel;
-use crate::config::Problems;
+use crate::config::{Problems, Role};
 use crate::host::Host;
+use crate::metrics::{SinkMetrics, SourceMetrics};
+use crate::sink::group::Group;
 
 /// How long the sources get to stop, then the sinks, then the channels.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
@@ -56,12 +65,25 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 /// ```
 #[must_use = "an agent stops when it is dropped"]
 pub struct Agent {
-    name: String,
-    sources: Vec<Worker>,
-    sinks: Vec<Worker>,
+    host: Host,
+    plan: Plan,
+    slots: Slots,
+    groups: Vec<Arc<Group>>,
+    source_metrics: BTreeMap<String, Arc<SourceMetrics>>,
+    sink_metrics: BTreeMap<String, Arc<SinkMetrics>>,
+    sources: BTreeMap<String, Worker>,
+    sinks: BTreeMap<String, Worker>,
     keepers: Vec<Worker>,
+    finishers: BTreeMap<FormerSink, Worker>,
+    /// Sinks that may have left state, in case their channel is recovering and can't tell.
+    unfinished: BTreeSet<FormerSink>,
+    /// Asked to stop by a reload, and still busy.
+    hung: Vec<Worker>,
     stop_patience: Duration,
 }
+
+/// A channel's name and a sink's.
+type FormerSink = (String, String);
 
 impl Agent {
     /// Begins the configuration of the agent whose keys start with `name`.
@@ -70,35 +92,109 @@ impl Agent {
     }
 
     pub(crate) fn launch(host: &Host, plan: Plan) -> Result<Agent, AgentError> {
-        let slots = Slots::open(host, &plan)?;
-        let abandoned = slots.review_leftovers(&plan);
+        let mut slots = Slots::default();
+        slots.rearrange(host, &Plan::default(), &plan)?;
         let mut agent = Agent {
-            name: plan.name.clone(),
-            sources: Vec::new(),
-            sinks: Vec::new(),
+            host: host.clone(),
+            plan,
+            slots,
+            groups: Vec::new(),
+            source_metrics: BTreeMap::new(),
+            sink_metrics: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            sinks: BTreeMap::new(),
             keepers: Vec::new(),
+            finishers: BTreeMap::new(),
+            unfinished: BTreeSet::new(),
+            hung: Vec::new(),
             stop_patience: STOP_PATIENCE,
         };
-        for keeper in slots.keepers(host, &plan) {
-            agent.keepers.push(keeper.spawn().map_err(Cause::Thread)?);
-        }
-        let finishers =
-            abandoned.into_iter().map(|(slot, sink)| Runner::finisher(host, sink, slot));
-        let sinks = plan.sinks.into_iter().map(|sink| Runner::sink(host, sink, &slots));
-        for runner in finishers.chain(sinks) {
-            agent.sinks.push(runner.spawn().map_err(Cause::Thread)?);
-        }
-        for source in plan.sources {
-            let runner = Runner::source(host, source, &slots);
-            agent.sources.push(runner.spawn().map_err(Cause::Thread)?);
-        }
-        tracing::info!("agent `{}` started", agent.name);
+        agent.start_what_is_missing().map_err(Cause::Thread)?;
+        agent.report_orphaned_cursors();
+        tracing::info!("agent `{}` started", agent.plan.name);
         Ok(agent)
+    }
+
+    /// Starts each part of the plan that is not running.
+    fn start_what_is_missing(&mut self) -> io::Result<()> {
+        let Agent { host, plan, slots, groups, .. } = self;
+        if self.keepers.is_empty() {
+            let keepers = slots.groups(plan).into_iter().map(|group| keeper::spawn(host, group));
+            self.keepers = keepers.collect::<Result<_, _>>()?;
+        }
+        groups.retain(|group| plan.groups.contains(&group.config));
+        for config in &plan.groups {
+            if groups.iter().all(|group| group.config != *config) {
+                groups.push(Group::new(host, config.clone())?);
+            }
+        }
+        self.sink_metrics.retain(|name, _| plan.sinks.iter().any(|it| it.name == *name));
+        for sink in &plan.sinks {
+            if !self.sinks.contains_key(&sink.name) {
+                let metrics = self.sink_metrics.entry(sink.name.clone()).or_default().clone();
+                let runner = Runner::sink(host, sink.clone(), slots, metrics, groups);
+                self.sinks.insert(sink.name.clone(), runner.spawn()?);
+            }
+        }
+        self.source_metrics.retain(|name, _| plan.sources.iter().any(|it| it.name == *name));
+        for source in &plan.sources {
+            if !self.sources.contains_key(&source.name) {
+                let metrics = self.source_metrics.entry(source.name.clone()).or_default().clone();
+                let runner = Runner::source(host, source.clone(), slots, metrics);
+                self.sources.insert(source.name.clone(), runner.spawn()?);
+            }
+        }
+        self.start_finishers()
+    }
+
+    fn start_finishers(&mut self) -> io::Result<()> {
+        let Agent { host, plan, slots, finishers, .. } = self;
+        let unfinished = std::mem::take(&mut self.unfinished);
+        let heirs: Vec<_> = plan.sinks.iter().map(|sink| sink.configured.clone()).collect();
+        for (channel, slot) in slots.iter() {
+            let suspects = unfinished.iter().filter(|(of, _)| of == channel);
+            let suspects = || suspects.map(|(_, sink)| sink.clone()).collect();
+            for sink in slot.working().map_or_else(suspects, |channel| channel.sinks()) {
+                let is_wanted =
+                    plan.sinks.iter().any(|it| it.name == sink && it.channel == *channel)
+                        || plan.left_out.contains(&(Role::Sink, sink.clone()));
+                let key = (channel.clone(), sink.clone());
+                if !is_wanted && !finishers.contains_key(&key) {
+                    let runner = Runner::finisher(host, sink, slot.clone(), heirs.clone());
+                    finishers.insert(key, runner.spawn()?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn report_orphaned_cursors(&self) {
+        for (name, slot) in self.slots.iter() {
+            for source in slot.current().iter().flat_map(channel::Channel::sources) {
+                let is_left_out = self.plan.left_out.contains(&(Role::Source, source.clone()));
+                if !is_left_out && self.plan.sources.iter().all(|it| it.name != source) {
+                    tracing::warn!(
+                        "channel `{name}` keeps the position of source `{source}`, which no longer \
+                         feeds it. If that source was renamed, give it its old name back, or it \
+                         may send its input again"
+                    );
+                }
+            }
+        }
+    }
+
+    /// Stops `workers`, and sets aside those that take too long.
+    fn retire(&mut self, workers: Vec<Worker>) {
+        let deadline = Instant::now() + self.stop_patience;
+        workers.iter().for_each(Worker::ask_to_stop);
+        self.hung.extend(workers.into_iter().filter(|worker| !worker.has_stopped_by(deadline)));
+        self.hung.retain(|worker| !worker.has_stopped_by(Instant::now()));
     }
 
     /// `Error` while any component is failing, else `Idle` until all have started, else `Start`.
     pub fn state(&self) -> LifecycleState {
-        let workers = self.sources.iter().chain(&self.sinks).chain(&self.keepers);
+        let workers = self.sources.values().chain(self.sinks.values());
+        let workers = workers.chain(self.finishers.values()).chain(&self.keepers);
         let states: Vec<_> = workers.map(Worker::state).collect();
         let worst = [LifecycleState::Error, LifecycleState::Idle];
         worst.into_iter().find(|state| states.contains(state)).unwrap_or(LifecycleState::Start)
@@ -110,23 +206,27 @@ impl Agent {
     /// thread is left to end by itself. Events in a file channel are safe either way.
     pub fn stop(mut self) -> Result<(), AgentError> {
         self.stop_workers()?;
-        tracing::info!("agent `{}` stopped", self.name);
+        tracing::info!("agent `{}` stopped", self.plan.name);
         Ok(())
     }
 
     fn stop_workers(&mut self) -> Result<(), AgentError> {
-        let stages = [&mut self.sources, &mut self.sinks, &mut self.keepers].map(std::mem::take);
-        let mut deadline = Instant::now();
-        for stage in &stages {
-            deadline = Instant::now() + self.stop_patience;
-            stage.iter().for_each(Worker::ask_to_stop);
-            for worker in stage {
-                worker.has_stopped_by(deadline);
-            }
-        }
-        // Closing the channels has freed whoever was waiting for one.
-        let hung = stages.iter().flatten().filter(|worker| !worker.has_stopped_by(deadline));
-        let hung: Vec<_> = hung.map(Worker::title).collect();
+        use std::mem::take;
+        let sources = take(&mut self.sources).into_values().collect();
+        self.retire(sources);
+        let sinks =
+            take(&mut self.sinks).into_values().chain(take(&mut self.finishers).into_values());
+        let others = sinks.chain(take(&mut self.keepers)).collect();
+        self.retire(others);
+
+        let deadline = Instant::now() + self.stop_patience;
+        let slots = take(&mut self.slots);
+        let closers = slots.iter().map(|(_, slot)| keeper::close(slot.clone()));
+        let closers = closers.collect::<Result<Vec<_>, _>>().map_err(Cause::Thread)?;
+        // Closing the channels frees whoever was waiting for one.
+        let workers = take(&mut self.hung).into_iter().chain(closers);
+        let hung: Vec<_> = workers.filter(|worker| !worker.has_stopped_by(deadline)).collect();
+        let hung: Vec<_> = hung.iter().map(Worker::title).collect();
         if hung.is_empty() { Ok(()) } else { Err(Cause::Hung(hung.join(", ")).into()) }
     }
 }
@@ -141,7 +241,10 @@ impl Drop for Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent").field("name", &self.name).field("state", &self.state()).finish()
+        f.debug_struct("Agent")
+            .field("name", &self.plan.name)
+            .field("state", &self.state())
+            .finish()
     }
 }
 
@@ -154,12 +257,20 @@ pub struct AgentError(#[from] Cause);
 enum Cause {
     #[error("{0}")]
     Config(Problems),
-    #[error("cannot open channel `{0}`: {1}")]
-    Open(String, channel::Error),
+    #[error("cannot open channel `{channel}`: {reason}")]
+    Open { channel: String, reason: String },
     #[error("cannot recover the channels: {0}")]
     Reconcile(channel::Error),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
     #[error("gave up waiting for {0} to stop")]
     Hung(String),
+    #[error("its errors would stop {0} `{1}`")]
+    WouldLose(Role, String),
+}
+
+impl Cause {
+    fn open(config: &ChannelConfig, error: &channel::Error) -> Cause {
+        Cause::Open { channel: config.name().into(), reason: error.reason().into() }
+    }
 }

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::channel_keys::ChannelConfig;
-use super::registry::{Registry, StartSink, StartSource, Types};
+use super::registry::{Registry, StartSource, Types};
 use crate::config::{
     Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Role, Section, keys,
 };
 use crate::route::Route;
+use crate::sink::{Configured, group};
 
 keys! {
     as COMPONENT_KEYS;
@@ -32,34 +33,37 @@ keys! {
     CHANNEL: Name = "channel";
 }
 
-keys! {
-    as GROUP_KEYS;
-    /// The sinks in the group.
-    MEMBERS: Option<Names> = "sinks";
-}
-
 /// An agent that has been validated.
+#[derive(Default)]
 pub(crate) struct Plan {
     pub(super) name: String,
     pub(super) channels: Vec<ChannelConfig>,
     pub(super) sources: Vec<SourcePlan>,
     pub(super) sinks: Vec<SinkPlan>,
-    /// Listed sinks that will not run because of errors. Their state waits for them.
-    pub(super) sinks_left_out: BTreeSet<String>,
+    pub(super) groups: Vec<group::Config>,
+    /// Listed components that will not run because of errors. Their state waits for them.
+    pub(super) left_out: BTreeSet<(Role, String)>,
 }
 
+/// A component's keys and values, as written.
+type Settings = BTreeMap<String, String>;
+
+#[derive(Clone)]
 pub(super) struct SourcePlan {
     pub name: String,
+    pub settings: Settings,
     pub channels: Vec<String>,
     pub route: Route,
     pub polling: Polling,
     pub start: StartSource,
 }
 
+#[derive(Clone)]
 pub(super) struct SinkPlan {
     pub name: String,
+    pub settings: Settings,
     pub channel: String,
-    pub start: StartSink,
+    pub configured: Configured,
 }
 
 /// How long a component waits when it has found nothing to do.
@@ -81,18 +85,24 @@ impl Plan {
         problems: &mut Problems,
     ) -> Option<Plan> {
         let channels = plan_channels(&mut layout, registry, problems);
-        let sources: Vec<_> = (layout.take(Role::Source).into_iter())
+        let (sources, sinks) = (layout.take(Role::Source), layout.take(Role::Sink));
+        let names = |all: &[Declared]| Vec::from_iter(all.iter().map(|it| it.name.clone()));
+        let (listed_sources, listed_sinks) = (names(&sources), names(&sinks));
+        let sources: Vec<_> = (sources.into_iter())
             .filter_map(|source| plan_source(source, &channels, registry, problems))
             .collect();
-        let grouped_sinks = refuse_groups_and_filters(&mut layout, problems);
-        let (mut sinks, mut sinks_left_out) = (Vec::new(), BTreeSet::new());
-        for sink in layout.take(Role::Sink) {
-            let name = sink.name.clone();
-            match plan_sink(sink, &channels, registry, problems) {
-                Some(sink) if !grouped_sinks.contains(&name) => sinks.push(sink),
-                _ => drop(sinks_left_out.insert(name)),
-            }
-        }
+        let mut sinks: Vec<_> = (sinks.into_iter())
+            .filter_map(|sink| plan_sink(sink, &channels, registry, problems))
+            .collect();
+        let groups = plan_groups(layout.take(Role::SinkGroup), &listed_sinks, &mut sinks, problems);
+        refuse_filters(&mut layout, problems);
+
+        let left_out = [
+            missing(Role::Source, listed_sources, |name| sources.iter().any(|it| it.name == name)),
+            missing(Role::Channel, channels.keys().cloned(), |name| channels[name].is_some()),
+            missing(Role::Sink, listed_sinks, |name| sinks.iter().any(|it| it.name == name)),
+        ];
+        let left_out = left_out.into_iter().flatten().collect();
 
         let of_sinks = sinks.iter().map(|sink| &sink.channel);
         let wired = sources.iter().flat_map(|source| &source.channels).chain(of_sinks);
@@ -118,23 +128,73 @@ impl Plan {
             channels,
             sources,
             sinks,
-            sinks_left_out,
+            groups,
+            left_out,
         })
+    }
+
+    pub(super) fn channel(&self, name: &str) -> Option<&ChannelConfig> {
+        self.channels.iter().find(|channel| channel.name() == name)
+    }
+
+    pub(super) fn group_of(&self, sink: &str) -> Option<&group::Config> {
+        self.groups.iter().find(|group| group.members.iter().any(|member| member.sink == sink))
     }
 }
 
-/// Gives the members of the sink groups, which must not run as if they were on their own.
-fn refuse_groups_and_filters(layout: &mut Layout, problems: &mut Problems) -> BTreeSet<String> {
-    let mut members = BTreeSet::new();
-    for role in [Role::SinkGroup, Role::Filter] {
-        for Declared { name, section } in layout.take(role) {
-            section.declare(GROUP_KEYS);
-            members.extend(section.get(MEMBERS).ok().flatten().unwrap_or_default());
-            section.error(TYPE, format_args!("{role} `{name}`: {role}s are not supported"));
-            section.abandon(problems);
+fn missing(
+    role: Role,
+    listed: impl IntoIterator<Item = String>,
+    is_planned: impl Fn(&str) -> bool,
+) -> Vec<(Role, String)> {
+    listed.into_iter().filter(|name| !is_planned(name)).map(|name| (role, name)).collect()
+}
+
+/// The sinks of a group that has errors are removed: they must not run as if they were alone.
+fn plan_groups(
+    groups: Vec<Declared>,
+    listed_sinks: &[String],
+    sinks: &mut Vec<SinkPlan>,
+    problems: &mut Problems,
+) -> Vec<group::Config> {
+    let (mut planned, mut grouped) = (Vec::new(), BTreeMap::<String, String>::new());
+    for Declared { name, section } in groups {
+        let (listed, mut members) = (group::listed(&section), Vec::new());
+        for sink in listed.iter().flatten() {
+            if !listed_sinks.contains(sink) {
+                let problem = Problem::warning(format!("`{sink}` is not among the agent's sinks"));
+                group::report(
+                    &section,
+                    match sink.contains(',') {
+                        true => problem.help("separate names with spaces"),
+                        false => problem.suggest(sink, listed_sinks),
+                    },
+                );
+            } else if let Some(other) = grouped.get(sink) {
+                let message = format!("`{sink}` is in sink group `{other}`, and stays there");
+                group::report(&section, Problem::warning(message));
+            } else {
+                grouped.insert(sink.clone(), name.clone());
+                let channel = sinks.iter().find(|it| it.name == *sink).map(|it| it.channel.clone());
+                members
+                    .extend(channel.map(|channel| group::Member { sink: sink.clone(), channel }));
+            }
+        }
+        let config = listed.and_then(|listed| group::configure(&section, &name, &listed, members));
+        match section.finish(config, problems) {
+            Some(config) => planned.push(config),
+            None => sinks.retain(|sink| grouped.get(&sink.name) != Some(&name)),
         }
     }
-    members
+    planned
+}
+
+fn refuse_filters(layout: &mut Layout, problems: &mut Problems) {
+    for Declared { name, section } in layout.take(Role::Filter) {
+        let message = format!("configuration filter `{name}`: filters are not supported");
+        section.error(TYPE, message);
+        section.abandon(problems);
+    }
 }
 
 pub(super) fn plan_channels(
@@ -163,7 +223,14 @@ fn plan_source(
         let route = Route::configure(section, wired.as_deref().map_err(|invalid| *invalid));
         let polling =
             Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
-        Ok(SourcePlan { name, channels: wired?, route: route?, polling, start: start? })
+        Ok(SourcePlan {
+            name,
+            settings: section.settings(),
+            channels: wired?,
+            route: route?,
+            polling,
+            start: start?,
+        })
     });
     plan.filter(|plan| !plan.channels.is_empty())
 }
@@ -177,9 +244,10 @@ fn plan_sink(
     section.declare(SINK_KEYS);
     let wired =
         section.get(CHANNEL).and_then(|name| wire(&section, || CHANNEL, vec![name], channels));
-    let (mut wired, start) =
+    let settings = section.settings();
+    let (mut wired, configured) =
         configure(section, &registry.sinks, problems, |_, start| Ok((wired?, start?)))?;
-    Some(SinkPlan { name, channel: wired.pop()?, start })
+    Some(SinkPlan { name, settings, channel: wired.pop()?, configured })
 }
 
 /// Configures a component as its `type` says, and lets `complete` add what its role needs.

@@ -8,6 +8,7 @@ use crate::config::Keys;
 use crate::format::output;
 use crate::route::{interceptor, selector};
 use crate::rpc::tls;
+use crate::sink::group;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
 const UPDATE: &str = "FLUMERS_UPDATE_DOCS=1 cargo test --lib reference";
@@ -64,6 +65,9 @@ fn the_page_matches_the_declarations() {
         format!("\n### On an `hdfs` sink\n\n{}", table(&[output::KEYS])),
         "\n### Serializers\n\nOn a `file_roll` sink, each key starts with `sink.`.\n\n".into(),
         table(&[output::SERIALIZER_KEYS]),
+        format!("\n## Sink groups\n\nEvery group has these keys.\n\n{}", table(&[group::KEYS])),
+        format!("\n### The `failover` processor\n\n{}", table(&[group::FAILOVER_KEYS])),
+        format!("\n### The `load_balance` processor\n\n{}", table(&[group::LOAD_BALANCE_KEYS])),
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),

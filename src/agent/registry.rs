@@ -1,8 +1,11 @@
 //! The types of component that a configuration can name.
 
+use std::sync::Arc;
+
 use super::channel_keys::{ChannelConfig, file, memory};
 use crate::component::{Failure, Sink, SinkContext, Source, SourceContext};
 use crate::config::{Invalid, Keys, Problem, Role, Section};
+use crate::sink::Configured;
 
 /// `add!(all.source("seq", "source.SequenceGeneratorSource") from seq)` registers the `KEYS`,
 /// `configure` and `start` of the module `source::seq`, under a short name and Flume's class.
@@ -36,16 +39,16 @@ impl Registry {
 
 const FLUME_PACKAGE: &str = "org.apache.flume.";
 
-/// Begins a life of a configured component.
-pub(super) type StartSource = Box<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure> + Send>;
-pub(super) type StartSink = Box<dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure> + Send>;
+/// Begins a life of a configured source.
+pub(super) type StartSource =
+    Arc<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure> + Send + Sync>;
 
 type Configure<T> = Box<dyn Fn(&Section) -> Result<T, Invalid> + Send + Sync>;
 
 pub(super) struct Registry {
     pub sources: Types<StartSource>,
     pub channels: Types<ChannelConfig>,
-    pub sinks: Types<StartSink>,
+    pub sinks: Types<Configured>,
 }
 
 /// The types that can fill one role. Configuring one gives a `T`.
@@ -79,7 +82,7 @@ impl Registry {
         self.channels.add(names, keys, Box::new(configure));
     }
 
-    pub fn source<C: Send + 'static, S: Source + 'static, E: Into<Failure> + 'static>(
+    pub fn source<C: Send + Sync + 'static, S: Source + 'static, E: Into<Failure> + 'static>(
         &mut self,
         names: [&'static str; 2],
         keys: Keys,
@@ -88,22 +91,20 @@ impl Registry {
     ) {
         let configure = move |section: &Section| -> Result<StartSource, Invalid> {
             let config = configure(section)?;
-            Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+            Ok(Arc::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
         };
         self.sources.add(names, keys, Box::new(configure));
     }
 
-    pub fn sink<C: Send + 'static, S: Sink + 'static, E: Into<Failure> + 'static>(
+    pub fn sink<C: Send + Sync + 'static, S: Sink + 'static, E: Into<Failure> + 'static>(
         &mut self,
         names: [&'static str; 2],
         keys: Keys,
         configure: impl Fn(&Section) -> Result<C, Invalid> + Send + Sync + 'static,
         start: fn(&C, SinkContext) -> Result<S, E>,
     ) {
-        let configure = move |section: &Section| -> Result<StartSink, Invalid> {
-            let config = configure(section)?;
-            Ok(Box::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
-        };
+        let configure =
+            move |section: &Section| Ok(Configured::new(names[0], configure(section)?, start));
         self.sinks.add(names, keys, Box::new(configure));
     }
 }

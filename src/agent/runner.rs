@@ -7,14 +7,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keeper::{Slot, Slots};
 use super::plan::{Polling, SinkPlan, SourcePlan};
+use super::slots::{Slot, Slots};
 use super::worker::{Control, LifecycleState, Retries, Worker, contain};
-use crate::channel::Channel;
+use crate::channel::{Channel, Producer};
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::{FindChannel, Outlet};
+use crate::sink::group::{Group, Seat};
+use crate::sink::{Configured, leftover};
 
 /// Flume's fixed back-off for sinks. Arriving events cut it short.
 const SINK_POLLING: Polling =
@@ -23,6 +25,12 @@ const SINK_POLLING: Polling =
 enum Component {
     Source(Box<dyn Source>),
     Sink(Box<dyn Sink>),
+    /// A sink that runs under the name of a removed one, until nothing is pinned to that.
+    Heir {
+        sink: Box<dyn Sink>,
+        channel: Channel,
+        name: String,
+    },
 }
 
 impl Component {
@@ -30,14 +38,19 @@ impl Component {
         match self {
             Self::Source(source) => source.step(),
             Self::Sink(sink) => sink.step(),
+            Self::Heir { sink, .. } => sink.tend(),
         }
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
         match self {
             Self::Source(source) => source.stop(),
-            Self::Sink(sink) => sink.stop(),
+            Self::Sink(sink) | Self::Heir { sink, .. } => sink.stop(),
         }
+    }
+
+    fn is_done(&self) -> bool {
+        matches!(self, Self::Heir { channel, name, .. } if channel.pinned_to(name) == 0)
     }
 }
 
@@ -53,13 +66,18 @@ pub(super) struct Runner {
 
 /// How a life ended without a failure of its own.
 enum End {
-    Stopped,
-    LostChannel,
+    ForGood,
+    ForNow,
 }
 
 impl Runner {
-    pub fn source(host: &Host, plan: SourcePlan, slots: &Slots) -> Runner {
-        let (host, metrics) = (host.clone(), Arc::<SourceMetrics>::default());
+    pub fn source(
+        host: &Host,
+        plan: SourcePlan,
+        slots: &Slots,
+        metrics: Arc<SourceMetrics>,
+    ) -> Runner {
+        let (host, all) = (host.clone(), slots.clone());
         let listed: BTreeMap<_, _> =
             plan.channels.iter().map(|name| (name.clone(), slots.named(name))).collect();
         let find: FindChannel = Arc::new(move |name| listed.get(name)?.working());
@@ -68,6 +86,7 @@ impl Runner {
             slots: plan.route.required().map(|name| slots.named(name)).collect(),
             polling: plan.polling,
             start: Box::new(move |channels, wake| {
+                inherit_cursor(&plan, channels, &all)?;
                 let outlet = Outlet::routed(
                     &plan.name,
                     &plan.route,
@@ -83,30 +102,56 @@ impl Runner {
         }
     }
 
-    pub fn sink(host: &Host, plan: SinkPlan, slots: &Slots) -> Runner {
-        let (host, metrics) = (host.clone(), Arc::<SinkMetrics>::default());
+    pub fn sink(
+        host: &Host,
+        plan: SinkPlan,
+        slots: &Slots,
+        metrics: Arc<SinkMetrics>,
+        groups: &[Arc<Group>],
+    ) -> Runner {
+        let host = host.clone();
+        let group = groups.iter().find_map(|it| Some((Arc::clone(it), it.place_of(&plan.name)?)));
         Runner {
             title: format!("sink `{}`", plan.name),
             slots: vec![slots.named(&plan.channel)],
             polling: SINK_POLLING,
             start: Box::new(move |channels, wake| {
-                let context = SinkContext::new(&host, channels[0].consumer(&plan.name)?, wake);
-                let context = SinkContext { metrics: Arc::clone(&metrics), ..context };
-                Ok(Some(Component::Sink((plan.start)(context)?)))
+                let start = || {
+                    let mut consumer = channels[0].consumer(&plan.name)?;
+                    leftover::make_way_for(&plan.configured, &host, &mut consumer)?;
+                    let context = SinkContext::new(&host, consumer, wake.clone());
+                    plan.configured.start(SinkContext { metrics: metrics.clone(), ..context })
+                };
+                let seat = Seat {
+                    channel: channels[0].clone(),
+                    wake: wake.clone(),
+                    metrics: metrics.clone(),
+                };
+                Ok(Some(Component::Sink(match &group {
+                    Some((group, place)) => group.start(*place, seat, start)?,
+                    None => start()?,
+                })))
             }),
         }
     }
 
-    /// Finishes the work of a sink that has left the configuration.
-    pub fn finisher(host: &Host, sink: String, slot: Arc<Slot>) -> Runner {
+    /// Finishes the work of the sink `name`, which has left the configuration. One of `sinks` may
+    /// be its heir.
+    pub fn finisher(host: &Host, name: String, slot: Arc<Slot>, sinks: Vec<Configured>) -> Runner {
         let host = host.clone();
         Runner {
-            title: format!("the removed sink `{sink}`"),
+            title: format!("the removed sink `{name}`"),
             slots: vec![slot],
             polling: SINK_POLLING,
-            start: Box::new(move |channels, _| {
-                crate::sink::finish_abandoned(&host, channels[0].consumer(&sink)?)?;
-                tracing::info!("finished the work of the removed sink `{sink}`");
+            start: Box::new(move |channels, wake| {
+                let (channel, name) = (channels[0].clone(), name.clone());
+                let mut consumer = channel.consumer(&name)?;
+                if let Some(heir) = leftover::heir(&consumer, &sinks)? {
+                    let sink = heir.start(SinkContext::new(&host, consumer, wake))?;
+                    return Ok(Some(Component::Heir { sink, channel, name }));
+                }
+                leftover::finish(&host, &mut consumer)?;
+                tracing::info!("finished the work of the removed sink `{name}`");
                 Ok(None)
             }),
         }
@@ -125,8 +170,8 @@ impl Runner {
             match channels {
                 Some(channels) => {
                     match contain(|| self.live(&channels, wake, control, &mut retries)) {
-                        Ok(End::Stopped) => return,
-                        Ok(End::LostChannel) => {}
+                        Ok(End::ForGood) => return,
+                        Ok(End::ForNow) => {}
                         // The channel's keeper reports the cause.
                         Err(_) if has_failed(&channels) => {}
                         Err(failure) => control.pause(retries.failed(control, failure)),
@@ -152,11 +197,11 @@ impl Runner {
         retries: &mut Retries,
     ) -> Result<End, Failure> {
         let Some(mut component) = (self.start)(channels, wake.clone())? else {
-            return Ok(End::Stopped);
+            return Ok(End::ForGood);
         };
         retries.started(control);
         let mut back_off = Duration::ZERO;
-        while !control.is_stopping() {
+        while !control.is_stopping() && !component.is_done() {
             let at_most = match component.step()? {
                 Progress::Busy => {
                     back_off = Duration::ZERO;
@@ -166,7 +211,7 @@ impl Runner {
                 Progress::IdleFor(at_most) => at_most,
             };
             if has_failed(channels) {
-                return Ok(End::LostChannel);
+                return Ok(End::ForNow);
             }
             back_off = self.polling.max.min(back_off + self.polling.increment);
             // The step may have used up the signal that came with the request to stop.
@@ -174,10 +219,21 @@ impl Runner {
                 wake.wait(back_off.min(at_most));
             }
         }
-        component.stop().map(|()| End::Stopped)
+        component.stop().map(|()| End::ForNow)
     }
 }
 
 fn has_failed(channels: &[Channel]) -> bool {
     channels.iter().any(|channel| channel.failure().is_some())
+}
+
+/// Lets a source go on from the cursor that it has in a channel that it no longer feeds.
+fn inherit_cursor(plan: &SourcePlan, channels: &[Channel], all: &Slots) -> Result<(), Failure> {
+    let others = all.iter().filter(|(name, _)| !plan.channels.contains(name));
+    let others = others.filter_map(|(_, slot)| slot.working());
+    let former: Vec<_> = others.filter(|it| it.sources().contains(&plan.name)).collect();
+    if !former.is_empty() && !channels.is_empty() {
+        Producer::taking_over(&plan.name, channels, &former)?;
+    }
+    Ok(())
 }

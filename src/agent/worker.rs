@@ -75,6 +75,12 @@ impl Worker {
         self.0.wake();
     }
 
+    /// Waits for the thread's end.
+    pub fn join(self) {
+        let mut state = self.0.state.lock();
+        self.0.state_changed.wait_while(&mut state, |state| *state != LifecycleState::Stop);
+    }
+
     /// Waits for the thread's end, but not past `deadline`.
     pub fn has_stopped_by(&self, deadline: Instant) -> bool {
         let mut state = self.0.state.lock();
@@ -141,10 +147,14 @@ impl Retries {
 
     /// Reports a failure if a message is due, and says how long to pause before the next attempt.
     pub fn failed(&mut self, control: &Control, failure: impl Display) -> Duration {
+        self.failed_as(control, control.title(), failure)
+    }
+
+    /// As `failed`, for a thread that looks after several components.
+    pub fn failed_as(&mut self, control: &Control, title: &str, failure: impl Display) -> Duration {
         control.set_state(LifecycleState::Error);
-        let title = control.title();
         if control.is_stopping() {
-            tracing::error!("{title} failed as the agent was stopping: {failure}");
+            tracing::error!("{title} failed as it was stopping: {failure}");
         } else if self.throttle.allows(self.began.elapsed()) {
             match std::mem::take(&mut self.unreported) {
                 0 => tracing::error!("{title} failed, and will be restarted: {failure}"),

@@ -305,7 +305,9 @@ impl Engine {
             let result = std::panic::catch_unwind(work)
                 .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "its writer panicked")));
             result.unwrap_or_else(|cause| {
-                self.shared.end(self.error(ErrorKind::Closed, format_args!("stopped: {cause}")));
+                self.shared.end(
+                    self.error(ErrorKind::Closed, format_args!("stopped: {}", cause.reason())),
+                );
                 false
             })
         });

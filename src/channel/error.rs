@@ -11,6 +11,8 @@ use crate::disk::DiskError;
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    /// How much of the message names the channel.
+    prefix_len: usize,
 }
 
 /// What a caller can do about an [`Error`].
@@ -36,12 +38,19 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Error {
-        Error { kind, message: message.to_string().into() }
+        Error { kind, message: message.to_string().into(), prefix_len: 0 }
     }
 
     /// Says which channel the error is about.
     pub(super) fn of_channel(self, name: &str) -> Error {
-        Error::new(self.kind, format_args!("channel {name}: {self}"))
+        let prefix = format!("channel `{name}`: ");
+        let prefix_len = prefix.len();
+        Error { prefix_len, ..Error::new(self.kind, prefix + self.reason()) }
+    }
+
+    /// The text without the channel's name, for a message that has it already.
+    pub(crate) fn reason(&self) -> &str {
+        &self.message[self.prefix_len..]
     }
 
     /// The kind of error.

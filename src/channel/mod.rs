@@ -204,6 +204,11 @@ impl Channel {
         self.engine().shared.queue.lock().state.sinks.keys().cloned().collect()
     }
 
+    /// How many events are pinned to `sink`.
+    pub(crate) fn pinned_to(&self, sink: &str) -> u64 {
+        self.engine().shared.queue.lock().state.sinks.get(sink).map_or(0, |it| it.pinned.len())
+    }
+
     fn engine(&self) -> &Engine {
         &self.0.0
     }

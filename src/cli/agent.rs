@@ -1,20 +1,19 @@
 //! `flumers agent`.
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 use super::config_args::ConfigArgs;
 use super::output::{self, REFUSED};
-use crate::agent::{Agent, Plan};
-use crate::host::{Host, Throttle};
+use super::service;
+use crate::agent::Watch;
+use crate::host::Throttle;
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
@@ -37,9 +36,9 @@ pub(super) struct Args {
     #[arg(short = 'c', long = "conf", value_name = "DIR")]
     _conf: Option<PathBuf>,
 
-    /// Read the configuration only at start
-    #[arg(long = "no-reload-conf")]
-    _no_reload_conf: bool,
+    /// Read the configuration only at start, and not when it is edited or on SIGHUP
+    #[arg(long)]
+    no_reload_conf: bool,
 
     #[arg(short = 'i', long = "poll-interval", hide = true)]
     _poll_interval: Option<OsString>,
@@ -65,15 +64,22 @@ pub(super) fn run(args: Args) -> ExitCode {
     throttle_panic_messages();
     raise_open_file_limit();
 
-    let (plan, problems) = args.config.builder().lenient(args.lenient).plan();
+    let builder = args.config.builder().lenient(args.lenient);
+    let ((plan, problems), watch) = if args.no_reload_conf {
+        (builder.plan(), None)
+    } else {
+        let watch = Watch::new(builder);
+        (watch.plan(), Some(watch))
+    };
     output::show_problems(&problems);
     let Some(plan) = plan else {
         let name = args.config.name.escape_debug();
         return output::fail(REFUSED, format_args!("agent `{name}` was not started"));
     };
-    run_until_signal(plan).unwrap_or_else(|error| {
-        output::fail(FAILED, format_args!("cannot listen for signals: {error}"))
-    })
+    match service::run(plan, watch) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output::fail(FAILED, error),
+    }
 }
 
 /// The level in a value such as `DEBUG,console`.
@@ -107,33 +113,6 @@ fn throttle_panic_messages() {
             report(panic);
         }
     }));
-}
-
-fn run_until_signal(plan: Plan) -> io::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let started = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut stop_signal = std::pin::pin!(async {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        });
-        let (report, starting) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new()
-            .spawn(move || report.send(Agent::launch(&Host::real(), plan)))?;
-        let started = tokio::select! {
-            started = starting => started.map_err(io::Error::other)?,
-            // Recovery can be cut short at any point, so there is no need to wait for it.
-            () = &mut stop_signal => return Ok(None),
-        };
-        if started.is_ok() {
-            stop_signal.await;
-        }
-        io::Result::Ok(Some(started))
-    })?;
-    Ok(match started.map(|started| started.and_then(Agent::stop)) {
-        Some(Err(error)) => output::fail(FAILED, error),
-        Some(Ok(())) | None => ExitCode::SUCCESS,
-    })
 }
 
 #[cfg(test)]

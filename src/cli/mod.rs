@@ -11,6 +11,7 @@ mod event_output;
 mod flume_ng;
 mod fsck;
 mod output;
+mod service;
 mod version;
 
 use std::convert::identity;

@@ -178,6 +178,12 @@ impl Section {
         values.into_iter().flatten().find(|value| !value.is_empty()).cloned()
     }
 
+    /// All of the component's keys and values, which a reload compares.
+    pub(crate) fn settings(&self) -> BTreeMap<String, String> {
+        let settings = self.component.settings.iter();
+        settings.map(|(name, setting)| (name.clone(), setting.property.value.clone())).collect()
+    }
+
     pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
         self.setting(&key).is_some()
     }

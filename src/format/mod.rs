@@ -7,5 +7,5 @@ pub(crate) mod escapes;
 pub(crate) mod event_dump;
 pub(crate) mod java_regex;
 pub(crate) mod joda;
-pub(crate) mod transcode;
 pub(crate) mod output;
+pub(crate) mod transcode;

@@ -4,8 +4,8 @@ mod support;
 
 mod agent;
 mod audit;
-mod channel_tools;
 mod avro;
+mod channel_tools;
 mod crashtest;
 mod disks;
 mod examples;

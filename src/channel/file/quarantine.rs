@@ -16,11 +16,11 @@ const TORN_TAILS_KEPT: usize = 8;
 pub(super) fn report(disk: &dyn Disk, channel: &str, fault: &Fault) {
     match copy(disk, "damaged-", &fault.file, fault.bytes.clone()) {
         Ok(Some(copy)) => {
-            tracing::error!("channel {channel}: {fault}; the bytes are kept in {copy:?}")
+            tracing::error!("channel `{channel}`: {fault}; the bytes are kept in {copy:?}")
         }
-        Ok(None) => tracing::error!("channel {channel}: {fault}"),
+        Ok(None) => tracing::error!("channel `{channel}`: {fault}"),
         Err(error) => {
-            tracing::error!("channel {channel}: {fault}; the bytes were not kept: {error}")
+            tracing::error!("channel `{channel}`: {fault}; the bytes were not kept: {error}")
         }
     }
 }
@@ -33,7 +33,7 @@ pub(super) fn report_torn(disk: &dyn Disk, channel: &str, segment: &Path, bytes:
         Ok(copy.unwrap_or_default())
     });
     let what = format!(
-        "channel {channel}: trimmed an unfinished write of {} bytes at offset {} of {segment:?}",
+        "channel `{channel}`: trimmed an unfinished write of {} bytes at offset {} of {segment:?}",
         bytes.end - bytes.start,
         bytes.start
     );

@@ -167,10 +167,10 @@ pub(super) fn recover(
     let stored = Stored::read(disk, config.checkpoint_dir.as_deref())?;
     check_belonging(config, &folders.survey, &stored, missing)?;
     if let Stored::Unusable(reason) = &stored {
-        tracing::warn!("channel {name}: ignoring its checkpoint, which loses nothing: {reason}");
+        tracing::warn!("channel `{name}`: ignoring its checkpoint, which loses nothing: {reason}");
     }
     for copy in &folders.survey.bad_copies {
-        tracing::warn!("channel {name}: {}", Fault::of_file(FaultKind::DamagedIdentity, copy));
+        tracing::warn!("channel `{name}`: {}", Fault::of_file(FaultKind::DamagedIdentity, copy));
     }
     let identity = folders.enrol(missing)?;
     let (_, replayed) =

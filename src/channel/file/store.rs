@@ -40,7 +40,7 @@ pub(super) struct Writing {
 
 impl FileStore {
     fn closed(&self) -> Error {
-        Error::new(ErrorKind::Closed, format_args!("channel {}: closed", self.config.name))
+        Error::new(ErrorKind::Closed, "closed").of_channel(&self.config.name)
     }
 
     /// Deals with damage where `event` should be.

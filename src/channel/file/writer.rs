@@ -204,8 +204,8 @@ impl Writer {
         let had_room = std::mem::replace(&mut self.has_room, self.log.replenish()?);
         let name = &self.config.name;
         match (had_room, self.has_room) {
-            (true, false) => tracing::warn!("channel {name}: {}", no_room(&self.config)),
-            (false, true) => tracing::info!("channel {name}: the disk has room again"),
+            (true, false) => tracing::warn!("channel `{name}`: {}", no_room(&self.config)),
+            (false, true) => tracing::info!("channel `{name}`: the disk has room again"),
             _ => {}
         }
         Ok(())
@@ -272,7 +272,7 @@ impl Writer {
                 self.shared.queue.lock().counts.checkpoint_failures += 1;
                 if self.checkpoint_warnings.allows(now) {
                     tracing::warn!(
-                        "channel {}: no checkpoint, which loses nothing: {error}",
+                        "channel `{}`: no checkpoint, which loses nothing: {error}",
                         self.config.name
                     );
                 }

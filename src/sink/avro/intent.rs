@@ -1,11 +1,13 @@
 //! The sink's state: whom its pinned events were meant for, and their places in that session.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::num::NonZero;
 
 use tracing::warn;
 
-use crate::channel::{Consumer, Edits, Error, Ticket};
+use super::Config;
+use crate::channel::{Consumer, Edits, Error, Marks, Ticket};
 use crate::rpc::avro::SessionId;
 
 const KEY: &[u8] = b"avro";
@@ -62,6 +64,13 @@ impl Intent {
             in_doubt_since: NonZero::new(u64::from_le_bytes(*in_doubt_since)),
         })
     }
+}
+
+/// Whether a sink with this configuration talks to the collector that `state` names.
+pub(crate) fn can_settle(config: &dyn Any, state: &Marks) -> bool {
+    let intent = state.get(KEY).and_then(|bytes| Intent::decode(bytes));
+    let both = intent.zip(config.downcast_ref::<Config>());
+    both.is_some_and(|(intent, config)| intent.collector == config.address.to_string())
 }
 
 /// Has the next transaction count `events` that will be sent again without knowing, and says so.

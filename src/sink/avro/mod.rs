@@ -12,16 +12,17 @@ mod tcp;
 
 use std::io;
 
+use crate::channel::Consumer;
 use crate::component::{Failure, SinkContext};
+use crate::host::Host;
 use crate::rpc::avro::{Layers, Role};
 use crate::rpc::tls;
 pub(crate) use config::{Config, KEYS, configure};
-pub(crate) use intent::release;
+pub(crate) use intent::{can_settle, release};
 pub(crate) use sender::Sender;
 use tcp::Socket;
 
-pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Sender, Failure> {
-    super::file_roll::finish_leftover(&context.host, &mut context.consumer)?;
+pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Sender, Failure> {
     let tls = config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?;
     let (own, wake) = (config.clone(), context.wake.clone());
     let dial = move || {
@@ -35,4 +36,9 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Sender,
         Ok(layers.over(Socket::connect(&own.address, own.connect_timeout, &wake)?))
     };
     Sender::new(config, context, Box::new(dial))
+}
+
+pub(super) fn finish_leftover(_: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
+    release(consumer, "their collector has left the configuration")?;
+    Ok(())
 }

@@ -1,0 +1,161 @@
+//! Takes a running agent from one plan to another, restarting only what differs.
+//!
+//! Components stop between their transactions, and start again from what their channels have
+//! committed. So a reload is as safe as a restart, and may be cut short like one.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::channel_keys::ChannelConfig;
+use super::plan::{Plan, SinkPlan, SourcePlan};
+use super::worker::Worker;
+use super::{Agent, AgentError, Cause};
+use crate::config::Role;
+
+/// How long the sinks get to empty a memory channel that is about to go.
+const LAST_CALL: Duration = Duration::from_secs(1);
+
+/// How two plans differ.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Changes {
+    added: BTreeSet<(Role, String)>,
+    restarted: BTreeSet<(Role, String)>,
+    removed: BTreeSet<(Role, String)>,
+}
+
+impl Changes {
+    fn between(old: &Plan, new: &Plan) -> Changes {
+        let same_channel = |name: &String| old.channel(name) == new.channel(name);
+        let same_source = |was: &SourcePlan, is: &SourcePlan| {
+            (&was.settings, &was.channels) == (&is.settings, &is.channels)
+                && is.channels.iter().all(same_channel)
+        };
+        let same_sink = |was: &SinkPlan, is: &SinkPlan| {
+            was.settings == is.settings
+                && same_channel(&is.channel)
+                && old.group_of(&is.name) == new.group_of(&is.name)
+        };
+        let mut changes = Changes::default();
+        changes.compare(Role::Source, [&old.sources, &new.sources], |it| &it.name, same_source);
+        changes.compare(
+            Role::Channel,
+            [&old.channels, &new.channels],
+            |it| it.name(),
+            PartialEq::eq,
+        );
+        changes.compare(Role::Sink, [&old.sinks, &new.sinks], |it| &it.name, same_sink);
+        changes
+    }
+
+    fn compare<T>(
+        &mut self,
+        role: Role,
+        [old, new]: [&Vec<T>; 2],
+        name: impl Fn(&T) -> &str,
+        is_same: impl Fn(&T, &T) -> bool,
+    ) {
+        let key = |component| (role, name(component).to_owned());
+        for was in old {
+            match new.iter().find(|is| name(is) == name(was)) {
+                Some(is) if is_same(was, is) => {}
+                Some(_) => drop(self.restarted.insert(key(was))),
+                None => drop(self.removed.insert(key(was))),
+            }
+        }
+        self.added
+            .extend(new.iter().filter(|is| old.iter().all(|was| name(was) != name(is))).map(key));
+    }
+
+    fn stops(&self, role: Role, name: &str) -> bool {
+        let key = (role, name.to_owned());
+        self.restarted.contains(&key) || self.removed.contains(&key)
+    }
+}
+
+/// Which channels each source commits to together.
+fn wiring(plan: &Plan) -> Vec<(&str, Vec<String>)> {
+    let required = |source: &SourcePlan| source.route.required().map(Into::into).collect();
+    plan.sources.iter().map(|source| (&*source.name, required(source))).collect()
+}
+
+impl fmt::Display for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lists =
+            [("added", &self.added), ("restarted", &self.restarted), ("removed", &self.removed)];
+        let describe = |(verb, list): (&str, &BTreeSet<(Role, String)>)| {
+            let titles: Vec<_> =
+                list.iter().map(|(role, name)| format!("{role} `{name}`")).collect();
+            (!list.is_empty()).then(|| format!("{verb} {}", titles.join(", ")))
+        };
+        let parts: Vec<_> = lists.into_iter().filter_map(describe).collect();
+        f.write_str(&if parts.is_empty() { "nothing changed".into() } else { parts.join("; ") })
+    }
+}
+
+impl Agent {
+    /// Runs `plan` from now on. After an error, the old plan still runs.
+    pub(crate) fn reload(&mut self, plan: Plan) -> Result<Changes, AgentError> {
+        let changes = Changes::between(&self.plan, &plan);
+        if let Some((role, name)) = changes.removed.intersection(&plan.left_out).next() {
+            return Err(Cause::WouldLose(*role, name.clone()).into());
+        }
+        if changes == Changes::default() && plan.left_out == self.plan.left_out {
+            return Ok(changes);
+        }
+        let switched = self.switch(plan, &changes);
+        self.start_what_is_missing().map_err(Cause::Thread)?;
+        switched?;
+        if changes.removed.iter().any(|(role, _)| *role == Role::Source) {
+            self.report_orphaned_cursors();
+        }
+        Ok(changes)
+    }
+
+    fn switch(&mut self, plan: Plan, changes: &Changes) -> Result<(), Cause> {
+        let sources = self.sources.extract_if(.., |name, _| changes.stops(Role::Source, name));
+        let sources = sources.map(|(_, worker)| worker).collect();
+        self.retire(sources);
+        self.await_emptying_of_doomed_channels(&plan);
+
+        let sinks = self.sinks.extract_if(.., |name, _| changes.stops(Role::Sink, name));
+        let mut sinks: Vec<_> = sinks.map(|(_, worker)| worker).collect();
+        // Their sinks may be back, or have other heirs.
+        let finishers = std::mem::take(&mut self.finishers);
+        for (sink, worker) in finishers {
+            self.unfinished.extend((!worker.has_stopped_by(Instant::now())).then_some(sink));
+            sinks.push(worker);
+        }
+        self.retire(sinks);
+
+        if plan.channels != self.plan.channels || wiring(&plan) != wiring(&self.plan) {
+            self.rearrange_channels(&plan)?;
+        }
+        let old = std::mem::replace(&mut self.plan, plan);
+        self.unfinished.extend(old.sinks.into_iter().map(|sink| (sink.channel, sink.name)));
+        Ok(())
+    }
+
+    fn rearrange_channels(&mut self, plan: &Plan) -> Result<(), Cause> {
+        // A source that is still busy may have a batch in only some of its channels.
+        if let Some(hung) = self.hung.iter().find(|it| it.title().starts_with("source")) {
+            return Err(Cause::Hung(hung.title().into()));
+        }
+        self.keepers.iter().for_each(Worker::ask_to_stop);
+        self.keepers.drain(..).for_each(|keeper| keeper.join());
+        self.slots.rearrange(&self.host, &self.plan, plan)
+    }
+
+    fn await_emptying_of_doomed_channels(&self, plan: &Plan) {
+        let is_doomed = |config: &ChannelConfig| {
+            matches!(config, ChannelConfig::Memory(_))
+                && !plan.channels.iter().any(|it| config.is_continued_by(it))
+        };
+        let doomed = self.slots.iter().filter(|(_, slot)| is_doomed(&slot.config));
+        let doomed: Vec<_> = doomed.filter_map(|(_, slot)| slot.working()).collect();
+        let began = Instant::now();
+        while doomed.iter().any(|it| it.stats().waiting > 0) && began.elapsed() < LAST_CALL {
+            std::thread::sleep(LAST_CALL / 100);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A sink of any type, ready to start.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::component::{Failure, Sink, SinkContext};
+
+type Start = dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Configured {
+    /// The type's short name.
+    pub kind: &'static str,
+    pub(super) config: Arc<dyn Any + Send + Sync>,
+    start: Arc<Start>,
+}
+
+impl Configured {
+    pub fn new<C: Send + Sync + 'static, S: Sink + 'static, E: Into<Failure> + 'static>(
+        kind: &'static str,
+        config: C,
+        start: fn(&C, SinkContext) -> Result<S, E>,
+    ) -> Configured {
+        let config = Arc::new(config);
+        Configured {
+            kind,
+            config: config.clone(),
+            start: Arc::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))),
+        }
+    }
+
+    /// Begins a life of the sink.
+    pub fn start(&self, context: SinkContext) -> Result<Box<dyn Sink>, Failure> {
+        (self.start)(context)
+    }
+}
