@@ -6,6 +6,7 @@
 mod coverage;
 mod driver;
 mod flow;
+mod hops;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,8 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("taildir to file_roll", |world| flow::build(world, flow::tailed, flow::rolled)),
     ("spooldir to file_roll", |world| flow::build(world, flow::spooled, flow::rolled)),
     ("seq to file_roll", |world| flow::build(world, flow::counted, flow::rolled)),
+    ("avro from a failing edge", hops::from_a_failing_edge),
+    ("avro to a failing collector", hops::to_a_failing_collector),
 ];
 
 /// A run in which a promise was broken.

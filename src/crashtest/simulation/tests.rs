@@ -13,24 +13,34 @@ const EXERCISED: &[&str] = &[
     "bits flipped",
     "blocks zeroed",
     "calls failed",
+    "calls refused",
     "channels reopened after a failure",
     "checkpoints put back",
     "checkpoints spoiled",
     "clean stops",
+    "collectors restored from a copy",
+    "collectors restored from an empty folder",
+    "collectors that fell silent",
+    "connections cut",
     "damage quarantined",
     "dead letters",
     "disks filled",
     "drains on a full disk",
+    "events delivered across a hop",
     "events delivered",
     "events lost to damage",
     "events pinned",
     "events rolled back",
+    "events sent again and counted",
+    "failures that left events in doubt",
     "files torn by a power cut",
     "halts on damage",
     "kills",
     "lines delivered",
+    "messages dropped or cut short",
     "moves into a spool folder undone",
     "names undone by a power cut",
+    "pinned events released by an operator",
     "position files spoiled",
     "power cuts",
     "refusals when full",
@@ -38,6 +48,7 @@ const EXERCISED: &[&str] = &[
     "rotations by copytruncate",
     "rotations by rename",
     "runs with fan-out",
+    "runs with two collectors",
     "sectors made unreadable",
     "segments recycled",
     "spool names reused",
@@ -131,6 +142,16 @@ fn spooling_survives_a_crash_or_an_error_at_every_call() {
 #[test]
 fn counting_survives_a_crash_or_an_error_at_every_call() {
     strike_every_call("seq to file_roll", &["lines delivered"]);
+}
+
+#[test]
+fn an_avro_sink_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("avro from a failing edge", &["failures that left events in doubt"]);
+}
+
+#[test]
+fn an_avro_source_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("avro to a failing collector", &["failures that left events in doubt"]);
 }
 
 #[test]

@@ -51,6 +51,12 @@ pub(crate) fn tls_comes_first(byte: u8) -> bool {
     byte == 0x16
 }
 
+impl Compression {
+    pub fn without_tls(self, role: Role) -> Layers {
+        Layers { role, compression: self, tls: None, compresses_inside_tls: false }
+    }
+}
+
 impl Layers {
     /// Wraps a socket whose reads and writes are `WouldBlock` instead of waiting.
     pub fn over(self, socket: impl Link + 'static) -> Box<dyn Link> {
