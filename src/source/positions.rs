@@ -26,7 +26,8 @@ pub(super) struct CursorKind {
     pub reset: fn(&Marks, stream: Option<&str>) -> Option<Edits>,
 }
 
-const KINDS: &[CursorKind] = &[super::spooldir::CURSOR_KIND, super::taildir::CURSOR_KIND];
+const KINDS: &[CursorKind] =
+    &[super::avro::CURSOR_KIND, super::spooldir::CURSOR_KIND, super::taildir::CURSOR_KIND];
 
 pub(crate) fn positions(cursor: &Marks) -> Vec<Position> {
     let plain = |(key, value): (&Vec<u8>, &Vec<u8>)| Position {

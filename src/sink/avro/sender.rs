@@ -50,6 +50,7 @@ struct Line {
     connection: Connection,
     /// The session asked for, until the collector has answered.
     opening: Option<SessionId>,
+    /// When it was dialled, and later when it was answered.
     made: Duration,
     unsent: VecDeque<Call>,
     unanswered: VecDeque<Sent>,
@@ -243,13 +244,13 @@ impl Sender {
         metrics.events_drained.add(delivered);
         metrics.connections_created.increment();
         match session {
-            Some(_) => info!("connected to {address}, which keeps sessions: exactly once"),
+            Some(_) => info!("connected to {address}, which keeps sessions"),
             None => info!("connected to {address}, which keeps no sessions: at least once"),
         }
         self.packer.agree(&self.config, answer);
         let (last, now) = (std::mem::replace(&mut self.intent, next).session, self.now());
         if let Some(line) = &mut self.line {
-            line.opening = None;
+            (line.opening, line.made) = (None, now);
             last.filter(|_| session.is_some()).map_or(Ok(()), |last| line.forget(last, now))?;
         }
         Ok(())

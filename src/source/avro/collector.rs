@@ -1,7 +1,7 @@
 //! What all of a source's peers share, and what becomes of their calls.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,7 +28,12 @@ pub(crate) struct Collector {
     /// Set once a channel has failed, after which the source must be started anew.
     failure: OnceLock<Error>,
     warnings: Mutex<Throttle>,
+    /// `None` once the source is stopping.
+    debts: Mutex<Option<Debt>>,
 }
+
+/// Keeps a stopping source waiting: a Java sender that missed a reply would repeat its call.
+pub(super) type Debt = Arc<()>;
 
 /// Why a call stored nothing.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +56,7 @@ impl Collector {
             context,
             failure: OnceLock::new(),
             warnings: Mutex::default(),
+            debts: Mutex::new(Some(Debt::default())),
         }))
     }
 
@@ -70,6 +76,16 @@ impl Collector {
         }
         self.context.metrics.extras.gauge("SessionCount").set(self.sessions.len() as u64);
         Ok(Progress::Idle)
+    }
+
+    /// Lets a peer read more calls, unless the source is stopping.
+    pub(super) fn admit(&self) -> Option<Debt> {
+        self.debts.lock().clone()
+    }
+
+    /// Lets no peer read more. The result has no owner left once every stored call is answered.
+    pub(super) fn stop_admitting(&self) -> Weak<()> {
+        self.debts.lock().take().as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 
     /// Does what a call's metadata asks. The answer may be sent once the ticket has committed.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 /// A request this small needs no share, so that large ones can't keep it waiting.
 const ALLOWANCE: usize = 32 << 10;
-/// How long a peer may sit on its share while others wait for theirs.
+/// While others wait for memory, how long a peer with a share may take to send another allowance.
 const GRACE: Duration = Duration::from_secs(2);
 /// A waiting peer asks again well within this.
 const STILL_WAITING: Duration = Duration::from_millis(500);
@@ -23,7 +23,9 @@ struct Level {
 pub(super) struct Share {
     pool: Arc<Pool>,
     bytes: usize,
+    /// When the current grace began, and how many bytes have arrived in it.
     since: Duration,
+    arrived: usize,
 }
 
 impl Pool {
@@ -34,7 +36,7 @@ impl Pool {
 
 impl Share {
     pub fn of(pool: &Arc<Pool>) -> Share {
-        Share { pool: Arc::clone(pool), bytes: 0, since: Duration::ZERO }
+        Share { pool: Arc::clone(pool), bytes: 0, since: Duration::ZERO, arrived: 0 }
     }
 
     /// Whether the peer may now hold this many bytes.
@@ -54,11 +56,20 @@ impl Share {
         true
     }
 
+    /// Renews the grace of a peer that is slow but steady. Were it cut off for another that is as
+    /// slow, neither would ever finish.
+    pub fn note_arrival(&mut self, bytes: usize, now: Duration) {
+        self.arrived += bytes;
+        if self.arrived >= ALLOWANCE {
+            (self.since, self.arrived) = (now, 0);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes == 0
     }
 
-    /// Whether others wait for memory that this peer has held for too long.
+    /// Whether others wait for memory that this peer holds and does not fill.
     pub fn is_overdue(&self, now: Duration) -> bool {
         let is_wanted =
             || self.pool.0.lock().last_refusal.is_some_and(|at| at + STILL_WAITING > now);

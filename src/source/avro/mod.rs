@@ -24,8 +24,11 @@ use crate::rpc::{Listener, Protocol, close_gently};
 pub(crate) use collector::Collector;
 pub(crate) use config::{Config, KEYS, configure};
 pub(crate) use peer::{Peer, Wait};
+pub(super) use sessions::CURSOR_KIND;
 
 const MEMORY_RETRY: Duration = Duration::from_millis(20);
+/// How long a clean stop waits for the replies that are owed to be sent.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Avro {
     _listener: Listener,
@@ -43,6 +46,14 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Avro, Fai
 impl Source for Avro {
     fn step(&mut self) -> Result<Progress, Failure> {
         self.collector.step()
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        let (debts, until) = (self.collector.stop_admitting(), self.collector.now() + FAREWELL);
+        while debts.strong_count() > 0 && self.collector.now() < until {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
     }
 }
 

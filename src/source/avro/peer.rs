@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
-use super::collector::{Collector, Refusal};
+use super::collector::{Collector, Debt, Refusal};
 use super::memory::Share;
 use super::sessions::Session;
 use crate::channel::{self, Ticket};
@@ -42,6 +42,8 @@ pub(crate) struct Peer {
     blocked_since: Option<Duration>,
     /// Set once nothing more will be read. What is owed is still answered.
     is_ending: bool,
+    /// Held while the peer may be owed a reply.
+    debt: Option<Debt>,
 }
 
 /// What a peer needs before its next turn is of any use.
@@ -116,6 +118,7 @@ impl Peer {
             since: collector.now(),
             blocked_since: None,
             is_ending: false,
+            debt: None,
             collector: Arc::clone(collector),
         }
     }
@@ -123,16 +126,22 @@ impl Peer {
     /// Does a bounded piece of work. Only a busy or full channel makes it wait, and not for long.
     pub fn turn(&mut self) -> Wait {
         let mut wait = Wait::Nothing;
+        match self.collector.admit() {
+            None => self.is_ending = true,
+            debt => self.debt = debt,
+        }
         if !self.is_ending && self.blocked_since.is_none() {
             match self.receive() {
                 Ok(needed) => wait = needed,
                 Err(fault) => self.end(&fault),
             }
         }
-        self.answer(wait).unwrap_or_else(|fault| {
+        let wait = self.answer(wait).unwrap_or_else(|fault| {
             self.end(&fault);
             Wait::Forever
-        })
+        });
+        self.debt.take_if(|_| self.replies.is_empty());
+        wait
     }
 
     fn receive(&mut self) -> Result<Wait, Fault> {
@@ -154,7 +163,10 @@ impl Peer {
             }
             let was_idle = self.is_idle();
             match self.reader.read(&mut self.link)? {
-                Reading::Partial(bytes) => read += bytes.max(LEAST_READ),
+                Reading::Partial(bytes) => {
+                    read += bytes.max(LEAST_READ);
+                    self.share.note_arrival(bytes, now);
+                }
                 Reading::Complete(pack) => {
                     read += pack.message.len().max(LEAST_READ);
                     self.call(pack)?;
@@ -212,7 +224,7 @@ impl Peer {
                 return Err(malformed.into());
             }
         };
-        let excess = events.excess(limit);
+        let excess = events.excess(limit, self.collector.context.outlet.max_event_size());
         if excess.is_none() && !self.share.grow_to(events.footprint(), now) {
             self.stalled = Some(Stalled::ForMemory(pack));
             return Ok(());

@@ -15,6 +15,7 @@ use crate::channel::{Edits, Error, Marks, Ticket};
 use crate::event::Batch;
 use crate::route::Outlet;
 use crate::rpc::avro::SessionId;
+use crate::source::positions::{CursorKind, Position};
 
 /// What the cursor's keys begin with. The session's identity follows.
 const PREFIX: &[u8] = b"avro ";
@@ -56,13 +57,38 @@ fn key(id: &SessionId) -> Vec<u8> {
     [PREFIX, id].concat()
 }
 
+fn stored((key, value): (&Vec<u8>, &Vec<u8>)) -> Option<(SessionId, Record)> {
+    Some((key.strip_prefix(PREFIX)?.try_into().ok()?, Record::decode(value)?))
+}
+
+fn name(id: SessionId) -> String {
+    format!("session {:032x}", u128::from_be_bytes(id))
+}
+
+pub(in crate::source) const CURSOR_KIND: CursorKind = CursorKind {
+    positions: |cursor| {
+        let describe = |(id, Record { count, .. })| Position {
+            stream: name(id),
+            position: format!("event {count}"),
+        };
+        cursor.iter().map(|entry| stored(entry).map(describe)).collect()
+    },
+    reset: |cursor, stream| {
+        let mut edits = Edits::new();
+        for entry in cursor {
+            let (id, _) = stored(entry)?;
+            if stream.is_none_or(|stream| stream == name(id)) {
+                edits.remove(key(&id));
+            }
+        }
+        Some(edits)
+    },
+};
+
 impl Sessions {
     pub fn from_cursor(cursor: &Marks, most: usize) -> Sessions {
-        let read = |(key, value): (&Vec<u8>, &Vec<u8>)| {
-            let id = key.strip_prefix(PREFIX)?.try_into().ok()?;
-            Some((id, Arc::new(Session { id, record: Mutex::new(Record::decode(value)?) })))
-        };
-        Sessions { table: Mutex::new(cursor.iter().filter_map(read).collect()), most }
+        let closed = |(id, record)| (id, Arc::new(Session { id, record: Mutex::new(record) }));
+        Sessions { table: Mutex::new(cursor.iter().filter_map(stored).map(closed).collect()), most }
     }
 
     pub fn len(&self) -> usize {
