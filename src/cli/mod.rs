@@ -1,6 +1,7 @@
 //! The `flumers` command line: one file for each command.
 
 mod agent;
+mod avro_client;
 mod channel_args;
 mod config_args;
 mod crashtest;
@@ -11,6 +12,7 @@ mod event_output;
 mod flume_ng;
 mod fsck;
 mod output;
+mod release;
 mod service;
 mod version;
 
@@ -32,6 +34,7 @@ struct Cli {
 enum Command {
     #[command(alias = "node")]
     Agent(agent::Args),
+    AvroClient(avro_client::Args),
     Crashtest(crashtest::Args),
     Fsck(fsck::Args),
     Dump(dump::Args),
@@ -39,6 +42,7 @@ enum Command {
     Cursor(cursor::Args),
     #[command(subcommand)]
     DeadLetters(dead_letters::Args),
+    Release(release::Args),
     Tool(fsck::ToolArgs),
     /// Print the version
     Version,
@@ -48,11 +52,13 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     match Cli::parse_from(flume_ng::normalise(arguments)).command {
         Command::Agent(args) => agent::run(args),
+        Command::AvroClient(args) => avro_client::run(args),
         Command::Crashtest(args) => crashtest::run(args),
         Command::Fsck(args) => fsck::run(args),
         Command::Dump(args) => dump::run(args).unwrap_or_else(identity),
         Command::Cursor(args) => cursor::run(args).unwrap_or_else(identity),
         Command::DeadLetters(args) => dead_letters::run(args).unwrap_or_else(identity),
+        Command::Release(args) => release::run(args).unwrap_or_else(identity),
         Command::Tool(args) => fsck::run_tool(args),
         Command::Version => version::run(),
     }

@@ -34,6 +34,12 @@ pub(crate) struct Property {
     pub(super) flaw: Option<Flaw>,
 }
 
+impl Property {
+    pub(crate) fn flaw(&self) -> Option<impl std::fmt::Display> {
+        self.flaw
+    }
+}
+
 /// Something wrong with a value, whatever its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum Flaw {

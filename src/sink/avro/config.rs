@@ -41,12 +41,15 @@ keys! {
     MAX_IO_WORKERS: Ignored = "maxIoWorkers";
 }
 
+/// As in Flume's client, so that a Flume channel with a small `transactionCapacity` takes its calls.
+const CLIENT_BATCH_SIZE: usize = 5;
+
 enum ClientType {
     Default,
 }
 choices!(ClientType { "default" | "org.apache.flume.api.NettyAvroRpcClient" => Default });
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Address {
     pub host: String,
     pub port: u16,
@@ -81,12 +84,35 @@ pub(crate) struct Config {
     pub(super) tls: Option<tls::Client>,
 }
 
+impl Config {
+    pub fn towards(&self, address: Address) -> Config {
+        Config { address, ..self.clone() }
+    }
+}
+
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
-    let tls = tls::Client::configure(section)?;
+    let config = configure_unaddressed(section)?;
     let ClientType::Default = section.get(CLIENT_TYPE)?;
+    Ok(config.towards(Address::new(&section.get(HOSTNAME)?, section.get(PORT)?)))
+}
+
+/// The settings of `flumers avro-client`, which has its own keys for the collector's address.
+pub(crate) fn configure_client(section: &Section) -> Result<Config, Invalid> {
+    let [_hostname, _port, others @ ..] = KEYS else { unreachable!("the keys are listed above") };
+    section.declare(others);
+    let config = configure_unaddressed(section)?;
+    Ok(if section.is_set(BATCH_SIZE) {
+        config
+    } else {
+        Config { batch_size: CLIENT_BATCH_SIZE, ..config }
+    })
+}
+
+fn configure_unaddressed(section: &Section) -> Result<Config, Invalid> {
+    let tls = tls::Client::configure(section)?;
     let unless_zero = |duration: Duration| (!duration.is_zero()).then_some(duration);
     Ok(Config {
-        address: Address::new(&section.get(HOSTNAME)?, section.get(PORT)?),
+        address: Address::default(),
         batch_size: section.get(BATCH_SIZE)?,
         max_batch_bytes: section.get(MAX_BATCH_BYTES)?,
         max_in_flight_bytes: section.get(MAX_IN_FLIGHT_BYTES)?,

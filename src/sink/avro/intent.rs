@@ -86,6 +86,12 @@ pub(super) fn erase(consumer: &mut Consumer) -> Result<Ticket, Error> {
     consumer.release_pinned(0, Edits::new().remove(KEY))
 }
 
+/// The collector that the sink's pinned events wait for, if it is an Avro sink and has any.
+pub(crate) fn awaited_collector(consumer: &Consumer) -> Result<Option<String>, Error> {
+    let intent = consumer.state()?.get(KEY).map(|bytes| Intent::decode(bytes).unwrap_or_default());
+    Ok(intent.filter(|_| consumer.pinned() > 0).map(|intent| intent.collector))
+}
+
 /// Gives up on asking for an Avro sink's pinned events: any sink may send them again, and they
 /// count as possible duplicates. Returns how many there were.
 pub(crate) fn release(consumer: &mut Consumer, why: impl Display) -> Result<u64, Error> {

@@ -3,7 +3,7 @@
 use crate::format::charset::Charset;
 use crate::format::transcode::{Decoder, OnError, encode, text_that_fits};
 
-pub(super) struct Lines {
+pub(crate) struct Lines {
     decoder: Decoder,
     charset: Charset,
     /// In bytes of UTF-8.
@@ -15,7 +15,7 @@ pub(super) struct Lines {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Mishaps {
+pub(crate) struct Mishaps {
     pub splits: u64,
     pub undecodable: u64,
 }

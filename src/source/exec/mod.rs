@@ -20,7 +20,7 @@ use crate::format::charset::Charset;
 use crate::host::{Signal, Throttle};
 use batches::Batches;
 use group::Ending;
-use lines::Lines;
+pub(crate) use lines::Lines;
 use run::{READS_AHEAD, Run};
 
 keys! {
