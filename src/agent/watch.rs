@@ -99,6 +99,11 @@ impl Watch {
         self.accept();
     }
 
+    #[cfg(test)]
+    pub fn sees_a_writer(&self) -> bool {
+        self.writers.as_ref().is_some_and(|writers| !writers.open.lock().is_empty())
+    }
+
     /// Says whether any differs from when it was last read.
     fn read_files(&mut self) -> bool {
         let mut has_changed = false;

@@ -12,6 +12,8 @@ mod examples;
 mod exec;
 mod flume;
 mod folders;
+mod groups;
 mod kills;
+mod reload;
 mod spooldir;
 mod taildir;

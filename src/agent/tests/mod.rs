@@ -1,2 +1,6 @@
+mod leftovers;
+mod reload;
+mod rig;
 mod supervision;
 mod validation;
+mod watch;

@@ -1,103 +1,13 @@
-//! The supervisor on real threads, with components that misbehave on demand and a simulated disk.
+//! Starting, restarting and stopping.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use crate::agent::{Agent, LifecycleState};
-use crate::channel::Edits;
-use crate::component::{Failure, Progress, Sink, SinkContext, Source};
-use crate::config::Section;
-use crate::disk::sim::{Call, Fault, SimDisk};
-use crate::host::{Host, SystemClock};
-
-/// What a test's components do at each step, and what they have seen.
-#[derive(Default)]
-struct Script {
-    step: Mutex<Option<Step>>,
-    /// When each life of a `scripted` source began.
-    starts: Mutex<Vec<Instant>>,
-    /// The numbers that each `collect` sink has had acknowledged, or may have.
-    collected: Mutex<BTreeMap<String, Vec<u64>>>,
-}
-
-type Step = Box<dyn FnMut() -> Result<Progress, Failure> + Send>;
-
-struct Scripted(Arc<Script>);
-
-impl Source for Scripted {
-    fn step(&mut self) -> Result<Progress, Failure> {
-        self.0.step.lock().as_mut().map_or(Ok(Progress::Idle), |step| step())
-    }
-}
-
-/// An exactly-once sink: it commits the length of its list, and cuts the list back when it starts.
-struct Collect(Arc<Script>, SinkContext);
-
-impl Collect {
-    fn start(script: &Arc<Script>, context: SinkContext) -> Result<Collect, Failure> {
-        let state = context.consumer.state()?;
-        let length = state.get(&b"length"[..]).map_or(0, |text| number(text) as usize);
-        script.collected.lock().entry(context.name.clone()).or_default().truncate(length);
-        Ok(Collect(Arc::clone(script), context))
-    }
-}
-
-impl Sink for Collect {
-    fn step(&mut self) -> Result<Progress, Failure> {
-        let Collect(script, SinkContext { name, consumer, .. }) = self;
-        let Some(events) = consumer.next_events(50)? else { return Ok(Progress::Idle) };
-        let mut collected = script.collected.lock();
-        let numbers = collected.entry(name.clone()).or_default();
-        numbers.extend(events.iter().map(|event| number(event.body())));
-        let length = numbers.len().to_string();
-        drop(collected);
-        consumer.submit(Edits::new().set("length", length))?.wait()?;
-        Ok(Progress::Busy)
-    }
-}
-
-fn number(text: &[u8]) -> u64 {
-    str::from_utf8(text).unwrap().parse().unwrap()
-}
-
-impl Script {
-    fn new(step: impl FnMut() -> Result<Progress, Failure> + Send + 'static) -> Arc<Script> {
-        Arc::new(Script { step: Mutex::new(Some(Box::new(step))), ..Script::default() })
-    }
-
-    /// Starts an agent from settings that are separated by `|` and lack the `a1.`.
-    fn launch(self: &Arc<Self>, host: &Host, settings: &str) -> Agent {
-        let text: String =
-            settings.split('|').map(|line| format!("a1.{}\n", line.trim())).collect();
-        let mut builder = Agent::builder("a1").text(text);
-        let script = Arc::clone(self);
-        let configure = move |_: &Section| Ok(Arc::clone(&script));
-        builder.registry.source(["scripted", ""], &[], configure.clone(), |script, _| {
-            script.starts.lock().push(Instant::now());
-            Ok::<_, Failure>(Scripted(Arc::clone(script)))
-        });
-        builder.registry.sink(["collect", ""], &[], configure, Collect::start);
-        let (plan, problems) = builder.plan();
-        assert!(problems.is_empty(), "{problems}");
-        Agent::launch(host, plan.unwrap()).unwrap()
-    }
-
-    fn collected(&self, sink: &str) -> Vec<u64> {
-        self.collected.lock().get(sink).cloned().unwrap_or_default()
-    }
-}
-
-#[track_caller]
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !condition() {
-        assert!(began.elapsed() < Duration::from_secs(60), "timed out");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-}
+use super::rig::{Script, file_channel, simulated_disk, wait_until};
+use crate::agent::LifecycleState;
+use crate::component::Progress;
+use crate::disk::sim::{Call, Fault};
+use crate::host::Host;
 
 /// A scripted source beside a sound flow of 500 numbers.
 const BESIDE_A_FLOW: &str =
@@ -161,19 +71,6 @@ fn stopping_does_not_wait_for_a_hung_component() {
     entered.recv().unwrap();
     let error = agent.stop().unwrap_err().to_string();
     assert!(error.starts_with("gave up waiting for source `odd`"), "{error}");
-}
-
-fn simulated_disk() -> (SimDisk, Host) {
-    let disk = SimDisk::new(1, Arc::new(SystemClock::new()));
-    let host = Host { disk: disk.process(), ..Host::real() };
-    (disk, host)
-}
-
-fn file_channel(name: &str) -> String {
-    let keys = ["type=file", "minimumRequiredSpace=1048576", "maxFileSize=65536", "capacity=100"];
-    let dirs = [format!("dataDirs=/{name}/data"), format!("checkpointDir=/{name}/checkpoint")];
-    let keys = keys.map(String::from).into_iter().chain(dirs);
-    keys.map(|key| format!("| channels.{name}.{key}")).collect()
 }
 
 #[test]

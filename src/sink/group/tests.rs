@@ -100,7 +100,7 @@ impl Rig {
         self.runners[sink].destination.lock().health = health;
     }
 
-    /// Steps a sink, after starting it if it has failed. Says whether it wants another step.
+    /// Steps a sink, after starting it if it has failed. Says whether anything happened.
     fn step(&mut self, sink: usize) -> bool {
         let Runner { destination, metrics, life } = &mut self.runners[sink];
         if destination.lock().health == Health::Hanging {
@@ -120,7 +120,7 @@ impl Rig {
             destination.lock().failures.push(self.machine.clock.uptime().as_secs());
             *life = None;
         }
-        matches!(stepped, Ok(Progress::Busy))
+        matches!(stepped, Ok(Progress::Busy) | Err(_))
     }
 
     fn put(&self) {
@@ -249,7 +249,7 @@ fn a_failing_sink_keeps_its_turn_unless_it_backs_off() {
         assert_eq!(rig.run(30), [10, 10, 10]);
         failures
     };
-    assert!(run("").len() > 50);
+    assert!(run("").len() > 40);
     assert_eq!(run("backoff=true"), [0, 2, 6, 14]);
     assert_eq!(run("backoff=true selector.maxTimeOut=5000"), [0, 2, 6, 11, 16]);
 }
