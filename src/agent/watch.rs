@@ -34,6 +34,7 @@ struct Watched {
     path: PathBuf,
     /// Its place among the builder's inputs.
     input: usize,
+    running: Contents,
     planned: Contents,
     seen: Contents,
 }
@@ -58,7 +59,8 @@ impl Watch {
                 let (path, seen) = (path.clone(), read(path));
                 *given = Input::Copy(path.clone(), seen.clone());
                 if path.is_file() {
-                    files.push(Watched { path, input, planned: seen.clone(), seen });
+                    let (running, planned) = (seen.clone(), seen.clone());
+                    files.push(Watched { path, input, running, planned, seen });
                 }
             }
         }
@@ -99,6 +101,11 @@ impl Watch {
         self.accept();
     }
 
+    /// Notes that the agent runs the latest plan.
+    pub fn confirm(&mut self) {
+        self.files.iter_mut().for_each(|file| file.running = file.planned.clone());
+    }
+
     #[cfg(test)]
     pub fn sees_a_writer(&self) -> bool {
         self.writers.as_ref().is_some_and(|writers| !writers.open.lock().is_empty())
@@ -124,11 +131,11 @@ impl Watch {
         }
     }
 
-    fn doubt_about(&self, Watched { path, planned, seen, .. }: &Watched) -> Option<String> {
+    fn doubt_about(&self, Watched { path, running, seen, .. }: &Watched) -> Option<String> {
         if self.writers.as_ref().is_some_and(|writers| writers.has_open(path)) {
             return Some(format!("{path:?} is still open for writing"));
         }
-        is_cut_short(planned.as_ref().ok()?, seen.as_ref().ok()?)
+        is_cut_short(running.as_ref().ok()?, seen.as_ref().ok()?)
             .then(|| format!("{path:?} ends in the middle of a line"))
     }
 }

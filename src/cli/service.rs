@@ -101,11 +101,14 @@ fn supervise(
     }
 }
 
-fn reload(agent: &mut Agent, watch: &Watch) {
+fn reload(agent: &mut Agent, watch: &mut Watch) {
     let (plan, problems) = watch.plan();
     output::show_problems(&problems);
     match plan.map(|plan| agent.reload(plan)) {
-        Some(Ok(changes)) => info!("reloaded the configuration: {changes}"),
+        Some(Ok(changes)) => {
+            watch.confirm();
+            info!("reloaded the configuration: {changes}");
+        }
         Some(Err(why)) => error!("keeping the running configuration: {why}"),
         None => error!("keeping the running configuration: the new one has errors"),
     }

@@ -148,10 +148,11 @@ fn a_missing_empty_or_odd_file_is_reported_once_and_watched_further() {
 #[test]
 fn a_file_cut_inside_a_line_waits_for_the_operators_word() {
     let mut watching = Watching::new();
+    watching.write("agent.conf", "");
+    assert_eq!(watching.edited(), None);
     watching.write("agent.conf", text(10).strip_suffix("0\n").unwrap());
     wait_until(|| watching.look().inspect(|it| assert_ne!(*it, Edit::Complete)).is_some());
     watching.assert_quiet();
-    assert_eq!(watching.capacity(), Some(10));
     watching.watch.reread();
     assert_eq!(watching.capacity(), Some(1));
     watching.assert_quiet();
