@@ -1,5 +1,9 @@
 //! What the targets in `fuzz/` run. Each function panics if it finds a fault.
 
+mod storage;
+
+pub use storage::{operations, position_file, recovery, scanner, snapshot};
+
 use crate::Agent;
 
 /// Validates `bytes` as the file of agent `a1`, and renders its problems.

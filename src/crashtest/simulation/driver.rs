@@ -74,13 +74,19 @@ impl Case {
     }
 
     pub fn run(self) -> Result<Outcome, Counterexample> {
-        let broken = match catch_unwind(AssertUnwindSafe(|| Driver::run(self))) {
+        let broken = match catch_unwind(AssertUnwindSafe(|| Driver::run(self, None))) {
             Ok(Ok(outcome)) => return Ok(outcome),
             Ok(Err(Stop::Broken(broken))) => broken,
             Ok(Err(Stop::Died)) => "the workload used the disk outside a step".into(),
             Err(_) => "it panicked".into(),
         };
         Err(Counterexample { case: self, broken })
+    }
+
+    /// Runs a storm with one step for each number, which decides all that happens in that step.
+    #[cfg(any(test, fuzzing))]
+    pub fn follow(self, script: &[u16]) -> Verdict {
+        Driver::run(self, Some(script)).map(drop)
     }
 }
 
@@ -117,7 +123,7 @@ struct Driver {
 }
 
 impl Driver {
-    fn run(case: Case) -> Verdict<Outcome> {
+    fn run(case: Case, script: Option<&[u16]>) -> Verdict<Outcome> {
         let mut world = World::new(Rng::with_seed(case.seed));
         let climate = Climate::new(&mut world);
         let disk = world.machine.disk.clone();
@@ -127,7 +133,8 @@ impl Driver {
         let mut driver = Driver { case, world, workload, is_stormy: true };
 
         disk.set_odds(climate.odds);
-        for _ in 0..climate.steps {
+        for step in 0..script.map_or(climate.steps, <[u16]>::len) {
+            script.inspect(|script| driver.world.rng.seed(script[step].into()));
             driver.meddle(&climate)?;
             driver.attempt(|workload, world| workload.step(world))?;
         }

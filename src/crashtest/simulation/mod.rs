@@ -63,6 +63,15 @@ pub(crate) fn simulate(seeds: impl Iterator<Item = u64>) -> Result<Coverage, Cou
     run_all(seeds.map(Case::of))
 }
 
+/// Runs the schedule that `bytes` spell: two for the seed, and two for each step of the storm.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn follow(bytes: &[u8]) -> Result<(), String> {
+    let numbers: Vec<_> = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
+    let Some((&seed, script)) = numbers.split_first() else { return Ok(()) };
+    let case = Case::of(seed.into());
+    case.follow(script).map_err(|stop| format!("{}: {stop:?}", case.workload().0))
+}
+
 fn run_all(cases: impl Iterator<Item = Case>) -> Result<Coverage, Counterexample> {
     // The code under test reports every fault that it meets.
     with_default(NoSubscriber::new(), || {

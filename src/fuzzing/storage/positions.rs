@@ -1,0 +1,71 @@
+//! TAILDIR's position file, and the cursor file that lies beside it without a durable channel.
+
+use std::time::Duration;
+
+use super::forge::widen;
+use crate::channel::{Channel, FileConfig, MemoryConfig};
+use crate::component::{Progress, Source, SourceContext};
+use crate::config::Section;
+use crate::disk::{Access, Mode};
+use crate::host::sim::Machine;
+use crate::route::Outlet;
+use crate::source::taildir;
+
+const SETTINGS: &str = "filegroups = g\nfilegroups.g = /logs/a[.]log\npositionFile = /p.json";
+const LOG: &str = "/logs/a.log";
+const OLD_LINES: &str = "one\ntwo\nthree\n";
+const NEW_LINE: &str = "four\n";
+
+/// Tails a log, starting from any position file, in which `@` stands for the log's inode. After a
+/// first byte `FE` or `FF` the input is the cursor file instead, as it is or widened.
+pub fn position_file(input: &[u8]) {
+    let machine = Machine::new(0);
+    let host = machine.host();
+    let append = |path: &str, bytes: &[u8]| {
+        let file = host.disk.open(path.as_ref(), Mode::Create(Access::Shared)).unwrap();
+        file.write_all_at(bytes, file.stat().unwrap().len).unwrap();
+        file.stat().unwrap().inode
+    };
+    host.disk.create_dirs("/logs".as_ref(), Access::Shared).unwrap();
+    let inode = append(LOG, OLD_LINES.as_bytes()).to_string();
+    let (channel, is_cursor, may_skip) = if let [style @ 0xfe.., rest @ ..] = input {
+        let body = if *style == 0xfe { rest.to_vec() } else { widen(rest) };
+        let hash = u64::from(crc32fast::hash(&body)) << 32 | body.len() as u64;
+        append("/p.json.cursor", &[&body[..], &hash.to_le_bytes()].concat());
+        (Channel::memory_on(&host, &MemoryConfig::default()), true, true)
+    } else {
+        let text = input.split(|&byte| byte == b'@').collect::<Vec<_>>().join(inode.as_bytes());
+        append("/p.json", &text);
+        let mut config = FileConfig::new("/c");
+        (config.max_file_size, config.minimum_required_space) = (32 << 10, 0);
+        let json = text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&text);
+        let is_json = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(json).is_ok();
+        (Channel::open_on(&host, &config), false, is_json)
+    };
+    let channel = channel.unwrap();
+    let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
+    let config = Section::parse(SETTINGS, taildir::KEYS, taildir::configure).unwrap();
+    let mut source = match taildir::start(&config, SourceContext::new(&host, outlet)) {
+        Ok(source) => source,
+        Err(_) if is_cursor => return,
+        Err(failure) => panic!("a position file kept the source from starting: {failure}"),
+    };
+    let mut settle = || {
+        for _ in 0..3 {
+            assert!((0..100).any(|_| source.step().unwrap() != Progress::Busy), "it never rests");
+            while channel.step() {}
+            machine.clock.advance(Duration::from_secs(20));
+        }
+    };
+    settle();
+    append(LOG, NEW_LINE.as_bytes());
+    settle();
+
+    let (mut take, mut delivered) = (channel.take(), String::new());
+    while let Some(event) = take.next_event().unwrap() {
+        delivered.extend([str::from_utf8(event.body()).unwrap(), "\n"]);
+    }
+    let old = delivered.strip_suffix(NEW_LINE);
+    let is_right = |old| old == OLD_LINES || may_skip && OLD_LINES.ends_with(old);
+    assert!(is_cursor || old.is_some_and(is_right), "it delivered {delivered:?}");
+}

@@ -1,0 +1,45 @@
+//! Each target on a few random inputs, and on every input that has ever found a fault.
+
+use fastrand::Rng;
+
+use super::*;
+
+fn on_random_inputs(target: fn(&[u8]), count: u64) {
+    for seed in 0..count {
+        let mut rng = Rng::with_seed(seed);
+        let mut input = vec![0; rng.usize(..80)];
+        rng.fill(&mut input);
+        let outcome = std::panic::catch_unwind(|| target(&input));
+        assert!(outcome.is_ok(), "the input was b\"{}\"", input.escape_ascii());
+    }
+}
+
+#[test]
+fn any_segment_can_be_scanned() {
+    on_random_inputs(scanner, 200);
+}
+
+#[test]
+fn any_snapshot_is_opened_or_refused() {
+    on_random_inputs(snapshot, 100);
+}
+
+#[test]
+fn any_folder_is_opened_or_refused() {
+    on_random_inputs(recovery, 200);
+}
+
+#[test]
+fn no_position_file_stops_the_source() {
+    on_random_inputs(position_file, 20);
+    for position in ["0", "6", "14", "15", "18446744073709551615", "-1"] {
+        let entry = format!(r#"{{"inode":@,"pos":{position},"file":"/logs/a.log"}}"#);
+        position_file(format!("[{entry}]").as_bytes());
+        position_file(format!("[{entry},{entry}]").as_bytes());
+    }
+}
+
+#[test]
+fn any_script_keeps_every_promise() {
+    on_random_inputs(operations, 20);
+}
