@@ -54,7 +54,7 @@ impl fmt::Display for Counterexample {
         if *case == Case::of(case.seed) {
             writeln!(f, "replay: flumers crashtest --simulate --seed {case} --runs 1")?;
         }
-        write!(f, "trace: FLUMERS_REPLAY={case} cargo test --lib replay_one -- --ignored")
+        write!(f, "trace: FLUMERS_REPLAY={case} cargo test --lib random_schedules")
     }
 }
 

@@ -65,8 +65,24 @@ fn passed<T>(result: Result<T, Counterexample>) -> T {
     result.unwrap_or_else(|counterexample| panic!("{counterexample}"))
 }
 
+/// Runs one case as a counterexample names it, and shows every step, call and log message.
+fn replay(name: &str) {
+    let number = |text: &str| text.parse().expect("FLUMERS_REPLAY");
+    let case = match name.split(':').collect::<Vec<_>>()[..] {
+        [seed, strike, at] => struck(number(seed), strike, number(at)),
+        _ => Case::of(number(name)),
+    };
+    PLANTED.set(env::var("FLUMERS_PLANT").unwrap_or_default().leak());
+    let trace = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    let trace = trace.without_time().with_target(false).finish();
+    passed(with_default(trace, || case.run()));
+}
+
 #[test]
 fn random_schedules_keep_every_promise() {
+    if let Ok(name) = env::var("FLUMERS_REPLAY") {
+        return replay(&name);
+    }
     let first = setting("FLUMERS_FIRST_SEED", 0);
     let coverage = passed(simulate(first..first + setting("FLUMERS_SEEDS", 500)));
     println!("{coverage}");
@@ -214,18 +230,4 @@ fn every_planted_bug_is_caught() {
         false
     });
     assert!(bugs.is_empty(), "{bugs:?} went unnoticed");
-}
-
-#[test]
-#[ignore = "traces the run that FLUMERS_REPLAY names, with the bug in FLUMERS_PLANT if any"]
-fn replay_one() {
-    let text = env::var("FLUMERS_REPLAY").unwrap_or("0".into());
-    let mut parts = text.split(':');
-    let seed = parts.next().unwrap().parse().unwrap();
-    let strike = parts.next().zip(parts.next());
-    let case = strike.map_or(Case::of(seed), |(name, at)| struck(seed, name, at.parse().unwrap()));
-    PLANTED.set(env::var("FLUMERS_PLANT").unwrap_or_default().leak());
-    let trace = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    let trace = trace.without_time().with_target(false).finish();
-    passed(with_default(trace, || case.run()));
 }

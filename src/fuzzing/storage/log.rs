@@ -171,7 +171,9 @@ pub fn recovery(input: &[u8]) {
             9 => bytes.iter_mut().skip(start).take(BLOCK as usize).for_each(|byte| *byte = 0),
             10 => bytes.truncate(start),
             11 => *bytes = other.1,
-            12 => *path = segment_path(DIRS[usize::from(what >> 4 & 1)], block.into(), offset.into()),
+            12 => {
+                *path = segment_path(DIRS[usize::from(what >> 4 & 1)], block.into(), offset.into())
+            }
             13 => *path = Path::new(DIRS[usize::from(offset) % DIRS.len()]).join(name_of(&other.0)),
             14 if count < 32 => files.push(other),
             _ if count > 1 => drop(files.remove(at)),

@@ -28,7 +28,7 @@ pub fn position_file(input: &[u8]) {
     };
     host.disk.create_dirs("/logs".as_ref(), Access::Shared).unwrap();
     let inode = append(LOG, OLD_LINES.as_bytes()).to_string();
-    let (channel, is_cursor, may_skip) = if let [style @ 0xfe.., rest @ ..] = input {
+    let (channel, is_cursor, may_skip) = if let [style @ (0xfe | 0xff), rest @ ..] = input {
         let body = if *style == 0xfe { rest.to_vec() } else { widen(rest) };
         let hash = u64::from(crc32fast::hash(&body)) << 32 | body.len() as u64;
         append("/p.json.cursor", &[&body[..], &hash.to_le_bytes()].concat());
@@ -63,7 +63,7 @@ pub fn position_file(input: &[u8]) {
 
     let (mut take, mut delivered) = (channel.take(), String::new());
     while let Some(event) = take.next_event().unwrap() {
-        delivered.extend([str::from_utf8(event.body()).unwrap(), "\n"]);
+        delivered.extend([str::from_utf8(&event.body).unwrap(), "\n"]);
     }
     let old = delivered.strip_suffix(NEW_LINE);
     let is_right = |old| old == OLD_LINES || may_skip && OLD_LINES.ends_with(old);
