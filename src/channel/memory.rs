@@ -12,6 +12,7 @@ use super::engine::{DEFAULT_MAX_EVENT_SIZE, Limits};
 use super::error::{Error, ErrorKind};
 use super::marks::{Edits, Marks};
 use super::queue::{Commit, Queue, Shared};
+use super::ranges::Ranges;
 use super::state::State;
 use super::store::{DeadLetter, Store};
 use super::{Channel, Engine};
@@ -214,7 +215,7 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn discard_dead(&self, _number: u64) -> Result<(), Error> {
+    fn discard_dead(&self, _numbers: &Ranges) -> Result<(), Error> {
         Ok(())
     }
 

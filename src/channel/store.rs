@@ -3,6 +3,7 @@
 use super::cache::Numbered;
 use super::error::Error;
 use super::marks::Marks;
+use super::ranges::Ranges;
 use crate::event::{Batch, EventRef};
 
 /// A store takes transactions from its queue's `pending`, in order, and applies them to it.
@@ -30,8 +31,8 @@ pub(super) trait Store: Send + Sync {
     /// Durably keeps copies of events that a sink is about to mark dead.
     fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error>;
 
-    /// Removes the copy of a dead letter that has been forgotten.
-    fn discard_dead(&self, number: u64) -> Result<(), Error>;
+    /// Removes the copies of dead letters that have been forgotten.
+    fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error>;
 
     /// Lets go of the medium, after a last write if the channel is `sound`.
     fn close(&self, sound: bool) -> Result<(), Error>;

@@ -145,8 +145,8 @@ impl Shelf {
         Ok(())
     }
 
-    pub fn discard(&mut self, number: u64) -> Result<(), DiskError> {
-        if let Some((path, size)) = self.files.remove(&number) {
+    pub fn discard(&mut self, numbers: &Ranges) -> Result<(), DiskError> {
+        for (_, (path, size)) in self.files.extract_if(.., |number, _| numbers.contains(*number)) {
             self.used -= size;
             self.host.disk.remove(&path).doing("remove", &path).or_absent()?;
         }
@@ -194,7 +194,7 @@ impl Channel {
     fn discard_files(&self, numbers: &Ranges) -> Result<u64, Error> {
         // Until a later record vouches for the one that forgets them, damage could undo it unseen.
         self.engine().wait(self.engine().submit(Default::default())?)?;
-        numbers.iter().flatten().try_for_each(|number| self.engine().store.discard_dead(number))?;
+        self.engine().store.discard_dead(numbers)?;
         Ok(numbers.len())
     }
 }

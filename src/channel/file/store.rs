@@ -16,6 +16,7 @@ use crate::channel::change::Change;
 use crate::channel::error::{Error, ErrorKind};
 use crate::channel::marks::Marks;
 use crate::channel::queue::{Commit, Shared};
+use crate::channel::ranges::Ranges;
 use crate::channel::store::{DeadLetter, Store};
 use crate::event::Batch;
 use crate::host::Host;
@@ -133,8 +134,8 @@ impl Store for FileStore {
         shelf.keep(sink, letters).map_err(|error| error.of_channel(&self.config.name))
     }
 
-    fn discard_dead(&self, number: u64) -> Result<(), Error> {
-        Ok(self.shelf.lock().as_mut().ok_or_else(|| self.closed())?.discard(number)?)
+    fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error> {
+        Ok(self.shelf.lock().as_mut().ok_or_else(|| self.closed())?.discard(numbers)?)
     }
 
     fn close(&self, sound: bool) -> Result<(), Error> {
