@@ -1,6 +1,8 @@
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::{env, fs};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{env, fs, thread};
+
+use parking_lot::Mutex;
 
 use super::*;
 use crate::disk::sim::Fault;
@@ -84,7 +86,15 @@ fn random_schedules_keep_every_promise() {
         return replay(&name);
     }
     let first = setting("FLUMERS_FIRST_SEED", 0);
-    let coverage = passed(simulate(first..first + setting("FLUMERS_SEEDS", 500)));
+    let seeds = Mutex::new(first..first + setting("FLUMERS_SEEDS", 700));
+    let run_some = || simulate(std::iter::from_fn(|| seeds.lock().next()));
+    let mut coverage = Coverage::default();
+    thread::scope(|scope| {
+        let cores = thread::available_parallelism().unwrap().get();
+        for runner in Vec::from_iter((0..cores).map(|_| scope.spawn(run_some))) {
+            coverage.absorb(&passed(runner.join().unwrap()));
+        }
+    });
     println!("{coverage}");
     let missed: Vec<_> = EXERCISED.iter().filter(|what| coverage.get(what) == 0).collect();
     assert!(missed.is_empty(), "no run had {missed:?}");
@@ -192,36 +202,49 @@ fn a_seed_replays_exactly() {
     for seed in 0..100 {
         let run = move || passed(Case::of(seed).run());
         // Another thread has other hash seeds and addresses.
-        let (first, second) = (run(), std::thread::spawn(run).join().unwrap());
+        let (first, second) = (run(), thread::spawn(run).join().unwrap());
         assert_eq!(first, second, "seed {seed}");
         digests.insert(first.digest);
     }
     assert_eq!(digests.len(), 100);
 }
 
-/// The name in every `planted!` under `dir`, so that a new one can't be left out.
-fn find_planted(dir: &Path, bugs: &mut BTreeSet<String>) {
+/// The name in every `planted!` under `dir`, so that a new one can't be left out, with its file.
+fn find_planted(dir: &Path, bugs: &mut BTreeMap<String, PathBuf>) {
     for entry in fs::read_dir(dir).unwrap() {
         let path = entry.unwrap().path();
         if path.is_dir() {
             find_planted(&path, bugs);
             continue;
         }
-        let text = fs::read_to_string(path).unwrap();
+        let text = fs::read_to_string(&path).unwrap();
         let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
         let uses = code.flat_map(|line| line.split(concat!("planted", "!(")).skip(1));
-        bugs.extend(uses.map(|rest| rest.split(')').next().unwrap().to_owned()));
+        bugs.extend(uses.map(|rest| (rest.split(')').next().unwrap().to_owned(), path.clone())));
     }
+}
+
+/// The workloads that are named after a folder of `file`, or all if none is.
+fn workloads_for(file: &Path) -> Vec<&'static str> {
+    let all = WORKLOADS.iter().map(|(name, _)| *name);
+    let is_folder = |word: &str| file.iter().any(|folder| *folder == *word.replace('-', ""));
+    let named: Vec<_> = all.clone().filter(|name| name.split(' ').any(is_folder)).collect();
+    if named.is_empty() { all.collect() } else { named }
 }
 
 #[test]
 fn every_planted_bug_is_caught() {
-    let mut bugs = BTreeSet::new();
-    find_planted(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &mut bugs);
+    let (src, mut bugs) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), BTreeMap::new());
+    find_planted(&src, &mut bugs);
     assert!(bugs.len() >= 10, "only {bugs:?} are planted");
-    bugs.retain(|bug| {
+    let only = env::var("FLUMERS_PLANT").ok();
+    assert!(only.as_ref().is_none_or(|bug| bugs.contains_key(bug)), "{only:?} is not planted");
+    bugs.retain(|bug, _| only.as_ref().is_none_or(|only| only == bug));
+    bugs.retain(|bug, file| {
+        let workloads = workloads_for(file.strip_prefix(&src).unwrap());
+        let seeds = (0..).filter(|&seed| workloads.contains(&Case::of(seed).workload().0));
         PLANTED.set(bug.clone().leak());
-        let caught = simulate(0..setting("FLUMERS_HUNT", 5000)).err();
+        let caught = simulate(seeds.take(setting("FLUMERS_HUNT", 5000) as usize)).err();
         PLANTED.set("");
         let Some(Counterexample { case, broken }) = caught else { return true };
         println!("{bug}: seed {case}: {}", broken.lines().next().unwrap_or_default());
@@ -229,5 +252,5 @@ fn every_planted_bug_is_caught() {
         passed(run_all([case].into_iter()));
         false
     });
-    assert!(bugs.is_empty(), "{bugs:?} went unnoticed");
+    assert!(bugs.is_empty(), "{:?} went unnoticed", bugs.keys());
 }

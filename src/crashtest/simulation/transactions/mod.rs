@@ -42,6 +42,7 @@ const MOVES: &[(Move, usize)] = &[
     (Move::Act(Action::Poll), 3),
     (Move::Act(Action::Wait), 3),
     (Move::Act(Action::Write), 16),
+    (Move::Act(Action::DieInAGroup), 1),
     (Move::PassTime, 2),
     (Move::Close, 1),
     (Move::Check, 1),

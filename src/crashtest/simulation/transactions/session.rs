@@ -6,6 +6,7 @@ use super::events::{event, identify};
 use super::ledger::{EventId, Ledger, OWNERS, Owner, Sighting, Transaction};
 use crate::channel::{Channel, Consumer, Edits, Error, Events, Producer, Put, Take, Ticket};
 use crate::crashtest::simulation::world::{Stop, World, require};
+use crate::disk::sim::{Call, Fault};
 use crate::event::Batch;
 
 const PRODUCERS: [&str; OWNERS] = ["r1", "r2"];
@@ -33,6 +34,8 @@ pub(super) enum Action {
     Wait,
     /// One phase of the channel's own writer.
     Write,
+    /// A group of several transactions is written, and the process dies before it is synced.
+    DieInAGroup,
 }
 
 /// Why an action did not complete.
@@ -226,6 +229,12 @@ impl Session {
                 books.ledger.confirm(number);
             }
             Action::Write => drop(self.channel.step()),
+            Action::DieInAGroup => {
+                self.flush(world, books)?;
+                (0..world.rng.u8(2..6)).try_for_each(|_| self.produce(owner, world, books))?;
+                world.machine.disk.fault_next(Call::Sync, "segment-", Fault::Kill);
+                self.flush(world, books)?;
+            }
         }
         Ok(())
     }
