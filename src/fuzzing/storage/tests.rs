@@ -25,6 +25,18 @@ fn any_snapshot_is_opened_or_refused() {
 }
 
 #[test]
+fn a_snapshot_may_list_events_that_the_log_never_reached() {
+    // One range of waiting events, from 0 to 2^63.
+    snapshot(b"\x01\x00\xef");
+}
+
+#[test]
+fn a_repair_gives_up_any_number_of_dead_letters_at_once() {
+    // Nothing waits, there are no sources and no sinks, and letters 0 to 2^63 are dead.
+    snapshot(b"\x00\x00\x00\x01\x00\xef");
+}
+
+#[test]
 fn any_folder_is_opened_or_refused() {
     on_random_inputs(recovery, 200);
 }
