@@ -6,3 +6,11 @@ use proptest::test_runner::{Config, RngSeed};
 pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
+
+/// The lines of a file of `tests/golden` that holds one JSON value in each.
+pub(crate) fn golden_table(name: &str) -> Vec<serde_json::Value> {
+    let path = format!("{}/tests/golden/{name}", env!("CARGO_MANIFEST_DIR"));
+    let table = std::fs::read_to_string(path).unwrap();
+    assert!(!table.is_empty());
+    table.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

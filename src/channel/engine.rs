@@ -22,7 +22,7 @@ pub(super) const MAX_BATCH_SIZE: usize = 512 << 20;
 const MAX_MARKS_SIZE: usize = 16 << 20;
 /// Past this many uncommitted bytes, or transactions, a submitter waits for the store.
 const MAX_BYTES_IN_FLIGHT: u64 = 6 << 20;
-const MAX_TRANSACTIONS_IN_FLIGHT: u64 = 16_384;
+pub(super) const MAX_TRANSACTIONS_IN_FLIGHT: u64 = 16_384;
 /// How often an idle store looks for work that time alone brings.
 const TICK: Duration = Duration::from_millis(250);
 

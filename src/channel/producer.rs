@@ -106,8 +106,13 @@ impl Producer {
     ) -> Result<Ticket, Error> {
         assert_eq!(shares.len(), self.channels.len(), "one share for each channel");
         // One order for all sources, or two could each hold the room that the other waits for.
+        // Memory channels come first: they stay open while the others recover, and must not get a
+        // batch after recovery has found them lacking it.
         let mut order: Vec<usize> = (0..shares.len()).collect();
-        order.sort_by_key(|&at| (self.channels[at].engine().id, self.channels[at].name()));
+        order.sort_by_key(|&at| {
+            let channel = &self.channels[at];
+            (channel.is_durable(), channel.engine().id, channel.name())
+        });
         let fans_out = shares.len() > 1;
         let ids = self.channels.iter().filter(|_| fans_out).map(|channel| channel.engine().id);
         let participants: Vec<_> = ids.collect();
@@ -156,7 +161,12 @@ impl Producer {
         drop(newest);
         let ticket = ticket.hurried()?;
         if has_sequels {
-            self.sequels.run_through(self.decided_in(&self.channels[0]));
+            let is_early = planted!(OptionalBeforeCommit);
+            self.sequels.run_through(if is_early {
+                u64::MAX
+            } else {
+                self.decided_in(&self.channels[0])
+            });
             if self.sequels.are_too_many() {
                 ticket.wait()?;
             }

@@ -15,5 +15,6 @@ mod folders;
 mod groups;
 mod kills;
 mod reload;
+mod routing;
 mod spooldir;
 mod taildir;

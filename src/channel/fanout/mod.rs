@@ -24,11 +24,16 @@ use std::sync::{Arc, Weak};
 
 use super::Channel;
 use super::change::Change;
+use super::engine::MAX_TRANSACTIONS_IN_FLIGHT;
 use super::error::Error;
 use super::marks::{Edits, Marks};
 use super::queue::{Claim, Shared};
 use super::sequel::Sequels;
 use super::state::{SourceState, Undecided};
+
+/// More batches than one channel can have ahead of another. A source that resumes skips this many
+/// numbers, since a channel that is absent now may hold them, and the clock may have gone back.
+const MAX_LEAD: u64 = 2 * MAX_TRANSACTIONS_IN_FLIGHT;
 
 pub(super) struct Ballot {
     source: String,
@@ -106,8 +111,8 @@ pub(crate) fn reconcile(channels: &[Channel]) -> Result<(), Error> {
 }
 
 /// Readies `channels`, which the caller has claimed for `source`, for its next batch: nothing is
-/// undecided, and each has the newest cursor that they or the `others` know. Returns the highest
-/// batch number in use.
+/// undecided, and each has the newest cursor that they or the `others` know. Returns a number above
+/// those of its batches so far.
 pub(super) fn resume(source: &str, channels: &[Channel], others: &[Channel]) -> Result<u64, Error> {
     // Waiting for these could hang, and what they have yet to commit is no cursor.
     let others = || others.iter().map(|channel| Witness::of(source, channel));
@@ -122,11 +127,13 @@ pub(super) fn resume(source: &str, channels: &[Channel], others: &[Channel]) -> 
     };
     for witness in &witnesses[..channels.len()] {
         // The record also ends the doubt, which must not excuse the loss of batches yet to come.
-        if witness.state.cursor != *cursor || witness.state.doubted {
+        let is_behind = witness.state.cursor != *cursor && !planted!(JoinerGetsNoCursor);
+        if is_behind || witness.state.doubted {
             witness.replace_cursor(source, *decided, cursor)?;
         }
     }
-    Ok(witnesses.iter().map(|it| it.state.highest).max().unwrap_or(0))
+    let highest = witnesses.iter().map(|it| it.state.highest).max().unwrap_or(0);
+    Ok(if highest == 0 { 0 } else { highest.saturating_add(MAX_LEAD) })
 }
 
 /// What one channel knows of a source.
@@ -150,10 +157,16 @@ impl<'a> Witness<'a> {
         Ok(channels.iter().map(|channel| Witness::of(source, channel)).collect())
     }
 
-    /// A batch that was voided here is lacking too.
-    fn lacks(&self, batch: u64) -> bool {
-        let newest = self.state.undecided.back().map_or(self.state.decided, |last| last.batch);
-        newest < batch && !self.state.doubted
+    fn took_part_in(&self, batch: &Undecided) -> bool {
+        batch.participants.contains(&self.channel.engine().id)
+    }
+
+    /// Whether neither `batch` nor one that must have followed it is here. Batches with other
+    /// participants prove nothing: the source wrote them after it had resumed without a channel.
+    fn is_without(&self, batch: &Undecided) -> bool {
+        let shows_it =
+            |it: &Undecided| it.batch >= batch.batch && it.participants == batch.participants;
+        self.state.decided < batch.batch && !self.state.undecided.iter().rev().any(shows_it)
     }
 
     fn settle(&self, source: &str, witnesses: &[Witness<'_>]) -> Result<(), Error> {
@@ -161,7 +174,44 @@ impl<'a> Witness<'a> {
         let first_void = self.state.undecided.iter().find(|batch| is_void(batch, witnesses));
         let void = first_void.map(|it| Change::Void { source: source.to_owned(), from: it.batch });
         let decide = Change::Decide { source: source.to_owned(), through: last.batch };
-        self.channel.engine().commit(void.into_iter().chain([decide]).collect())
+        if first_void.is_some() {
+            tracing::info!(
+                "channel {}: source {source}'s last events did not reach all of its channels, so \
+                 they are rolled back here; none of them had been acknowledged",
+                self.channel.name()
+            );
+        }
+        let is_kept = |batch: &&Undecided| first_void.is_none_or(|void| batch.batch < void.batch);
+        let kept: Vec<_> = self.state.undecided.iter().take_while(is_kept).collect();
+        let repeats = self.report_guesses(source, &kept, witnesses);
+        let repeats = (repeats > 0).then_some(Change::PossibleDuplicates(repeats));
+        self.channel.engine().commit(void.into_iter().chain([decide]).chain(repeats).collect())
+    }
+
+    /// Warns where batches are `kept` without proof that they committed, and returns how many of
+    /// their events the source may send again.
+    fn report_guesses(&self, source: &str, kept: &[&Undecided], witnesses: &[Witness<'_>]) -> u64 {
+        let Some(last) = kept.last() else { return 0 };
+        let name = self.channel.name();
+        let mut others = witnesses.iter().filter(|it| it.took_part_in(last));
+        for damaged in others.clone().filter(|it| it.state.doubted && it.is_without(last)) {
+            tracing::warn!(
+                "channel {name} has the last events of source {source}, and damage hides whether \
+                 channel {} ever got its share of them; they are not sent again",
+                damaged.channel.name()
+            );
+        }
+        let was_left_behind =
+            !self.state.doubted && others.any(|it| it.state.decided > self.state.highest);
+        let events: u64 = kept.iter().map(|batch| batch.events.end - batch.events.start).sum();
+        if !was_left_behind || events == 0 || planted!(FanOutRepeatsUncounted) {
+            return 0;
+        }
+        tracing::warn!(
+            "channel {name}: source {source} went on without it after a crash, so up to {events} \
+             events may arrive twice"
+        );
+        events
     }
 
     fn replace_cursor(&self, source: &str, batch: u64, cursor: &Marks) -> Result<(), Error> {
@@ -174,9 +224,9 @@ impl<'a> Witness<'a> {
     }
 }
 
-fn is_void(Undecided { batch, participants, .. }: &Undecided, witnesses: &[Witness<'_>]) -> bool {
-    let mut present = witnesses.iter().filter(|it| participants.contains(&it.channel.engine().id));
-    present.clone().all(|witness| witness.state.decided < *batch)
-        && present.any(|witness| witness.lacks(*batch))
+fn is_void(batch: &Undecided, witnesses: &[Witness<'_>]) -> bool {
+    let mut present = witnesses.iter().filter(|it| it.took_part_in(batch));
+    present.clone().all(|witness| witness.state.decided < batch.batch)
+        && present.any(|witness| witness.is_without(batch) && !witness.state.doubted)
         && !planted!(FanOutNeverVoided)
 }

@@ -5,6 +5,7 @@
 
 mod coverage;
 mod driver;
+mod fanout;
 mod flow;
 mod hops;
 mod site;
@@ -32,6 +33,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("seq to file_roll", |world| flow::build(world, flow::counted, flow::rolled)),
     ("avro from a failing edge", hops::from_a_failing_edge),
     ("avro to a failing collector", hops::to_a_failing_collector),
+    ("fan-out", fanout::build),
 ];
 
 /// A run in which a promise was broken.

@@ -35,6 +35,15 @@ const EXERCISED: &[&str] = &[
     "events rolled back",
     "events sent again and counted",
     "failures that left events in doubt",
+    "fan-out: batches filtered out whole",
+    "fan-out: channels made anew",
+    "fan-out: channels that left",
+    "fan-out: channels that returned",
+    "fan-out: events dropped by a full optional channel",
+    "fan-out: events in an optional channel",
+    "fan-out: events voided",
+    "fan-out: memory channels that outlived a recovery",
+    "fan-out: refusals by a full channel",
     "files torn by a power cut",
     "halts on damage",
     "kills",
@@ -178,6 +187,11 @@ fn an_avro_sink_survives_a_crash_or_an_error_at_every_call() {
 #[test]
 fn an_avro_source_survives_a_crash_or_an_error_at_every_call() {
     strike_every_call("avro to a failing collector", &["failures that left events in doubt"]);
+}
+
+#[test]
+fn fan_out_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("fan-out", &["events delivered", "fan-out: events voided"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! atomic groups and the like.
 
 mod classes;
+mod divergence;
 mod replacement;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ mod translate;
 
 use std::fmt;
 
-use fancy_regex::{Error, ParseError, RegexBuilder};
+use fancy_regex::{Error, Expr, ParseError, RegexBuilder};
 
 use crate::config::{Kind, Value};
 pub(crate) use replacement::Replacement;
@@ -61,6 +62,10 @@ impl JavaRegex {
     pub fn new(source: &str) -> Result<JavaRegex, PatternError> {
         let general = translate(source, Input::Any)?;
         let one_line = translate(source, Input::OneLine)?;
+        let tree = Expr::parse_tree(&general.pattern);
+        if let Some(construct) = tree.ok().and_then(|tree| divergence::find(&tree.expr)) {
+            return Err(PatternError::Unsupported { construct: construct.into() });
+        }
         let engines = |before: &str, after: &str| {
             let compile = |pattern: &str| {
                 let mut builder = RegexBuilder::new(&format!("{before}(?:{pattern}){after}"));

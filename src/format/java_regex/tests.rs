@@ -17,14 +17,12 @@ fn outcome(pattern: &str, text: &str, replacement: &str) -> Result<Value, Patter
 /// The table was recorded from OpenJDK 17. `"java": null` means that it threw.
 #[test]
 fn results_are_java_s() {
-    let table = include_str!("../../../tests/golden/java-regex.jsonl");
     let mut wrong = Vec::new();
-    for line in table.lines() {
-        let case: Value = serde_json::from_str(line).unwrap();
+    for case in crate::testing::golden_table("java-regex.jsonl") {
         let text = |key: &str| case[key].as_str().unwrap();
         let ours = outcome(text("pattern"), text("text"), text("replacement"));
         if *ours.as_ref().unwrap_or(&Value::Null) != case["java"] {
-            wrong.push(format!("{line}\n    {:?}", ours.map(|it| it.to_string())));
+            wrong.push(format!("{case}\n    {:?}", ours.map(|it| it.to_string())));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -36,7 +34,14 @@ fn what_has_no_translation_is_refused_by_name() {
         let error = JavaRegex::new(&format!("a{construct}")).unwrap_err();
         assert_eq!(error.to_string(), format!("`{construct}` is not supported"));
     }
-    assert!(JavaRegex::new("(?=a)*").unwrap_err().to_string().contains("repeated look-around"));
+    for (pattern, named) in [
+        ("(?=a)*", "repeated look-around"),
+        ("(a|b?)+", "repeated group that may be empty"),
+        ("(?<!a *)b", "look-behind without a greatest length"),
+        ("(?<=(a|bc))d", "group in a look-behind of varying length"),
+    ] {
+        assert!(JavaRegex::new(pattern).unwrap_err().to_string().contains(named), "{pattern}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use jiff::ToSpan;
 use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use super::Fault;
 use super::pattern::{Field, Item};
@@ -34,12 +34,13 @@ const ABBREVIATIONS: &[(&[&str], &str)] = &[
     (&["PST", "PDT"], "America/Los_Angeles"),
 ];
 const LONGEST_ZONE_ID: usize = 40;
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 #[derive(Default)]
 pub(super) struct Fields {
     numbers: [Option<i32>; Field::Second as usize + 1],
     millisecond: i32,
-    offset: Option<Offset>,
+    offset_millis: Option<i64>,
     zone: Option<TimeZone>,
 }
 
@@ -69,14 +70,11 @@ impl Fields {
                 };
                 self.set(Field::Year, year);
             }
-            Item::Fraction { max_digits } => {
-                let digits = take_digits(text, 1..=max_digits)?.bytes().chain(*b"00").take(3);
-                self.millisecond = digits.fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'));
-            }
+            Item::Fraction { max_digits } => self.millisecond = take_fraction(text, max_digits)?,
             Item::Name(field @ Field::Month) => self.set(field, take_name(text, MONTHS)?),
             Item::Name(field @ Field::Weekday) => self.set(field, take_name(text, WEEKDAYS)?),
             Item::Name(field) => self.set(field, take_name(text, &["AM", "PM"])?),
-            Item::Offset => self.offset = Some(take_offset(text)?),
+            Item::Offset => self.offset_millis = Some(take_offset(text)?),
             Item::ZoneId => self.zone = Some(take_zone_id(text)?),
             Item::ZoneAbbreviation => self.zone = Some(take_abbreviation(text)?),
         }
@@ -86,19 +84,16 @@ impl Fields {
     pub fn epoch_millis(&self, usual_zone: &TimeZone) -> Result<i64, Fault> {
         let (date, time) = self.date().zip(self.time()).ok_or(Fault::Impossible)?;
         let local = DateTime::from_parts(date, time);
-        let in_zone = || match self
-            .zone
-            .as_ref()
-            .unwrap_or(usual_zone)
-            .to_ambiguous_timestamp(local)
-            .offset()
-        {
+        let zone = self.zone.as_ref().unwrap_or(usual_zone);
+        let in_zone = || match zone.to_ambiguous_timestamp(local).offset() {
             AmbiguousOffset::Unambiguous { offset }
-            | AmbiguousOffset::Fold { before: offset, .. } => Ok(offset),
+            | AmbiguousOffset::Fold { before: offset, .. } => {
+                Ok(i64::from(offset.seconds()) * 1000)
+            }
             AmbiguousOffset::Gap { .. } => Err(Fault::Skipped),
         };
-        let instant = self.offset.map_or_else(in_zone, Ok)?.to_timestamp(local);
-        Ok(instant.map_err(|_| Fault::Impossible)?.as_millisecond())
+        Ok(local.duration_since(EPOCH).as_millis() as i64
+            - self.offset_millis.map_or_else(in_zone, Ok)?)
     }
 
     fn set(&mut self, field: Field, value: i32) {
@@ -159,10 +154,15 @@ fn take_digits<'a>(text: &mut &'a str, count: RangeInclusive<usize>) -> Option<&
     Some(digits)
 }
 
-/// Takes one of `names`, whole or its first three letters, and gives its number from 1.
+/// Takes one of `names`, whole or its first three letters, and gives its number from 1. It may be
+/// all in one case instead.
 fn take_name(text: &mut &str, names: &[&str]) -> Option<i32> {
-    let starts =
-        |name: &&str| text.get(..name.len()).is_some_and(|it| it.eq_ignore_ascii_case(name));
+    let starts = |name: &&str| {
+        text.get(..name.len()).filter(|it| it.eq_ignore_ascii_case(name)).is_some_and(|found| {
+            let lacks = |case: fn(&u8) -> bool| !found.as_bytes().iter().any(case);
+            found == *name || lacks(u8::is_ascii_lowercase) || lacks(u8::is_ascii_uppercase)
+        })
+    };
     let (name, number) = names.iter().zip(1..).find_map(|(name, number)| {
         Some(([name, &name[..name.len().min(3)]].into_iter().find(starts)?, number))
     })?;
@@ -170,34 +170,41 @@ fn take_name(text: &mut &str, names: &[&str]) -> Option<i32> {
     Some(number)
 }
 
-/// `Z`, or a sign and hours, then perhaps minutes and seconds, all with colons or all without.
-fn take_offset(text: &mut &str) -> Option<Offset> {
+/// In milliseconds: `Z`, or a sign and hours, then perhaps minutes, seconds and their fraction, all
+/// with separators or all without.
+fn take_offset(text: &mut &str) -> Option<i64> {
     if let Some(rest) = text.strip_prefix(['Z', 'z']) {
         *text = rest;
-        return Some(Offset::UTC);
+        return Some(0);
     }
     let two_digits = |text: &mut &str, limit| {
         take_digits(text, 2..=2)?.parse::<i32>().ok().filter(|it| *it < limit)
     };
     let sign = take_sign(text)?;
-    let mut seconds: i32 = two_digits(text, 24)? * 3600;
-    let has_colons = text.starts_with(':');
-    for unit in [60, 1] {
-        match text.strip_prefix(':') {
-            Some(rest) if has_colons => *text = rest,
-            _ if !has_colons && text.starts_with(|it: char| it.is_ascii_digit()) => {}
+    let mut millis = two_digits(text, 24)? * 3_600_000;
+    let has_separators = text.starts_with(':');
+    for (separators, unit) in [(&[':'][..], 60_000), (&[':'], 1000), (&['.', ','], 1)] {
+        match text.strip_prefix(separators) {
+            Some(rest) if has_separators => *text = rest,
+            _ if !has_separators && text.starts_with(|it: char| it.is_ascii_digit()) => {}
             _ => break,
         }
-        seconds += two_digits(text, 60)? * unit;
+        millis += if unit == 1 { take_fraction(text, 3)? } else { two_digits(text, 60)? * unit };
     }
-    Offset::from_seconds(sign * seconds).ok()
+    Some((sign * millis).into())
+}
+
+/// In thousandths.
+fn take_fraction(text: &mut &str, max_digits: usize) -> Option<i32> {
+    let digits = take_digits(text, 1..=max_digits)?.bytes().chain(*b"00").take(3);
+    Some(digits.fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0')))
 }
 
 fn take_zone_id(text: &mut &str) -> Option<TimeZone> {
     let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte);
     let longest = text.bytes().take(LONGEST_ZONE_ID).take_while(is_part).count();
-    let (zone, len) =
-        (1..=longest).rev().find_map(|len| Some((TimeZone::get(&text[..len]).ok()?, len)))?;
+    let named = |id| TimeZone::get(id).ok().filter(|zone| zone.iana_name() == Some(id));
+    let (zone, len) = (1..=longest).rev().find_map(|len| Some((named(&text[..len])?, len)))?;
     *text = &text[len..];
     Some(zone)
 }

@@ -34,6 +34,8 @@ pub(crate) enum PatternError {
     UnknownLetter(char),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    #[error("more than one field of the letters `{0}` is not supported")]
+    Repeated(&'static str),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -2,6 +2,9 @@
 
 use super::PatternError;
 
+/// The letters that give the same part of a time.
+const FIELDS: [&str; 10] = ["yY", "M", "D", "d", "Ee", "a", "HkKh", "m", "s", "S"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
     Year,
@@ -53,11 +56,20 @@ pub(super) fn compile(pattern: &str) -> Result<Vec<Item>, PatternError> {
         }
     };
     let items = tokens.iter().enumerate().map(item).collect::<Result<_, _>>()?;
-    let has = |letters: &str| {
-        tokens.iter().any(|token| matches!(token, Token::Letters(it, _) if letters.contains(*it)))
+    let count = |letters: &str| {
+        let is_one =
+            |token: &&Token| matches!(token, Token::Letters(it, _) if letters.contains(*it));
+        tokens.iter().filter(is_one).count()
     };
-    if has("Ee") && !has("dD") {
+    // What Joda-Time makes of these follows from the order in which it happens to set fields.
+    if count("Ee") > 0 && count("D") == 0 && (count("d") == 0 || count("M") == 0) {
         return Err(PatternError::Unsupported("a day of the week without a date"));
+    }
+    if let Some(letters) = FIELDS.into_iter().find(|letters| count(letters) > 1) {
+        return Err(PatternError::Repeated(letters));
+    }
+    if count("D") > 0 && count("Md") > 0 {
+        return Err(PatternError::Unsupported("a day of the year with a month or its day"));
     }
     Ok(items)
 }

@@ -1,13 +1,12 @@
 //! The `host` interceptor: the address or name of the agent's machine.
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::event::Draft;
-use crate::host::Scheduling;
+use crate::host::{Scheduling, identity};
 
 keys! {
     /// The header that names the machine.
@@ -47,18 +46,6 @@ impl Interceptor for HostName {
     }
 }
 
-/// Follows Java's `InetAddress.getLocalHost`, which prefers IPv4.
 fn look_up(use_ip: bool) -> io::Result<String> {
-    let name = dns_lookup::get_hostname()?;
-    let address = dns_lookup::lookup_host(&name).map_err(io::Error::from).and_then(|addresses| {
-        addresses.min_by_key(IpAddr::is_ipv6).ok_or_else(|| io::ErrorKind::NotFound.into())
-    });
-    match address {
-        Ok(address) if use_ip => Ok(address.to_string()),
-        Ok(address) => {
-            Ok(dns_lookup::lookup_addr(&address).unwrap_or_else(|_| address.to_string()))
-        }
-        Err(error) if use_ip => Err(error),
-        Err(_) => Ok(name),
-    }
+    if use_ip { identity::address().map(|it| it.to_string()) } else { identity::canonical_name() }
 }

@@ -1,0 +1,209 @@
+//! What a recording can't show: values that vary, and the differences from Flume.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{MAX_EVENT_SIZE, Rig, assert_refused, configure, interceptor};
+use crate::channel::Edits;
+use crate::event::{Batch, Event, Headers};
+use crate::host::sim::Machine;
+
+const FAILURES: &str = "InterceptorFailureCount";
+const MILLIS: &str = "org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer";
+
+#[test]
+fn timestamp_gives_the_time_of_each_batch() {
+    let rig = Rig::new(&interceptor("timestamp", &[]));
+    let at = |millis| Event::new("x").with_header("timestamp", millis);
+    assert_eq!(rig.pass(&[Event::new("x"), at("5")]), [at("1700000000000"), at("1700000000000")]);
+    rig.machine.clock.advance(Duration::from_millis(7));
+    assert_eq!(rig.pass(&[Event::new("x")]), [at("1700000000007")]);
+
+    let rig = Rig::new(&interceptor("timestamp", &["headerName = t", "preserveExisting = true"]));
+    assert_eq!(rig.pass(&[at("5")]), [at("5").with_header("t", "1700000000000")]);
+}
+
+#[test]
+fn host_gives_an_address_or_a_name() {
+    let from = |header, host| [Event::new("x").with_header(header, host)];
+    assert_eq!(
+        Rig::new(&interceptor("host", &[])).pass(&from("host", "old")),
+        from("host", "127.0.0.1")
+    );
+    let rig = Rig::new(&interceptor("host", &["hostHeader = origin", "useIP = false"]));
+    assert_eq!(rig.pass(&[Event::new("x")]), from("origin", "localhost"));
+}
+
+#[test]
+fn uuid_gives_each_event_its_own_of_version_4() {
+    let class = "org.apache.flume.sink.solr.morphline.UUIDInterceptor$Builder";
+    let rig = Rig::new(&interceptor(class, &["prefix = ev-"]));
+    let form = "^ev-[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$";
+    let form = regex::Regex::new(form).unwrap();
+    let events = rig.pass(&vec![Event::new("x"); 100]);
+    let ids: BTreeSet<_> = events.iter().map(|event| &event.headers["id"]).collect();
+    assert_eq!(ids.iter().filter(|id| form.is_match(id)).count(), 100);
+
+    let known = [Event::new("x").with_header("id", "mine")];
+    assert_eq!(rig.pass(&known), known);
+    let rig = Rig::new(&interceptor("uuid", &["preserveExisting = false"]));
+    assert_eq!(rig.pass(&known)[0].headers["id"].len(), 36);
+    let rig = Rig::new(&interceptor("uuid", &["headerName = key"]));
+    assert_eq!(rig.pass(&known)[0].headers["key"].len(), 36);
+}
+
+#[test]
+fn an_event_s_own_headers_and_those_of_its_batch_are_treated_alike() {
+    let mut batch = Batch::new();
+    batch.share_headers(&Headers::from_iter([("key", "shared")]));
+    batch.push_body(b"x");
+    batch.push_with(&Headers::from_iter([("key", "own")]), b"x");
+    batch.share_headers(&Headers::new());
+    batch.push_with(&Headers::from_iter([("key", "own")]), b"x");
+    batch.push_body(b"x");
+    let batch = Arc::new(batch);
+    let extract = ["regex = (x)", "serializers = s", "serializers.s.name = key"];
+    for (kind, keys, expected) in [
+        ("static", &[][..], ["shared", "own", "own", "value"]),
+        ("static", &["preserveExisting = false"], ["value"; 4]),
+        ("remove_header", &["withName = key"], ["none"; 4]),
+        ("remove_header", &["matching = k.*"], ["none"; 4]),
+        ("regex_extractor", &extract, ["x"; 4]),
+    ] {
+        let rig = Rig::new(&interceptor(kind, keys));
+        rig.outlet.submit(&batch, &Edits::new()).unwrap().wait().unwrap();
+        let events = rig.drain("a");
+        let values = events.iter().map(|it| it.headers.get("key").map_or("none", String::as_str));
+        assert_eq!(Vec::from_iter(values), expected, "{kind} {keys:?}");
+    }
+}
+
+#[test]
+fn the_cursor_advances_durably_when_every_event_is_filtered_out() {
+    let settings = interceptor("regex_filter", &["regex = wanted"]);
+    let rig = Rig::on(Machine::new(1), &settings, "ab");
+    let batch = Arc::new(Batch::from_iter(&[Event::new("noise"), Event::new("more noise")]));
+    rig.outlet.submit(&batch, Edits::new().set("next", "2")).unwrap().wait().unwrap();
+    assert_eq!(rig.count("EventFilteredCount"), 2);
+    rig.machine.disk.cut_power(crate::disk::sim::Survival::Nothing);
+
+    let rig = Rig::on(rig.machine.clone(), &settings, "ab");
+    assert_eq!(rig.outlet.cursor().unwrap()[&b"next"[..]], b"2");
+    assert!(rig.channels.values().all(|channel| channel.stats().waiting == 0));
+}
+
+#[test]
+fn a_batch_that_is_offered_again_is_changed_and_counted_once() {
+    let rig = Rig::new(
+        "interceptors = f r
+         interceptors.f.type = regex_filter\ninterceptors.f.regex = a
+         interceptors.r.type = search_replace
+         interceptors.r.searchPattern = a\ninterceptors.r.replaceString = aa",
+    );
+    rig.fill("b");
+    let batch = Arc::new(Batch::from_iter(&[Event::new("a"), Event::new("b")]));
+    (0..3).for_each(|_| drop(rig.outlet.offer(&batch, &Edits::new()).unwrap_err()));
+    rig.drain("b");
+    rig.outlet.offer(&batch, &Edits::new()).unwrap().wait().unwrap();
+    assert_eq!((rig.drain("a"), rig.count("EventFilteredCount")), (vec![Event::new("aa")], 1));
+}
+
+#[test]
+fn a_time_that_does_not_parse_costs_only_its_header() {
+    let rig = Rig::new(&interceptor(
+        "regex_extractor",
+        &[
+            "regex = (.*) (.*)",
+            "serializers = t w",
+            "serializers.t.name = time",
+            &format!("serializers.t.type = {MILLIS}"),
+            "serializers.t.pattern = ssZ",
+            "serializers.w.name = word",
+            "serializers.w.type = default",
+        ],
+    ));
+    let (bad, good) = (Event::new("never a"), Event::new("02Z b"));
+    assert_eq!(
+        rig.pass(&[bad.clone(), good.clone()]),
+        [bad.with_header("word", "a"), good.with_header("time", "2000").with_header("word", "b")]
+    );
+    assert_eq!(rig.count(FAILURES), 1);
+}
+
+#[test]
+fn a_group_that_took_no_part_sets_no_header() {
+    let keys = [
+        "regex = (a)|(b)",
+        "serializers = a b",
+        "serializers.a.name = a",
+        "serializers.b.name = b",
+    ];
+    let rig = Rig::new(&interceptor("regex_extractor", &keys));
+    assert_eq!(rig.pass(&[Event::new("b")]), [Event::new("b").with_header("b", "b")]);
+}
+
+#[test]
+fn search_replace_keeps_bytes_that_are_not_text() {
+    let rig = Rig::new(&interceptor("search_replace", &["searchPattern = a", "replaceString = b"]));
+    let bodies: [&[u8]; 2] = [b"\xff\xfe", b"a\xff\xf4\x8f\xbf\xbfa\xe2\x82"];
+    let replaced: [&[u8]; 2] = [b"\xff\xfe", b"b\xff\xf4\x8f\xbf\xbfb\xe2\x82"];
+    assert_eq!(rig.pass(&bodies.map(Event::new)), replaced.map(Event::new));
+}
+
+#[test]
+fn an_event_that_cannot_be_processed_goes_on_unchanged_and_is_counted() {
+    let long = "a".repeat(MAX_EVENT_SIZE);
+    let value = format!("value = {long}");
+    let latin = ["searchPattern = a", "replaceString = 中", "charset = ISO-8859-1"];
+    for (kind, keys, body) in [
+        ("search_replace", &["searchPattern = a", "replaceString = aa"][..], long.as_bytes()),
+        ("search_replace", &["searchPattern = a", "charset = GBK"], b"a\xff"),
+        ("search_replace", &latin, b"a"),
+        ("static", &[&value], b"a"),
+        ("regex_filter", &[r"regex = ^(a|aa)+\\1[bc]$"], &long.as_bytes()[..100]),
+    ] {
+        let (rig, events) = (Rig::new(&interceptor(kind, keys)), [Event::new(body)]);
+        assert_eq!((rig.pass(&events), rig.count(FAILURES)), (events.to_vec(), 1), "{keys:?}");
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let time = |pattern| {
+        let kind = format!("serializers.s.type = {MILLIS}");
+        let keys = ["regex = (.)", "serializers = s", "serializers.s.name = t", &kind, pattern];
+        interceptor("regex_extractor", &keys)
+    };
+    assert_refused(&interceptor("timestmap", &[]), "did you mean `timestamp`?");
+    assert_refused(
+        &interceptor("org.apache.flume.interceptor.HostInterceptor", &[]),
+        "did you mean `host`?",
+    );
+    assert_refused("interceptors = i", "needs `interceptors.i.type`");
+    assert_refused("interceptors = i,j", "separate names with spaces");
+    assert_refused(&interceptor("regex_filter", &[r"regex = \\Ga"]), r"`\G` is not supported");
+    assert_refused(
+        &interceptor("search_replace", &["searchPattern = a", "replaceString = $1"]),
+        "no group of that number",
+    );
+    assert_refused(
+        &time("serializers.s.pattern = xxxx"),
+        "`x` (the year of the week) is not supported",
+    );
+    assert_refused(
+        &time("serializers.s.patern = yyyy"),
+        "needs `interceptors.i.serializers.s.pattern`",
+    );
+
+    for (settings, warning) in [
+        (interceptor("timestamp", &["header = t"]), "has no key `interceptors.i.header`"),
+        (
+            interceptor("host", &[]) + "interceptors.j.type = host",
+            "nothing uses `interceptors.j.type`",
+        ),
+    ] {
+        let (route, problems) = configure(&settings);
+        assert!(route.is_some() && problems.contains(warning), "{problems}");
+    }
+}

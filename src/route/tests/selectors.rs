@@ -1,0 +1,120 @@
+//! Optional channels, chance, and the differences from Flume.
+
+use std::sync::Arc;
+
+use super::{CHANNELS, Rig, assert_refused, configure};
+use crate::channel::Edits;
+use crate::disk::sim::{Call, Fault, Survival};
+use crate::event::{Batch, Event};
+use crate::host::sim::Machine;
+
+const DROPS: &str = "OptionalDropCount";
+
+fn numbered(count: usize) -> Vec<Event> {
+    (0..count).map(|number| Event::new(format!("{number:04}"))).collect()
+}
+
+#[test]
+fn round_robin_goes_on_from_one_batch_to_the_next() {
+    let (rig, events) = (Rig::new("selector.type = load_balancing"), numbered(12));
+    events.chunks(3).for_each(|batch| drop(rig.submit(batch).unwrap()));
+    for (first, name) in CHANNELS.into_iter().enumerate() {
+        assert!(rig.drain(name).iter().eq(events[first..].iter().step_by(4)));
+    }
+}
+
+#[test]
+fn random_gives_each_event_to_one_channel() {
+    let rig = Rig::new("selector.type = load_balancing\nselector.policy = Random");
+    rig.submit(&numbered(1000)).unwrap();
+    let shares = CHANNELS.map(|name| rig.drain(name));
+    assert!(shares.iter().all(|share| (200..300).contains(&share.len())));
+    assert!(shares.iter().any(|share| share.len() != 250));
+    let mut all = shares.concat();
+    all.sort_by(|one, other| one.body.cmp(&other.body));
+    assert_eq!(all, numbered(1000));
+}
+
+#[test]
+fn events_that_map_to_no_channel_are_counted() {
+    let rig = Rig::new(
+        "selector.type = multiplexing\nselector.header = h\nselector.mapping.1 = a \t b a",
+    );
+    let events = ["1", "2", "3"].map(|value| Event::new("").with_header("h", value));
+    assert_eq!(rig.pass(&events), events[..1]);
+    assert_eq!((rig.drain("b").len(), rig.count("EventUnroutedCount")), (1, 2));
+}
+
+#[test]
+fn an_optional_channel_gets_a_batch_only_once_it_has_committed() {
+    let rig = Rig::on(Machine::new(1), "selector.optional = d", "a");
+    let ticket = rig.submit(&numbered(2)).unwrap();
+    assert_eq!(rig.drain("d"), []);
+    ticket.wait().unwrap();
+    assert_eq!(rig.drain("d"), numbered(2));
+
+    rig.machine.disk.fault_next(Call::Sync, "/a/", Fault::Io);
+    rig.submit(&numbered(2)).unwrap().wait().unwrap_err();
+    let Rig { outlet, channels, .. } = rig;
+    drop(outlet);
+    assert_eq!(channels["d"].stats().waiting, 0);
+}
+
+#[test]
+fn a_source_that_stops_first_serves_its_optional_channels() {
+    let rig = Rig::on(Machine::new(1), "selector.optional = d", "a");
+    rig.submit(&numbered(2)).unwrap();
+    let Rig { outlet, channels, .. } = rig;
+    drop(outlet);
+    assert_eq!(channels["d"].stats().waiting, 2);
+}
+
+#[test]
+fn an_optional_channel_that_is_full_slow_or_broken_holds_nothing_up() {
+    let rig = Rig::on(Machine::new(1), "selector.optional = c d", "d");
+    rig.fill("c");
+    let syncs = rig.machine.disk.calls_of(Call::Sync);
+    assert_eq!(rig.pass(&numbered(3)), numbered(3));
+    assert_eq!(rig.count(DROPS), 3);
+    assert_eq!(rig.machine.disk.calls_of(Call::Sync), syncs, "it waited for the optional disk");
+
+    rig.machine.disk.fault_next(Call::Sync, "/d/data/", Fault::Io);
+    while rig.channels["d"].step() {}
+    assert!(rig.channels["d"].failure().is_some());
+    rig.drain("c");
+    assert_eq!(rig.pass(&numbered(2)), numbered(2));
+    assert_eq!((rig.drain("c"), rig.count(DROPS)), (numbered(2), 5));
+}
+
+#[test]
+fn the_cursor_survives_when_channels_become_optional_even_all_of_them() {
+    let machine = Machine::new(1);
+    let mut next = 0u8;
+    for optional in ["b c d", "a c d", "a b c d", "a b d"] {
+        let rig = Rig::on(machine.clone(), &format!("selector.optional = {optional}"), "abc");
+        assert_eq!(rig.outlet.cursor().unwrap().get(&b"next"[..]).map_or(0, |it| it[0]), next);
+        next += 1;
+        let batch = Arc::new(Batch::from_iter(&numbered(1)));
+        rig.outlet.submit(&batch, Edits::new().set("next", [next])).unwrap().wait().unwrap();
+        assert_eq!(rig.drain("d"), numbered(1));
+        machine.disk.cut_power(Survival::Nothing);
+    }
+}
+
+#[test]
+fn mistakes_are_named() {
+    let multiplexing = |keys| format!("selector.type = multiplexing\n{keys}");
+    assert_refused(&multiplexing(""), "would drop every event");
+    assert_refused(&multiplexing("selector.default = e"), "`e` is not among the source's");
+    assert_refused(&multiplexing("selector.mapping.x = a,b"), "separate names with spaces");
+    assert_refused("selector.type = multiplex", "expected `replicating` or `multiplexing`");
+
+    for (settings, warning) in [
+        ("selector.optional = e".into(), "`e` is not among the source's"),
+        (multiplexing("selector.default = a\nselector.optional = b"), "`selector.optional`"),
+        ("selector.mapping.x = a".into(), "has no key `selector.mapping.x`"),
+    ] {
+        let (route, problems) = configure(&settings);
+        assert!(route.is_some() && problems.contains(warning), "{problems}");
+    }
+}
