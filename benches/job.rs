@@ -3,7 +3,7 @@
 //! The real binary runs `conf/taildir-to-files.conf`, which leaves every setting at Flume's default,
 //! on a log of 200-byte lines. Its time runs from its start to its exit after the last line. The
 //! floor is the time to write and sync the same bytes twice, side by side: over a reused log, and to
-//! a growing output.
+//! a growing output. Each run then repeats the job with three interceptors on its source.
 //!
 //! `FLUMERS_BENCH_DIR` chooses the disk (default: that of `target/`), `FLUMERS_BENCH_LINES` the size.
 
@@ -29,10 +29,25 @@ const WRITE_SIZES: [usize; 4] = [MIB / 4, MIB, 4 * MIB, 16 * MIB];
 const REUSED_LOG_BYTES: usize = 64 * MIB;
 const TARGET_SHARE: f64 = 0.5;
 const TARGET_RESIDENT_MIB: f64 = 48.0;
+/// Of the plain job's rate.
+const TARGET_INTERCEPTED_SHARE: f64 = 0.5;
+
+const JOB: &str = include_str!("../conf/taildir-to-files.conf");
+/// Every line has a match, and gets a header of its own.
+const INTERCEPTORS: &str = r"
+a1.sources.tail.interceptors = time host number
+a1.sources.tail.interceptors.time.type = timestamp
+a1.sources.tail.interceptors.host.type = host
+a1.sources.tail.interceptors.number.type = regex_extractor
+a1.sources.tail.interceptors.number.regex = ^(\\d+)\\s
+a1.sources.tail.interceptors.number.serializers = s
+a1.sources.tail.interceptors.number.serializers.s.name = number
+";
 
 struct Run {
     floor_seconds: f64,
     job: Usage,
+    intercepted: Usage,
 }
 
 struct Usage {
@@ -63,10 +78,14 @@ fn main() -> Result<()> {
     let mut runs = Vec::new();
     for number in 1..=RUNS {
         let floor_seconds = floor(folder, &input, write_size)?;
-        let job = job(folder, &input)?;
-        let (floor_rate, job_rate) = (rate(floor_seconds), rate(job.seconds));
-        println!("run {number}: floor {floor_rate:.0} lines/s, job {job_rate:.0} lines/s");
-        runs.push(Run { floor_seconds, job });
+        let plain = job(folder, JOB, &input)?;
+        let intercepted = job(folder, &[JOB, INTERCEPTORS].concat(), &input)?;
+        let (floor_rate, job_rate) = (rate(floor_seconds), rate(plain.seconds));
+        println!(
+            "run {number}: floor {floor_rate:.0} lines/s, job {job_rate:.0} lines/s, with interceptors {:.0} lines/s",
+            rate(intercepted.seconds)
+        );
+        runs.push(Run { floor_seconds, job: plain, intercepted });
     }
 
     let floor_rate = rate(median(&runs, |run| run.floor_seconds));
@@ -82,7 +101,21 @@ fn main() -> Result<()> {
     println!(
         "peak resident  {resident:.1} MiB, the most of any run (target: {TARGET_RESIDENT_MIB})"
     );
-    if share < TARGET_SHARE || resident > TARGET_RESIDENT_MIB {
+    let intercepted_rate = rate(median(&runs, |run| run.intercepted.seconds));
+    let intercepted_cpu = median(&runs, |run| run.intercepted.cpu_seconds) * 1e6 / lines as f64;
+    let intercepted_share = intercepted_rate / job_rate;
+    println!("\nWith timestamp, host and regex_extractor:");
+    println!("job            {intercepted_rate:.0} lines/s");
+    println!(
+        "share          {:.0}% of the plain job (target: {:.0}%)",
+        intercepted_share * 100.0,
+        TARGET_INTERCEPTED_SHARE * 100.0
+    );
+    println!("CPU            {intercepted_cpu:.2} s per million lines");
+    if share < TARGET_SHARE
+        || resident > TARGET_RESIDENT_MIB
+        || intercepted_share < TARGET_INTERCEPTED_SHARE
+    {
         return Err("the job missed a target".into());
     }
     Ok(())
@@ -165,12 +198,15 @@ impl Drop for Agent {
     }
 }
 
-fn job(folder: &Path, input: &[u8]) -> Result<Usage> {
+fn job(folder: &Path, conf: &str, input: &[u8]) -> Result<Usage> {
     let (out, log) = (folder.join("out"), folder.join("agent.log"));
     fs::create_dir(&out)?;
-    let conf = concat!(env!("CARGO_MANIFEST_DIR"), "/conf/taildir-to-files.conf");
+    fs::write(folder.join("agent.conf"), conf)?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_flumers"));
-    command.args(["agent", "-n", "a1", "-f", conf]).current_dir(folder).stderr(File::create(&log)?);
+    command
+        .args(["agent", "-n", "a1", "-f", "agent.conf"])
+        .current_dir(folder)
+        .stderr(File::create(&log)?);
     let failed = |what| format!("{what}: {}", fs::read_to_string(&log).unwrap_or_default());
     settle(folder)?;
 
