@@ -140,6 +140,8 @@ pub(super) mod file {
         MINIMUM_SPACE: u64 = "minimumRequiredSpace", default("524288000"), min(1 << 20), clamp();
         /// Whether damaged data is set aside and reported, or stops the channel.
         ON_CORRUPTION: OnCorruption = "onCorruption", default("skip");
+        /// The most bytes in the dead-letter store. While it is full, sinks wait.
+        DEAD_LETTER_CAPACITY: u64 = "deadLetterCapacity", default("268435456"), min(1 << 20);
         /// The log can always rebuild the checkpoint, so it needs no backup.
         DUAL_CHECKPOINTS: Ignored = "useDualCheckpoints", alias(&["backupCheckpointDir", "compressBackupCheckpoint"]);
         /// Every commit is synced. Commits that wait together share one sync.
@@ -172,6 +174,7 @@ pub(super) mod file {
             max_file_size: section.get(MAX_FILE_SIZE)?,
             minimum_required_space: section.get(MINIMUM_SPACE)?,
             on_corruption: section.get(ON_CORRUPTION)?,
+            dead_letter_capacity: section.get(DEAD_LETTER_CAPACITY)?,
             ..FileConfig::new("")
         }))
     }

@@ -186,14 +186,14 @@ fn dump_prints_a_range_of_the_waiting_events_and_takes_none() {
 fn a_reset_cursor_has_one_file_read_again() {
     let scratch = Scratch::new();
     let job = Job::new(&scratch);
-    scratch.write("logs/a.log", "from a\n");
-    scratch.write("logs/b.log", "from b\n");
+    scratch.write("logs/app.log.a", "from a\n");
+    scratch.write("logs/app.log.b", "from b\n");
     let mut agent = job.start();
     agent.wait_until("both lines are out", |_| job.delivered_bytes() == 14);
     agent.stop();
 
     let positions = run(&scratch, "cursor show -f agent.conf -n a1 --json", 0).json_lines();
-    let of_b = positions.iter().find(|it| it["stream"].as_str().unwrap().ends_with("b.log"));
+    let of_b = positions.iter().find(|it| it["stream"].as_str().unwrap().ends_with("app.log.b"));
     let of_b = of_b.unwrap();
     assert_eq!((&of_b["source"], &of_b["position"]), (&json!("tail"), &json!("byte 7")));
     let reset = "cursor reset -f agent.conf -n a1 --source";
