@@ -62,7 +62,7 @@ fn the_page_matches_the_declarations() {
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),
         "\n## Formats\n\nSee [Formats](formats.md).\n".into(),
-        format!("\n### On an `hdfs` sink\n\n{}", table(&[output::KEYS])),
+        format!("\n### On an `hdfs` sink\n\n{}", table(&[output::KEYS, crate::format::escapes::KEYS])),
         "\n### Serializers\n\nOn a `file_roll` sink, each key starts with `sink.`.\n\n".into(),
         table(&[output::SERIALIZER_KEYS]),
         format!("\n## Sink groups\n\nEvery group has these keys.\n\n{}", table(&[group::KEYS])),

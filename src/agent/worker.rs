@@ -72,7 +72,7 @@ impl Worker {
 
     pub fn ask_to_stop(&self) {
         self.0.stopping.store(true, Ordering::SeqCst);
-        self.0.wake();
+        self.0.signal.lock().raise_to_stop();
     }
 
     /// Waits for the thread's end.

@@ -93,6 +93,11 @@ impl Consumer {
         self.commit(Vec::from_iter(self.held.acknowledgement()), state)
     }
 
+    /// Edits the state alone. The open take is not affected.
+    pub(crate) fn record(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        self.send(Vec::new(), state)
+    }
+
     /// Returns the events taken to the channel.
     pub fn rollback(&mut self) {
         self.dead.clear();

@@ -171,8 +171,8 @@ fn refund(queue: &Queue, commit: &Commit) -> u64 {
 }
 
 impl Store for MemoryStore {
-    fn is_durable(&self) -> bool {
-        false
+    fn home(&self) -> Option<&std::path::Path> {
+        None
     }
 
     fn cost(&self, batch: &Batch) -> u64 {

@@ -170,6 +170,12 @@ impl Channel {
         self.engine().store.is_durable()
     }
 
+    /// A file channel's first data folder, where a sink may keep what must share the log's fate.
+    #[cfg(feature = "s3")]
+    pub(crate) fn home(&self) -> Option<&std::path::Path> {
+        self.engine().store.home()
+    }
+
     pub(crate) fn transaction_capacity(&self) -> u64 {
         self.engine().limits().transaction_capacity
     }

@@ -1,5 +1,7 @@
 //! What differs between kinds of channel: where committed transactions are kept.
 
+use std::path::Path;
+
 use super::cache::Numbered;
 use super::error::Error;
 use super::marks::Marks;
@@ -8,8 +10,12 @@ use crate::event::{Batch, EventRef};
 
 /// A store takes transactions from its queue's `pending`, in order, and applies them to it.
 pub(super) trait Store: Send + Sync {
-    /// Whether a committed transaction outlives the process.
-    fn is_durable(&self) -> bool;
+    /// The first data folder, if committed transactions outlive the process.
+    fn home(&self) -> Option<&Path>;
+
+    fn is_durable(&self) -> bool {
+        self.home().is_some()
+    }
 
     /// What a batch counts against `byteCapacity` until it is committed.
     fn cost(&self, batch: &Batch) -> u64;

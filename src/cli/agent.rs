@@ -32,10 +32,6 @@ pub(super) struct Args {
     #[arg(long)]
     lenient: bool,
 
-    /// Flume's configuration folder (accepted, not read)
-    #[arg(short = 'c', long = "conf", value_name = "DIR")]
-    _conf: Option<PathBuf>,
-
     /// Read the configuration only at start, and not when it is edited or on SIGHUP
     #[arg(long)]
     no_reload_conf: bool,

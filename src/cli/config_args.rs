@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use super::output;
 use crate::agent::{Agent, AgentBuilder};
 use crate::channel::FileConfig;
+use crate::config::CONF_DIR_PROPERTY;
 
 // Flatten it into a command as an `Option` if the command has another way to name its input.
 #[derive(clap::Args, Debug)]
@@ -17,6 +18,10 @@ pub(super) struct ConfigArgs {
     /// A configuration file. Repeat it to merge several; later ones win
     #[arg(short = 'f', long = "conf-file", value_name = "FILE", requires = "name")]
     files: Vec<PathBuf>,
+
+    /// Flume's configuration folder, which may hold Hadoop's site files
+    #[arg(short = 'c', long = "conf", value_name = "DIR", requires = "name")]
+    conf_dir: Option<String>,
 
     /// Set a property for ${sys:KEY}. flume.root.logger=DEBUG sets the log level
     #[arg(short = 'D', value_name = "KEY=VALUE", requires = "name")]
@@ -43,6 +48,7 @@ impl ConfigArgs {
     }
 
     fn properties(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-        self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        let given = self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        given.chain(self.conf_dir.as_deref().map(|dir| (CONF_DIR_PROPERTY, dir)))
     }
 }

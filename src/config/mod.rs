@@ -57,3 +57,6 @@ pub(crate) use substitution::Variables;
 pub(crate) use value::{
     CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices,
 };
+
+/// The system property that `-c` sets.
+pub(crate) const CONF_DIR_PROPERTY: &str = "flume.conf.dir";

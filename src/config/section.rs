@@ -184,6 +184,11 @@ impl Section {
         settings.map(|(name, setting)| (name.clone(), setting.property.value.clone())).collect()
     }
 
+    /// The folder that `-c` names.
+    pub(crate) fn conf_dir(&self) -> Option<PathBuf> {
+        self.global(super::CONF_DIR_PROPERTY, "FLUME_CONF_DIR").map(PathBuf::from)
+    }
+
     pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
         self.setting(&key).is_some()
     }

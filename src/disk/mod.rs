@@ -29,6 +29,10 @@ pub(crate) trait Disk: Send + Sync {
     fn create_dir(&self, dir: &Path, access: Access) -> io::Result<()>;
     /// Atomically gives `from` the name `to`, replacing any file there.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// As `rename`, but `AlreadyExists` if `to` does. This default is not atomic.
+    fn rename_to_new(&self, from: &Path, to: &Path) -> io::Result<()> {
+        look_and_rename(self, from, to)
+    }
     /// Removes a file's name.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes a folder's creates, renames and removals durable.
@@ -197,6 +201,14 @@ impl dyn Disk + '_ {
             return Ok(());
         }
         self.sync_dir(parent_of(path)).doing("sync", parent_of(path))
+    }
+}
+
+fn look_and_rename(disk: &(impl Disk + ?Sized), from: &Path, to: &Path) -> io::Result<()> {
+    match disk.stat(to) {
+        Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => disk.rename(from, to),
+        Err(error) => Err(error),
     }
 }
 

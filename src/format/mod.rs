@@ -1,4 +1,4 @@
-//! The `format` layer.
+//! Encodings of events and of text: what sinks write, and the Java syntaxes that users configure.
 
 pub(crate) mod avro;
 pub(crate) mod charset;
@@ -9,3 +9,8 @@ pub(crate) mod java_regex;
 pub(crate) mod joda;
 pub(crate) mod output;
 pub(crate) mod transcode;
+
+/// The message for something that a cargo feature left out.
+pub(crate) fn lacks_feature(feature: &str) -> String {
+    format!("this flumers was built without the `{feature}` feature")
+}

@@ -1,7 +1,7 @@
 //! A wake-up call that can't be missed.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -16,12 +16,24 @@ pub(crate) struct WeakSignal(Weak<Flag>);
 struct Flag {
     raised: Mutex<bool>,
     changed: Condvar,
+    stop_asked: OnceLock<Instant>,
 }
 
 impl Signal {
     pub fn raise(&self) {
         *self.0.raised.lock() = true;
         self.0.changed.notify_all();
+    }
+
+    /// Raises it, and tells a waiter that is in a long call elsewhere to give that up soon.
+    pub fn raise_to_stop(&self) {
+        self.0.stop_asked.get_or_init(Instant::now);
+        self.raise();
+    }
+
+    #[cfg(any(feature = "hdfs", feature = "s3"))]
+    pub fn stop_asked(&self) -> Option<Instant> {
+        self.0.stop_asked.get().copied()
     }
 
     /// Waits until raised or `limit` has passed, lowers the signal, and says whether it was raised.

@@ -4,6 +4,7 @@
 //! lies beyond the committed mark after a crash belongs to events that are still in the channel.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -13,20 +14,55 @@ use crate::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, pa
 /// How many of a file's last bytes identify it.
 const TAIL_LEN: usize = 256;
 
-/// How far a file went, and what tells it from any other. It is stored in sinks' states.
+/// How far a file went, and what its last bytes were. It is stored in sinks' states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub len: u64,
+    tail_checksum: u32,
+}
+
+/// An extent of a local file. It is stored too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub inode: u64,
-    pub len: u64,
-    pub tail_checksum: u32,
+    pub extent: Extent,
+}
+
+/// Follows the bytes of a file as they are written.
+#[derive(Default)]
+pub(crate) struct Tail {
+    len: u64,
+    bytes: Vec<u8>,
+}
+
+impl Extent {
+    /// Where the bytes that identify the file lie.
+    pub fn tail(&self) -> Range<u64> {
+        self.len.saturating_sub(TAIL_LEN as u64)..self.len
+    }
+
+    pub fn ends_with(&self, tail: &[u8]) -> bool {
+        crc32fast::hash(tail) == self.tail_checksum
+    }
+}
+
+impl Tail {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.len += bytes.len() as u64;
+        self.bytes.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_LEN)..]);
+        self.bytes.drain(..self.bytes.len().saturating_sub(TAIL_LEN));
+    }
+
+    pub fn extent(&self) -> Extent {
+        Extent { len: self.len, tail_checksum: crc32fast::hash(&self.bytes) }
+    }
 }
 
 pub(crate) struct GrowingFile {
     path: PathBuf,
     file: Box<dyn File>,
     inode: u64,
-    len: u64,
-    tail: Vec<u8>,
+    tail: Tail,
 }
 
 impl GrowingFile {
@@ -34,7 +70,7 @@ impl GrowingFile {
     pub fn create(disk: &dyn Disk, path: &Path) -> Result<GrowingFile, DiskError> {
         let file = disk.open(path, Mode::CreateNew(Access::Shared)).doing("create", path)?;
         let inode = file.stat().doing("inspect", path)?.inode;
-        Ok(GrowingFile { path: path.to_owned(), file, inode, len: 0, tail: Vec::new() })
+        Ok(GrowingFile { path: path.to_owned(), file, inode, tail: Tail::default() })
     }
 
     pub fn path(&self) -> &Path {
@@ -42,10 +78,8 @@ impl GrowingFile {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
-        self.file.write_all_at(bytes, self.len).doing("write", &self.path)?;
-        self.len += bytes.len() as u64;
-        self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_LEN)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(TAIL_LEN));
+        self.file.write_all_at(bytes, self.tail.len).doing("write", &self.path)?;
+        self.tail.push(bytes);
         Ok(())
     }
 
@@ -62,32 +96,36 @@ impl GrowingFile {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { inode: self.inode, len: self.len, tail_checksum: crc32fast::hash(&self.tail) }
+        Mark { inode: self.inode, extent: self.tail.extent() }
     }
 }
 
-/// Durably cuts a file back to `mark` and ends it with `trailer`, or removes it if the mark is at
-/// its start. Returns where it was found; a file that is not provably the marked one is left alone.
-pub(crate) fn cut(
-    disk: &dyn Disk,
-    path: &Path,
-    mark: &Mark,
-    trailer: &[u8],
-) -> Result<Option<PathBuf>, DiskError> {
-    let Some((path, file)) = find(disk, path, mark)? else { return Ok(None) };
-    if !planted!(NoCut) {
-        file.set_len(mark.len).doing("cut", &path)?;
-    }
-    if mark.len > 0 {
-        file.write_all_at(trailer, mark.len).doing("write", &path)?;
-    }
-    if !planted!(NoSyncAfterCut) {
-        file.sync().doing("sync", &path)?;
-    }
-    if mark.len == 0 && !planted!(NoCut) {
+/// Durably cuts a file back to `mark`, or removes it if the mark is at its start. Says whether it
+/// was found; a file that is not provably the marked one is left alone.
+pub(crate) fn cut(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<bool, DiskError> {
+    let Some((path, file)) = find(disk, path, mark)? else { return Ok(false) };
+    cut_open(&*file, &path, mark.extent.len, &[])?;
+    if mark.extent.len == 0 && !planted!(NoCut) {
         disk.remove(&path).doing("remove", &path)?;
     }
-    Ok(Some(path))
+    Ok(true)
+}
+
+/// Durably makes a file its first `len` bytes and `trailer`. One that already is never differs.
+pub(crate) fn cut_open(
+    file: &dyn File,
+    path: &Path,
+    len: u64,
+    trailer: &[u8],
+) -> Result<(), DiskError> {
+    if !planted!(NoCut) {
+        file.set_len(len + trailer.len() as u64).doing("cut", path)?;
+    }
+    file.write_all_at(trailer, len).doing("write", path)?;
+    if !planted!(NoSyncAfterCut) {
+        file.sync().doing("sync", path)?;
+    }
+    Ok(())
 }
 
 type Found = Option<(PathBuf, Box<dyn File>)>;
@@ -101,7 +139,7 @@ fn find(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, DiskError> {
     let dir = parent_of(path);
     let entries = disk.list(dir).doing("list", dir).or_absent()?.unwrap_or_default();
     match entries.iter().find(|entry| entry.inode == mark.inode && entry.kind == Kind::File) {
-        Some(entry) if mark.len > 0 => open_if_ours(disk, &dir.join(&entry.name), mark),
+        Some(entry) if mark.extent.len > 0 => open_if_ours(disk, &dir.join(&entry.name), mark),
         _ => Ok(None),
     }
 }
@@ -110,13 +148,13 @@ fn open_if_ours(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, Disk
     let Some(file) = disk.open(path, Mode::Write).doing("open", path).or_absent()? else {
         return Ok(None);
     };
-    let is_ours = if mark.len == 0 {
+    let is_ours = if mark.extent.len == 0 {
         file.stat().doing("inspect", path)?.inode == mark.inode
     } else {
-        let mut tail = vec![0; mark.len.min(TAIL_LEN as u64) as usize];
-        let offset = mark.len - tail.len() as u64;
-        file.read_full_at(&mut tail, offset).doing("read", path)? == tail.len()
-            && crc32fast::hash(&tail) == mark.tail_checksum
+        let range = mark.extent.tail();
+        let mut tail = vec![0; (range.end - range.start) as usize];
+        file.read_full_at(&mut tail, range.start).doing("read", path)? == tail.len()
+            && mark.extent.ends_with(&tail)
     };
     Ok(is_ours.then(|| (path.to_owned(), file)))
 }

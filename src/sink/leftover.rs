@@ -25,6 +25,7 @@ struct Kind {
 const KINDS: &[Kind] = &[
     Kind { can_settle: avro::can_settle, ..Kind::new("avro", avro::finish_leftover) },
     Kind::new("file_roll", super::file_roll::finish_leftover),
+    Kind::new("hdfs", super::hdfs::finish_leftover),
 ];
 
 impl Kind {

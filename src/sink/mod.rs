@@ -5,8 +5,11 @@ mod configured;
 pub(crate) mod file_roll;
 pub(crate) mod group;
 mod growing;
+pub(crate) mod hdfs;
 pub(crate) mod leftover;
 pub(crate) mod logger;
 pub(crate) mod null;
+#[cfg(test)]
+mod rig;
 
 pub(crate) use configured::Configured;

@@ -13,6 +13,7 @@ mod exec;
 mod flume;
 mod folders;
 mod groups;
+mod hdfs;
 mod kills;
 mod reload;
 mod routing;

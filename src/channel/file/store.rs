@@ -68,8 +68,8 @@ impl FileStore {
 }
 
 impl Store for FileStore {
-    fn is_durable(&self) -> bool {
-        true
+    fn home(&self) -> Option<&std::path::Path> {
+        self.config.data_dirs.first().map(AsRef::as_ref)
     }
 
     fn cost(&self, batch: &Batch) -> u64 {

@@ -34,6 +34,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("avro from a failing edge", hops::from_a_failing_edge),
     ("avro to a failing collector", hops::to_a_failing_collector),
     ("fan-out", fanout::build),
+    ("taildir to hdfs", |world| flow::build(world, flow::tailed, flow::bucketed)),
 ];
 
 /// A run in which a promise was broken.

@@ -1,16 +1,16 @@
 //! A container file: a header, then blocks of data that each end with the header's marker.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::Read;
 
 use super::binary::{read_array, read_bytes, read_item_count, read_length};
+use super::codec::{Codec, MAX_BLOCK_BYTES};
 use super::schema::Schema;
 use super::{AvroError, invalid};
+use crate::config::Value;
 
 pub(crate) const MAGIC: [u8; 4] = *b"Obj\x01";
 const MAX_HEADER_BYTES: u64 = 4 << 20;
-/// Both as stored and once decompressed.
-const MAX_BLOCK_BYTES: u64 = 64 << 20;
 /// Data of no bytes cost a file nothing, so their number needs a limit of its own.
 const MAX_EMPTY_DATA: u64 = 1 << 20;
 
@@ -19,14 +19,6 @@ pub(crate) struct Header {
     schema: Schema,
     codec: Codec,
     marker: [u8; 16],
-}
-
-#[derive(Clone, Copy)]
-enum Codec {
-    Null,
-    Deflate,
-    Snappy,
-    Bzip2,
 }
 
 /// The data of one block that are still to be read.
@@ -50,18 +42,10 @@ impl Header {
                 metadata.insert(key, read_bytes(bounded, bounded.limit())?);
             }
         }
-        let codec = match metadata.get(&b"avro.codec"[..]).map(Vec::as_slice) {
-            None | Some(b"null") => Codec::Null,
-            Some(b"deflate") => Codec::Deflate,
-            Some(b"snappy") => Codec::Snappy,
-            Some(b"bzip2") => Codec::Bzip2,
-            Some(other) => {
-                let other = other.escape_ascii();
-                return Err(invalid(format!(
-                    "its codec, {other}, is not deflate, snappy or bzip2"
-                )));
-            }
-        };
+        let name = metadata.get(&b"avro.codec"[..]).map_or(&b"null"[..], Vec::as_slice);
+        let name = name.escape_ascii().to_string();
+        let codec = Codec::parse(&name)
+            .map_err(|reason| invalid(format!("its codec, {name}, is unknown: {reason}")))?;
         let json = metadata.get(&b"avro.schema"[..]).ok_or_else(|| invalid("it has no schema"))?;
         Ok(Header { schema: Schema::parse(json)?, metadata, codec, marker: read_array(input)? })
     }
@@ -113,33 +97,5 @@ impl Block {
         header.schema.skip_datum(&mut rest).expect("the block was checked when it was read");
         self.start = self.bytes.len() - rest.len();
         Some(&self.bytes[start..self.start])
-    }
-}
-
-impl Codec {
-    fn decompress(self, stored: Vec<u8>) -> io::Result<Vec<u8>> {
-        let too_large = || io::Error::other(format!("it grows past {MAX_BLOCK_BYTES} bytes"));
-        let read_all = |decoder: &mut dyn Read| {
-            let mut bytes = Vec::new();
-            let len = decoder.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut bytes)?;
-            if len as u64 > MAX_BLOCK_BYTES { Err(too_large()) } else { Ok(bytes) }
-        };
-        match self {
-            Codec::Null => Ok(stored),
-            Codec::Deflate => read_all(&mut flate2::bufread::DeflateDecoder::new(&stored[..])),
-            Codec::Bzip2 => read_all(&mut bzip2::bufread::BzDecoder::new(&stored[..])),
-            Codec::Snappy => {
-                let (packed, checksum) =
-                    stored.split_last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
-                if snap::raw::decompress_len(packed)? as u64 > MAX_BLOCK_BYTES {
-                    return Err(too_large());
-                }
-                let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
-                if crc32fast::hash(&bytes) != u32::from_be_bytes(*checksum) {
-                    return Err(io::Error::other("its checksum is wrong"));
-                }
-                Ok(bytes)
-            }
-        }
     }
 }

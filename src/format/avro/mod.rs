@@ -2,15 +2,20 @@
 //! datum. No value is ever built.
 
 mod binary;
+mod codec;
 mod container;
 mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
+mod writer;
 
 use std::io;
 
 pub(crate) use binary::{put_bytes, put_long, read_long};
+pub(crate) use codec::Codec;
 pub(crate) use container::{Block, Header, MAGIC};
+pub(crate) use schema::Schema;
+pub(crate) use writer::Writer;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum AvroError {

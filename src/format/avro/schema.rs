@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 500;
 /// Short names in a long namespace make the canonical form far larger than the schema.
 const MAX_CANONICAL_BYTES: usize = 16 << 20;
 
-pub(super) struct Schema {
+pub(crate) struct Schema {
     shapes: Vec<Shape>,
     root: ShapeId,
     canonical: String,

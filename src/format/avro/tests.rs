@@ -26,7 +26,7 @@ pub(crate) fn container(metadata: &[(&str, &str)], blocks: &[(i64, &[u8])]) -> V
     file
 }
 
-fn read_all(mut file: &[u8]) -> Result<Vec<Vec<u8>>, AvroError> {
+pub(crate) fn read_all(mut file: &[u8]) -> Result<Vec<Vec<u8>>, AvroError> {
     let (header, mut data) = (Header::read(&mut file)?, Vec::new());
     while !file.is_empty() {
         let mut block = header.read_block(&mut file)?;
@@ -56,7 +56,7 @@ fn what_would_cost_without_bound_is_refused() {
 
 #[test]
 fn damage_is_named() {
-    assert_refused(r#""int""#, "xz", (1, b"\0"), "its codec, xz,");
+    assert_refused(r#""int""#, "lzma", (1, b"\0"), "its codec, lzma,");
     assert_refused(r#""Missing""#, "null", (1, b"\0"), r#""Missing" is not defined"#);
     assert_refused(r#""int""#, "null", (1, b"\0\0"), "more than its records");
     assert_refused(r#"["int"]"#, "null", (1, b"\x02\0"), "no such type");

@@ -104,7 +104,7 @@ impl Codec {
                 encoder.finish().map(drop)
             }
             #[cfg(not(feature = "zstd"))]
-            Codec::Zstd => Err(io::Error::other(lacks_feature("zstd"))),
+            Codec::Zstd => Err(io::Error::other(super::lacks_feature("zstd"))),
             Codec::Snappy => {
                 let mut encoder = snap::raw::Encoder::new();
                 put_hadoop_blocks(raw, out, |block| Ok(encoder.compress_vec(block)?))
@@ -114,10 +114,6 @@ impl Codec {
             Codec::Lzop => raw.chunks(BLOCK_LEN).try_for_each(|it| lzop::put_block(it, out)),
         }
     }
-}
-
-pub(super) fn lacks_feature(feature: &str) -> String {
-    format!("this flumers was built without the `{feature}` feature")
 }
 
 fn put_hadoop_blocks(

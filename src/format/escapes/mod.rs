@@ -12,7 +12,9 @@ use std::ops::Range;
 
 pub(crate) use template::Template;
 use template::{Identity, Piece, TimeField};
-pub(crate) use timing::{KEYS, Timing};
+#[cfg(test)]
+pub(crate) use timing::KEYS;
+pub(crate) use timing::Timing;
 
 use crate::event::EventRef;
 use crate::host::identity;

@@ -1,9 +1,10 @@
 //! The keys that choose a format.
 
 use super::sequence::ValueClass;
-use super::{Format, Layout};
+use super::{Format, Layout, avro};
 use crate::config::{Invalid, Kind, Section, Value, choices, keys};
-use crate::format::codec::{Codec, lacks_feature};
+use crate::format::codec::Codec;
+use crate::format::{avro::Codec as AvroCodec, lacks_feature};
 
 keys! {
     /// Hadoop's SequenceFile, the serializer's bytes as they are, or those bytes compressed.
@@ -20,6 +21,12 @@ keys! {
     SERIALIZER: Serializer = "serializer", default("text");
     /// Whether a newline follows each body, in the text formats.
     APPEND_NEWLINE: bool = "serializer.appendNewline", default("true");
+    /// The compression of an Avro file's blocks.
+    AVRO_CODEC: AvroCodec = "serializer.compressionCodec", default("null"), or_default();
+    /// The bytes at which an Avro block ends, before compression.
+    AVRO_BLOCK_LEN: usize = "serializer.syncIntervalBytes", default("2048000"), min(32), max(32 << 20), clamp();
+    /// For `AvroEventSerializer`: the schema of events whose headers name none.
+    SCHEMA_URL: Option<String> = "serializer.schemaURL", secret();
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +44,17 @@ choices!(FileType {
 enum Serializer {
     Text,
     HeaderAndText,
+    AvroEvents,
+    AvroBodies,
 }
 
 choices!(Serializer {
     "text" | "org.apache.flume.serialization.BodyTextEventSerializer$Builder" => Text,
     "header_and_text"
-        | "org.apache.flume.serialization.HeaderAndBodyTextEventSerializer$Builder" => HeaderAndText
+        | "org.apache.flume.serialization.HeaderAndBodyTextEventSerializer$Builder" => HeaderAndText,
+    "avro_event"
+        | "org.apache.flume.serialization.FlumeEventAvroEventSerializer$Builder" => AvroEvents,
+    "org.apache.flume.sink.hdfs.AvroEventSerializer$Builder" => AvroBodies
 });
 
 struct CodecOrNone;
@@ -104,8 +116,19 @@ fn sequence_file(section: &Section, mut codec: Option<Codec>) -> Result<Format, 
 
 fn serializer(section: &Section) -> Result<Layout, Invalid> {
     let text = |headers| Ok(Layout::Text { headers, newline: section.get(APPEND_NEWLINE)? });
+    let container = |content| {
+        let (codec, block_len) = (section.get(AVRO_CODEC)?, section.get(AVRO_BLOCK_LEN)?);
+        match codec.lack_of_feature() {
+            Some(lack) => Err(section.error(AVRO_CODEC, lack)),
+            None => Ok(Layout::Avro(avro::Layout { content, codec, block_len })),
+        }
+    };
     match section.get(SERIALIZER)? {
         Serializer::Text => text(false),
         Serializer::HeaderAndText => text(true),
+        Serializer::AvroEvents => container(avro::Content::Events),
+        Serializer::AvroBodies => {
+            container(avro::Content::Bodies { default_url: section.get(SCHEMA_URL)? })
+        }
     }
 }

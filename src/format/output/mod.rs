@@ -3,12 +3,18 @@
 //! After [`Encoders::seal`], a file's bytes and the format's [trailer](Format::trailer) are a
 //! complete file. So recovery needs no encoder: it cuts the file at a seal, and adds the trailer.
 
+mod avro;
 mod config;
 mod sequence;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::io;
 
+pub(crate) use avro::LoadSchema;
+use avro::{AvroFile, Schemas};
+#[cfg(test)]
 pub(crate) use config::{KEYS, SERIALIZER_KEYS};
 use sequence::{SequenceFile, ValueClass};
 
@@ -29,6 +35,7 @@ pub(crate) struct Format {
 enum Layout {
     Text { headers: bool, newline: bool },
     Sequence(ValueClass),
+    Avro(avro::Layout),
 }
 
 impl Format {
@@ -66,6 +73,7 @@ pub(crate) enum Refusal {
 pub(crate) struct Encoders {
     format: Format,
     stream_codec: Option<Codec>,
+    schemas: Schemas,
     host: Host,
 }
 
@@ -73,14 +81,16 @@ pub(crate) struct Encoders {
 #[derive(Default)]
 pub(crate) struct Encoder {
     sequence: Option<Box<SequenceFile>>,
+    avro: Option<Box<AvroFile>>,
     /// What the stream's codec has yet to compress.
     piece: Vec<u8>,
     has_codec_header: bool,
 }
 
 impl Encoders {
-    pub fn new(format: &Format, host: &Host) -> Encoders {
-        Encoders { format: format.clone(), stream_codec: format.stream_codec(), host: host.clone() }
+    pub fn new(format: &Format, host: &Host, load_schema: LoadSchema) -> Encoders {
+        let (stream_codec, schemas) = (format.stream_codec(), Schemas::new(load_schema));
+        Encoders { format: format.clone(), stream_codec, schemas, host: host.clone() }
     }
 
     /// A file's header is written with its first event.
@@ -100,6 +110,14 @@ impl Encoders {
         let raw = if self.stream_codec.is_some() { &mut file.piece } else { &mut *out };
         match &self.format.layout {
             Layout::Text { headers, newline } => text::put(event, *headers, *newline, raw),
+            Layout::Avro(layout) => {
+                layout.append(
+                    &mut file.avro,
+                    event,
+                    (&mut self.schemas, &*self.host.random),
+                    raw,
+                )?;
+            }
             Layout::Sequence(class) => {
                 let key = sequence::key_of(event, now_millis)?;
                 let sequence = match &mut file.sequence {
@@ -119,9 +137,12 @@ impl Encoders {
     }
 
     /// Adds to `out` the rest of every event appended. More events may follow.
-    pub fn seal(&mut self, file: &mut Encoder, out: &mut Vec<u8>) -> io::Result<()> {
+    pub fn seal(&self, file: &mut Encoder, out: &mut Vec<u8>) -> io::Result<()> {
         if let Some(sequence) = &mut file.sequence {
             sequence.seal(out)?;
+        }
+        if let Some(avro) = &mut file.avro {
+            avro.seal(if self.stream_codec.is_some() { &mut file.piece } else { &mut *out })?;
         }
         self.compress_piece(file, out)?;
         file.piece = Vec::new();

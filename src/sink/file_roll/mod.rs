@@ -16,6 +16,7 @@ use names::{Names, PathManager};
 use output::Output;
 pub(super) use output::finish_leftover;
 
+use super::hdfs::SchemaSites;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Seconds, Section, keys};
 use crate::format::output::{Encoder, Encoders, Format, Refusal};
@@ -46,6 +47,7 @@ pub(crate) struct Config {
     roll_interval: Duration,
     batch_size: usize,
     format: Format,
+    schema_sites: SchemaSites,
     path_manager: PathManager,
     prefix: String,
     extension: Option<String>,
@@ -64,6 +66,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         roll_interval: section.get(ROLL_INTERVAL)?,
         batch_size: section.get(BATCH_SIZE)?,
         format,
+        schema_sites: SchemaSites::configure(section),
         path_manager: section.get(PATH_MANAGER)?,
         prefix: prefix.unwrap_or_default(),
         extension,
@@ -78,7 +81,11 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRol
     let names = Names::new(config, clock);
     Ok(FileRoll {
         config: config.clone(),
-        encoders: Encoders::new(&config.format, &context.host),
+        encoders: Encoders::new(
+            &config.format,
+            &context.host,
+            config.schema_sites.loader(&context.host),
+        ),
         context,
         names,
         output: None,

@@ -69,7 +69,11 @@ impl Output {
 
     /// Once this returns, the file will never change again. One that got no bytes is removed.
     pub fn finish(self, host: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
-        if self.0.mark().len == 0 { finish_leftover(host, consumer) } else { forget(consumer) }
+        if self.0.mark().extent.len == 0 {
+            finish_leftover(host, consumer)
+        } else {
+            forget(consumer)
+        }
     }
 
     fn state(&self) -> Edits {
@@ -93,11 +97,11 @@ pub(in crate::sink) fn finish_leftover(
     let path = Path::new(OsStr::from_bytes(&path));
     if consumer.doubted()?.contains(STATE_KEY) {
         tracing::warn!("not cutting {path:?}, since its length may have been lost to damage");
-    } else if growing::cut(&*host.disk, path, &mark, &[])?.is_none() && mark.len > 0 {
+    } else if !growing::cut(&*host.disk, path, &mark)? && mark.extent.len > 0 {
         tracing::warn!(
             "{path:?} was moved or changed before it was finished; \
              whatever it held after byte {} will be delivered again",
-            mark.len
+            mark.extent.len
         );
         consumer.count_possible_duplicates(consumer.channel().stats().waiting);
     }

@@ -3,6 +3,7 @@
 //! A source joins with a [`Feed`] and a sink with a [`Destination`]. Whatever fails is dropped and
 //! started again, as the supervisor does.
 
+mod bucketed;
 mod counted;
 mod lines;
 mod log_writer;
@@ -22,6 +23,7 @@ use crate::host::Signal;
 use crate::route::Outlet;
 use lines::{Stream, audit};
 
+pub(super) use bucketed::bucketed;
 pub(super) use counted::counted;
 pub(super) use rolled::rolled;
 pub(super) use spooled::spooled;
@@ -55,6 +57,11 @@ pub(super) trait Feed {
 pub(super) trait Destination {
     /// What has arrived, in order, as pieces that each hold whole lines.
     fn read(&self, world: &World) -> Verdict<Vec<Vec<u8>>>;
+
+    /// Checks what must hold once the sink has been idle for long.
+    fn check_at_rest(&self, _: &World) -> Verdict {
+        Ok(())
+    }
 }
 
 pub(super) type StartSource = Box<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure>>;
@@ -316,6 +323,7 @@ impl Workload for Flow {
                 require!(self.quiet_rounds < 10, "\"{:.40}\" never arrived", owed.text);
                 return Ok(Settling::Awaiting("the last lines"));
             }
+            branch.destination.check_at_rest(world)?;
             if !std::mem::replace(&mut self.is_counted, true) {
                 let lines = memchr::memchr_iter(b'\n', &arrived).count();
                 world.coverage.add("lines delivered", lines as u64);

@@ -1,0 +1,113 @@
+//! The `hdfs` sink on a local path.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::{Destination, StartSink, sink};
+use crate::crashtest::simulation::world::{Verdict, World, require};
+use crate::disk::Kind;
+use crate::sink::hdfs;
+
+struct Bucketed {
+    root: PathBuf,
+    has_in_use_names: bool,
+    /// Each file that has been seen under its final name, as it was then.
+    finished: RefCell<BTreeMap<PathBuf, Vec<u8>>>,
+}
+
+pub(in crate::crashtest::simulation) fn bucketed(
+    world: &mut World,
+    name: &str,
+) -> Verdict<(StartSink, Box<dyn Destination>)> {
+    let root = world.add_volume(&format!("/{name}"))?.join("out");
+    let in_use = world.pick(&["", "", "inUsePrefix = open/", "emptyInUseSuffix = true"]);
+    let settings = [
+        format!("path = file:{}{}", root.display(), world.pick(&["", "/%s", "/%Y/%s"])),
+        "useLocalTimeStamp = true\nhdfs.round = true\nhdfs.roundValue = 2".into(),
+        format!("rollInterval = {}", world.pick(&[1, 5, 30])),
+        format!("rollCount = {}", world.pick(&[0, 0, 7, 40])),
+        format!("rollSize = {}", world.pick(&[0, 0, 4000])),
+        format!("idleTimeout = {}", world.pick(&[0, 2])),
+        format!("maxOpenFiles = {}", world.pick(&[1, 2, 9])),
+        match world.pick(&["", "", "gzip", "lzop"]) {
+            "" => "fileType = DataStream".into(),
+            codec => format!("fileType = CompressedStream\nhdfs.codeC = {codec}"),
+        },
+        in_use.into(),
+    ];
+    let settings = settings.iter().filter(|it| !it.is_empty()).map(|it| format!("hdfs.{it}\n"));
+    let start = sink(&String::from_iter(settings), hdfs::KEYS, hdfs::configure, hdfs::start)?;
+    let has_in_use_names = !in_use.starts_with("empty");
+    Ok((start, Box::new(Bucketed { root, has_in_use_names, finished: RefCell::default() })))
+}
+
+impl Destination for Bucketed {
+    fn read(&self, world: &World) -> Verdict<Vec<Vec<u8>>> {
+        let mut files = Vec::new();
+        for path in files_under(world, &self.root) {
+            let stored = world.read(&path)?;
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let is_finished = self.has_in_use_names && !is_in_use(&path);
+            if is_finished {
+                let mut finished = self.finished.borrow_mut();
+                let was = finished.entry(path.clone()).or_insert_with(|| stored.clone());
+                require!(*was == stored, "{path:?} changed after it was finished");
+            }
+            let text = match () {
+                () if name.contains(".gz") => gunzip(&stored),
+                () if name.contains(".lzo") => unlzop(&stored, is_finished),
+                () => Some(stored),
+            };
+            let is_whole = text.as_ref().is_some_and(|text| text.ends_with(b"\n"));
+            require!(is_whole, "{path:?} does not decode to whole lines");
+            files.push((name.into_owned(), text.unwrap_or_default()));
+        }
+        files.sort();
+        Ok(files.into_iter().map(|(_, text)| text).collect())
+    }
+
+    fn check_at_rest(&self, world: &World) -> Verdict {
+        let left = files_under(world, &self.root).into_iter().find(|path| is_in_use(path));
+        require!(left.is_none(), "{left:?} was never finished");
+        Ok(())
+    }
+}
+
+fn is_in_use(path: &Path) -> bool {
+    let path = path.to_string_lossy();
+    path.ends_with(".tmp") || path.contains("/.")
+}
+
+fn files_under(world: &World, dir: &Path) -> Vec<PathBuf> {
+    let entries = world.files.list(dir).unwrap_or_default().into_iter();
+    let below = |entry: crate::disk::Entry| match entry.kind {
+        Kind::Dir => files_under(world, &dir.join(entry.name)),
+        _ => vec![dir.join(entry.name)],
+    };
+    entries.flat_map(below).collect()
+}
+
+fn gunzip(stored: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    flate2::bufread::MultiGzDecoder::new(stored).read_to_end(&mut text).ok().map(|_| text)
+}
+
+fn unlzop(stored: &[u8], needs_end: bool) -> Option<Vec<u8>> {
+    const HEADER_LEN: usize = 38;
+    let (mut rest, mut text) = (stored.get(HEADER_LEN..)?, Vec::new());
+    while let Some((head, blocks)) = rest.split_first_chunk::<12>() {
+        let [raw_len, stored_len] =
+            [0, 1].map(|at| u32::from_be_bytes(head.as_chunks().0[at]) as usize);
+        let block;
+        (block, rest) = blocks.split_at_checked(stored_len).filter(|_| raw_len < 1 << 20)?;
+        let mut raw = vec![0; raw_len];
+        match raw_len == stored_len {
+            true => raw.copy_from_slice(block),
+            false => drop(lzokay::decompress::decompress(block, &mut raw).ok()?),
+        }
+        text.extend(raw);
+    }
+    (rest == [0; 4] || rest.is_empty() && !needs_end).then_some(text)
+}

@@ -1,0 +1,105 @@
+//! The compression of a container file's blocks.
+
+use std::io::{self, Read, Write};
+
+use crate::config::choices;
+use crate::format::lacks_feature;
+
+/// Both as stored and once decompressed.
+pub(super) const MAX_BLOCK_BYTES: u64 = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Codec {
+    Null,
+    Deflate,
+    Snappy,
+    Bzip2,
+    Xz,
+    Zstandard,
+}
+
+choices!(Codec {
+    "null" => Null, "deflate" => Deflate, "snappy" => Snappy, "bzip2" => Bzip2, "xz" => Xz,
+    "zstandard" => Zstandard
+});
+
+impl Codec {
+    /// As a file's header has it.
+    pub(super) fn name(self) -> String {
+        format!("{self:?}").to_ascii_lowercase()
+    }
+
+    pub fn lack_of_feature(self) -> Option<String> {
+        match self {
+            Codec::Xz if !cfg!(feature = "xz") => Some(lacks_feature("xz")),
+            Codec::Zstandard if !cfg!(feature = "zstd") => Some(lacks_feature("zstd")),
+            _ => None,
+        }
+    }
+
+    pub(super) fn compress(self, raw: Vec<u8>) -> io::Result<Vec<u8>> {
+        match self {
+            Codec::Null => Ok(raw),
+            Codec::Deflate => {
+                let mut encoder =
+                    flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
+                encoder.write_all(&raw).and_then(|()| encoder.finish())
+            }
+            Codec::Bzip2 => {
+                let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+                encoder.write_all(&raw).and_then(|()| encoder.finish())
+            }
+            Codec::Snappy => {
+                let mut packed = snap::raw::Encoder::new().compress_vec(&raw)?;
+                packed.extend(crc32fast::hash(&raw).to_be_bytes());
+                Ok(packed)
+            }
+            #[cfg(feature = "xz")]
+            Codec::Xz => {
+                // Higher presets differ mostly in a dictionary that is larger than a block.
+                let options = lzma_rust2::XzOptions::with_preset(2);
+                let mut encoder = lzma_rust2::XzWriter::new(Vec::new(), options)?;
+                encoder.write_all(&raw).and_then(|()| encoder.finish())
+            }
+            #[cfg(feature = "zstd")]
+            Codec::Zstandard => zstd::bulk::compress(&raw, zstd::DEFAULT_COMPRESSION_LEVEL),
+            #[cfg(not(all(feature = "xz", feature = "zstd")))]
+            _ => Err(io::Error::other(self.lack_of_feature().unwrap_or_default())),
+        }
+    }
+
+    pub(super) fn decompress(self, stored: Vec<u8>) -> io::Result<Vec<u8>> {
+        let too_large = || io::Error::other(format!("it grows past {MAX_BLOCK_BYTES} bytes"));
+        let read_all = |decoder: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            let len = decoder.take(MAX_BLOCK_BYTES + 1).read_to_end(&mut bytes)?;
+            if len as u64 > MAX_BLOCK_BYTES { Err(too_large()) } else { Ok(bytes) }
+        };
+        match self {
+            Codec::Null => Ok(stored),
+            Codec::Deflate => read_all(&mut flate2::bufread::DeflateDecoder::new(&stored[..])),
+            Codec::Bzip2 => read_all(&mut bzip2::bufread::BzDecoder::new(&stored[..])),
+            Codec::Snappy => {
+                let (packed, checksum) =
+                    stored.split_last_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
+                if snap::raw::decompress_len(packed)? as u64 > MAX_BLOCK_BYTES {
+                    return Err(too_large());
+                }
+                let bytes = snap::raw::Decoder::new().decompress_vec(packed)?;
+                if crc32fast::hash(&bytes) != u32::from_be_bytes(*checksum) {
+                    return Err(io::Error::other("its checksum is wrong"));
+                }
+                Ok(bytes)
+            }
+            #[cfg(feature = "xz")]
+            Codec::Xz => {
+                let kib = 2 * (MAX_BLOCK_BYTES >> 10) as u32;
+                read_all(&mut lzma_rust2::XzReader::new_mem_limit(&stored[..], false, kib))
+            }
+            #[cfg(feature = "zstd")]
+            Codec::Zstandard => read_all(&mut zstd::Decoder::with_buffer(&stored[..])?),
+            #[cfg(not(all(feature = "xz", feature = "zstd")))]
+            _ => Err(io::Error::other(self.lack_of_feature().unwrap_or_default())),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Writes a container file.
+
+use std::io;
+
+use super::{Codec, MAGIC, put_bytes, put_long};
+
+pub(crate) struct Writer {
+    codec: Codec,
+    marker: [u8; 16],
+    /// The data that are not written yet.
+    block: Vec<u8>,
+    count: i64,
+}
+
+impl Writer {
+    pub fn begin(schema: &[u8], codec: Codec, marker: [u8; 16], out: &mut Vec<u8>) -> Writer {
+        out.extend(MAGIC);
+        put_long(out, 2);
+        for text in [b"avro.schema", schema, b"avro.codec", codec.name().as_bytes()] {
+            put_bytes(out, text);
+        }
+        put_long(out, 0);
+        out.extend(marker);
+        Writer { codec, marker, block: Vec::new(), count: 0 }
+    }
+
+    /// Has `encode` add one datum, and returns the block's length.
+    pub fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> usize {
+        encode(&mut self.block);
+        self.count += 1;
+        self.block.len()
+    }
+
+    pub fn end_block(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        if self.count > 0 {
+            let stored = self.codec.compress(std::mem::take(&mut self.block))?;
+            put_long(out, std::mem::take(&mut self.count));
+            put_bytes(out, &stored);
+            out.extend(self.marker);
+        }
+        Ok(())
+    }
+}

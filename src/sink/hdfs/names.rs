@@ -1,0 +1,146 @@
+//! The names that a file has in its life.
+//!
+//! It is created under a random *staging* name, which proves that it is ours whatever another agent
+//! writes to the folder. With its first acknowledged events it gets Flume's in-use name, and at
+//! its end the final one.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::access::Place;
+use super::config::Config;
+use super::store::folder_of;
+
+const STAGING_PREFIX: &str = ".flumers-";
+const MAX_NAME_BYTES: usize = 255;
+const MAX_KEY_BYTES: usize = 1024;
+
+/// It is stored: `docs/hdfs.md` has its bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Names {
+    pub staging: String,
+    /// The staging name, where readers never see an open file.
+    pub in_use: String,
+    stem: String,
+    pub number: u64,
+    suffix: String,
+}
+
+impl Names {
+    /// `folder` and `prefix` are the expanded `hdfs.path` and `hdfs.filePrefix`. The error says why
+    /// no file can be named so.
+    pub fn new(
+        config: &Config,
+        (folder, prefix): (&str, &str),
+        number: u64,
+        token: [u8; 16],
+    ) -> Result<Names, &'static str> {
+        let Config { in_use_prefix, in_use_suffix, suffix, .. } = config;
+        let open_name = format!("{in_use_prefix}{prefix}.{number}{suffix}{in_use_suffix}");
+        if open_name.split('/').any(|part| part == "..") {
+            return Err("its file's name would lead out of the folder");
+        }
+        let tidy = |name: &str| tidy(&format!("{folder}/{name}"), config.is_absolute);
+        // The digit keeps an empty prefix from being tidied away.
+        let mut stem = tidy(&format!("{prefix}.0"));
+        stem.pop();
+        let hidden = format!("{STAGING_PREFIX}{:032x}", u128::from_be_bytes(token));
+        let staging = match folder_of(&stem) {
+            "" => hidden,
+            folder => format!("{}/{hidden}", folder.trim_end_matches('/')),
+        };
+        let place = &config.access.origin.place;
+        let in_use =
+            if matches!(place, Place::Bucket(_)) { staging.clone() } else { tidy(&open_name) };
+        let names = Names { staging, in_use, stem, number, suffix: suffix.clone() };
+        check(place, &names.in_use).and(check(place, &names.finished())).map(|()| names)
+    }
+
+    pub fn finished(&self) -> String {
+        format!("{}{}{}", self.stem, self.number, self.suffix)
+    }
+
+    /// Where a copy is made, if cutting takes one.
+    pub fn aside(&self) -> String {
+        format!("{}.copy", self.staging)
+    }
+
+    pub fn token(&self) -> &str {
+        self.staging.rsplit('-').next().unwrap_or_default()
+    }
+}
+
+#[cfg(feature = "s3")]
+pub(super) fn is_staging(path: &str) -> bool {
+    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix(STAGING_PREFIX));
+    name.is_some_and(|token| token.len() >= 32 && token.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
+/// Drops empty and `.` parts and resolves `..`, as Hadoop's `Path` does.
+fn tidy(path: &str, is_absolute: bool) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    format!("{}{}", if is_absolute { "/" } else { "" }, parts.join("/"))
+}
+
+fn check(place: &Place, path: &str) -> Result<(), &'static str> {
+    let is_reserved = |part| matches!(part, ".snapshot" | ".reserved");
+    match place {
+        _ if path.contains('\0') => Err("its path would hold a NUL"),
+        Place::Bucket(_) if path.len() > MAX_KEY_BYTES => Err("its key would be too long for S3"),
+        Place::Bucket(_) => Ok(()),
+        Place::Cluster(_) if path.contains(':') => Err("HDFS allows no `:` in a path"),
+        Place::Cluster(_) if path.split('/').any(is_reserved) => {
+            Err("its path would hold a name that HDFS reserves")
+        }
+        _ if path.split('/').any(|part| part.len() > MAX_NAME_BYTES) => {
+            Err("its path would hold a name of more than 255 bytes")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Numbers files as Flume does: from the clock, or one up from a file that was full.
+pub(super) struct Numbering {
+    /// No bucket begins at or below this, so a sink never repeats a name of its own.
+    pub highest: u64,
+    /// For buckets whose last file was full: the next number, and the uptime until which it holds.
+    successors: HashMap<Box<str>, (u64, Duration)>,
+    most_successors: usize,
+}
+
+impl Numbering {
+    pub fn new(highest: u64, most_successors: usize) -> Numbering {
+        Numbering { highest, successors: HashMap::new(), most_successors }
+    }
+
+    pub fn next(&mut self, bucket: &str, now_millis: u64, uptime: Duration) -> u64 {
+        let successor = self.successors.remove(bucket).filter(|(_, until)| uptime < *until);
+        let number = successor.map_or(now_millis.max(self.highest + 1), |(number, _)| number);
+        self.highest = self.highest.max(number);
+        number
+    }
+
+    pub fn note_full(&mut self, bucket: &str, number: u64, until: Duration) {
+        if self.successors.len() >= self.most_successors {
+            self.successors.clear();
+        }
+        self.successors.insert(bucket.into(), (number + 1, until));
+    }
+
+    /// Goes on above a number that a file had to move to, out of another writer's way.
+    pub fn pass(&mut self, number: u64) {
+        if number > self.highest {
+            self.highest = number;
+            self.successors.clear();
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the channel's log says about each file that is not finished.
+
+use std::collections::BTreeSet;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::access::Origin;
+use super::names::Names;
+use crate::channel::{Edits, Marks};
+use crate::sink::growing::Extent;
+use crate::wal;
+
+pub(super) const HIGHEST_KEY: &[u8] = b"hdfs/number";
+const FILE_KEY: &str = "hdfs/file/";
+const EXTENT_KEY: &str = "hdfs/extent/";
+
+/// All that finishing a file takes, but for its extent, which changes with every group and so has a
+/// key of its own. It is stored: `docs/hdfs.md` has its bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub origin: Origin,
+    pub names: Names,
+    pub trailer: Vec<u8>,
+}
+
+/// A record as the log has it.
+pub(super) struct Stored {
+    pub record: Record,
+    /// `None` if a newer one may have been lost to damage.
+    pub extent: Option<Extent>,
+}
+
+impl Record {
+    pub fn store(&self, edits: &mut Edits) {
+        edits.set(self.key(FILE_KEY), encode(self));
+    }
+
+    pub fn store_extent(&self, extent: Extent, edits: &mut Edits) {
+        edits.set(self.key(EXTENT_KEY), encode(&extent));
+    }
+
+    pub fn forget(&self, edits: &mut Edits) {
+        edits.remove(self.key(FILE_KEY)).remove(self.key(EXTENT_KEY));
+    }
+
+    fn key(&self, kind: &str) -> Vec<u8> {
+        [kind, self.names.token()].concat().into()
+    }
+}
+
+/// The files in a sink's state, oldest first, and the edits that drop the extents of files whose
+/// records were lost to damage.
+pub(super) fn stored(
+    state: &Marks,
+    doubted: &BTreeSet<Vec<u8>>,
+) -> Result<(Vec<Stored>, Edits), &'static str> {
+    let with =
+        |kind: &'static str| state.iter().filter(move |it| it.0.starts_with(kind.as_bytes()));
+    let mut strays = BTreeSet::from_iter(with(EXTENT_KEY).map(|(key, _)| key));
+    let mut files = Vec::new();
+    for (_, value) in with(FILE_KEY) {
+        let record: Record = decode(value)?;
+        let key = record.key(EXTENT_KEY);
+        let extent = state.get(&key).filter(|_| !doubted.contains(&key));
+        files.push(Stored { extent: extent.map(|it| decode(it)).transpose()?, record });
+        strays.remove(&key);
+    }
+    files.sort_by_key(|file| file.record.names.number);
+    let mut edits = Edits::new();
+    for key in strays {
+        edits.remove(key.clone());
+    }
+    Ok((files, edits))
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    wal::encode_into(value, &mut bytes);
+    bytes
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, &'static str> {
+    wal::decode(bytes).map(|(value, _)| value).ok_or("its stored state can't be read")
+}

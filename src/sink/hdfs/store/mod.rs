@@ -1,0 +1,139 @@
+//! The places that files can go to, behind the few calls that exactly-once delivery needs.
+
+#[cfg(feature = "hdfs")]
+mod cluster;
+mod local;
+#[cfg(any(feature = "hdfs", feature = "s3"))]
+mod remote;
+#[cfg(feature = "s3")]
+mod s3;
+#[cfg(feature = "s3")]
+mod s3_settings;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use super::access::{Access, Place};
+use crate::channel::Channel;
+use crate::disk::DiskError;
+use crate::host::Host;
+
+#[cfg(feature = "s3")]
+pub(super) use remote::Remote;
+#[cfg(feature = "s3")]
+pub(super) use s3_settings::check as check_s3_settings;
+
+pub(super) type Result<T> = std::result::Result<T, Trouble>;
+
+/// Paths have `/` between their parts. No call waits longer than `hdfs.callTimeout` for an answer.
+pub(super) trait Store: Send + Sync {
+    /// Creates a file that does not exist, and the folders that lead to it.
+    fn create(&self, path: &str) -> Result<Box<dyn Writer>>;
+
+    /// `None` if the file does not exist. The length of an open file may be too low.
+    fn len_of(&self, path: &str) -> Result<Option<u64>>;
+
+    /// Takes a file over from a writer that is gone, and gives its length if it exists.
+    fn reclaim(&self, path: &str) -> Result<Option<u64>> {
+        self.len_of(path)
+    }
+
+    /// The range must lie within the file.
+    fn read(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>>;
+
+    /// Durably makes a reclaimed file its first `len` bytes and `trailer`. If that takes a copy,
+    /// it is made at `aside`.
+    fn cut(&self, path: &str, len: u64, trailer: &[u8], aside: &str) -> Result<()>;
+
+    /// Never replaces a file: that is [`Verdict::Taken`].
+    fn rename(&self, from: &str, to: &str) -> Result<()>;
+
+    /// Removes a file, if it exists.
+    fn remove(&self, path: &str) -> Result<()>;
+
+    /// Makes a folder's creates, renames and removals durable.
+    fn sync_folder(&self, _folder: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A file being written.
+pub(super) trait Writer: Send {
+    fn append(&mut self, bytes: &[u8]) -> Result<()>;
+
+    /// Makes the bytes durable, or gives `false` if only closing the file can.
+    fn sync(&mut self) -> Result<bool>;
+
+    /// Makes the bytes durable, and ends the file.
+    fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// A failed call.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct Trouble {
+    pub verdict: Verdict,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    /// Another file has the name.
+    Taken,
+    /// The store works, but said no to this: for permissions, a quota or safe mode, say.
+    Refused,
+    /// HDFS is still closing a dead writer's file.
+    #[cfg_attr(not(feature = "hdfs"), expect(dead_code))]
+    Recovering,
+    /// The store does not work just now, and the call may or may not have had its effect.
+    Unclear,
+}
+
+impl Trouble {
+    pub fn new(verdict: Verdict, message: impl Display) -> Trouble {
+        Trouble { verdict, message: message.to_string() }
+    }
+}
+
+impl From<DiskError> for Trouble {
+    fn from(error: DiskError) -> Trouble {
+        let verdict = match error.kind() {
+            ErrorKind::AlreadyExists => Verdict::Taken,
+            ErrorKind::PermissionDenied
+            | ErrorKind::ReadOnlyFilesystem
+            | ErrorKind::NotADirectory => Verdict::Refused,
+            _ => Verdict::Unclear,
+        };
+        Trouble::new(verdict, error)
+    }
+}
+
+/// Nothing is contacted until the first call. S3's spool lies with `channel`.
+#[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+pub(super) fn open(
+    access: &Access,
+    host: &Host,
+    channel: Option<&Channel>,
+) -> Result<Box<dyn Store>> {
+    match &access.origin.place {
+        Place::Local => Ok(Box::new(local::Local::new(host))),
+        #[cfg(feature = "hdfs")]
+        Place::Cluster(url) => Ok(Box::new(cluster::Cluster::new(url, access)?)),
+        #[cfg(feature = "s3")]
+        Place::Bucket(name) => Ok(Box::new(s3::Bucket::new(name, access, host, channel)?)),
+        #[cfg(not(all(feature = "hdfs", feature = "s3")))]
+        place => Err(Trouble::new(Verdict::Refused, place.lack_of_feature().unwrap_or_default())),
+    }
+}
+
+/// The folders of `paths`, each once.
+pub(super) fn folders_of<'a>(paths: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    paths.map(folder_of).collect()
+}
+
+/// The folder of `path`: empty for a bare name.
+pub(super) fn folder_of(path: &str) -> &str {
+    path.rfind('/').map_or("", |slash| &path[..slash.max(1)])
+}

@@ -1,0 +1,141 @@
+//! A sink on a simulated machine, for the tests of the sinks that write files.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::channel::{self, Channel, FileConfig, Ranges};
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::disk::{Access, Kind};
+use crate::event::Event;
+use crate::host::Signal;
+use crate::host::sim::Machine;
+
+/// The time at which a simulated machine starts.
+pub(super) const START: u64 = 1_700_000_000_000;
+
+type Start = Box<dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure>>;
+
+pub(super) struct Rig {
+    pub machine: Machine,
+    pub start: Start,
+    config: FileConfig,
+    sink: Option<Box<dyn Sink>>,
+    channel: Option<Channel>,
+}
+
+impl Rig {
+    pub fn new<C: 'static, S: Sink + 'static>(
+        config: C,
+        start: fn(&C, SinkContext) -> Result<S, Failure>,
+    ) -> Rig {
+        Rig {
+            machine: Machine::new(1),
+            start: Box::new(move |context| Ok(Box::new(start(&config, context)?))),
+            config: FileConfig { minimum_required_space: 0, ..FileConfig::new("/channel") },
+            sink: None,
+            channel: None,
+        }
+    }
+
+    pub fn channel(&mut self) -> Channel {
+        let open = || Channel::open_on(&self.machine.host(), &self.config).unwrap();
+        self.channel.get_or_insert_with(open).clone()
+    }
+
+    pub fn put(&mut self, events: impl IntoIterator<Item = Event>) {
+        let mut put = self.channel().put();
+        events.into_iter().for_each(|event| put.push(&event).unwrap());
+        put.commit().unwrap();
+    }
+
+    /// Events whose bodies are the words of `text`.
+    pub fn put_words(&mut self, text: &str) {
+        self.put(text.split(' ').map(Event::new));
+    }
+
+    /// Starts the sink if it is down, and steps it until it is idle. A failure drops it.
+    pub fn try_run(&mut self) -> Result<(), Failure> {
+        let channel = self.channel();
+        let mut sink = match self.sink.take() {
+            Some(sink) => sink,
+            None => {
+                let (host, consumer) = (self.machine.host(), channel.consumer("k1")?);
+                (self.start)(SinkContext::new(&host, consumer, Signal::default()))?
+            }
+        };
+        while sink.step()? == Progress::Busy {}
+        while channel.step() {}
+        self.sink = Some(sink);
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn run(&mut self) {
+        self.try_run().unwrap();
+    }
+
+    #[track_caller]
+    pub fn pass(&mut self, seconds: u64) {
+        self.machine.clock.advance(Duration::from_secs(seconds));
+        self.run();
+    }
+
+    pub fn stop(&mut self) {
+        self.sink.take().unwrap().stop().unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        self.machine.disk.kill();
+        (self.sink, self.channel) = (None, None);
+    }
+
+    /// Does what the agent does for a sink that has left the configuration.
+    pub fn finish_removed(&mut self) {
+        let mut consumer = self.channel().consumer("k1").unwrap();
+        super::leftover::finish(&self.machine.host(), &mut consumer).unwrap();
+    }
+
+    /// Adds to a file, or creates it, as another program would.
+    pub fn append(&self, path: &str, text: &str) {
+        let (disk, path) = (self.machine.disk.bystander(), Path::new(path));
+        disk.create_dirs(path.parent().unwrap(), Access::Shared).unwrap();
+        let file = disk.open(path, crate::disk::Mode::Create(Access::Shared)).unwrap();
+        file.write_all_at(text.as_bytes(), file.stat().unwrap().len).unwrap();
+    }
+
+    /// The files under `/out`, by their paths from there.
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let (disk, mut files) = (self.machine.disk.bystander(), BTreeMap::new());
+        let mut dirs = vec![Path::new("/out").to_owned()];
+        while let Some(dir) = dirs.pop() {
+            for entry in disk.list(&dir).unwrap_or_default() {
+                let path = dir.join(entry.name);
+                if entry.kind == Kind::Dir {
+                    dirs.push(path);
+                } else {
+                    let name = path.to_str().unwrap()["/out/".len()..].to_owned();
+                    files.insert(name, disk.read(&path, u64::MAX).unwrap());
+                }
+            }
+        }
+        files
+    }
+
+    /// Each file as `name: words`, with `T` for the leading digits of [`START`].
+    pub fn listing(&self) -> Vec<String> {
+        let show = |(name, bytes): (String, Vec<u8>)| {
+            let text = String::from_utf8(bytes).unwrap().replace('\n', " ");
+            format!("{}: {}", name.replace(&START.to_string()[..8], "T"), text.trim_end())
+        };
+        self.files().into_iter().map(show).collect()
+    }
+
+    /// The body of each dead letter, and its reason.
+    pub fn dead_letters(&self) -> Vec<(String, String)> {
+        let (host, all) = (self.machine.host(), Ranges::from_iter(std::iter::once(0..u64::MAX)));
+        let letters = channel::letters(&host, &self.config, &all).unwrap();
+        let letters = letters.map(|letter| letter.unwrap().unwrap());
+        letters.map(|it| (String::from_utf8_lossy(&it.event.body).into(), it.note.reason)).collect()
+    }
+}

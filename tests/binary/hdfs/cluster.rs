@@ -1,0 +1,176 @@
+//! Exactly once on real HDFS, through the agent's crashes and the cluster's.
+
+use std::time::Duration;
+
+use super::hadoop::Hadoop;
+use super::run::{Destination, Run};
+use crate::support::{Process, count_from_env};
+
+const A_MOMENT: Duration = Duration::from_millis(300);
+
+/// Writes until the agent logs `text`.
+#[track_caller]
+fn write_until_it_says(run: &mut Run, agent: &mut Process, text: &str) {
+    agent.wait_until(text, |agent| {
+        run.write_for(Duration::from_millis(20));
+        agent.stderr().contains(text)
+    });
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn kills_lose_and_repeat_nothing() {
+    let (hadoop, kills) = (Hadoop::shared(), count_from_env("FLUMERS_KILLS", 6));
+    let mut run = hadoop.run("/kills");
+    run.kill_often(kills);
+    println!("HDFS: {kills} kills, {}", run.finish(run.start()));
+    let file = run.files().into_keys().next().unwrap();
+    assert!(hadoop.ask(&format!("owner {file}")).ends_with(" rw-r--r-- 2"));
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn a_renamed_sinks_files_are_finished() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/renamed");
+    let mut agent = run.start();
+    run.write_until_delivering(&mut agent);
+    run.write_for(A_MOMENT);
+    agent.kill();
+    run.conf = run.conf.replace("sinks.hdfs.", "sinks.new.").replace("sinks = hdfs", "sinks = new");
+    run.finish(run.start());
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn namenode_failover_in_mid_write() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/failover");
+    let mut agent = run.start();
+    for command in ["fail-over", "stop-namenode", "take-over"] {
+        if command != "take-over" {
+            run.write_until_delivering(&mut agent);
+        }
+        run.write(5000);
+        hadoop.ask(command);
+        run.write_for(A_MOMENT);
+    }
+    println!("NameNode failover: {}", run.finish(agent));
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn a_datanode_stops_in_mid_write() {
+    let hadoop = Hadoop::shared();
+    for place_in_pipeline in 0..2 {
+        let mut run = hadoop.run(&format!("/datanode{place_in_pipeline}"));
+        run.set("hdfs.rollInterval = 0; hdfs.idleTimeout = 3");
+        let mut agent = run.start();
+        run.write_until_delivering(&mut agent);
+        let open = run.files().into_keys().find(|it| it.ends_with(".tmp")).unwrap();
+        run.write(5000);
+        hadoop.ask(&format!("stop-datanode {open} {place_in_pipeline}"));
+        run.write_for(A_MOMENT);
+        println!("DataNode {place_in_pipeline} stopped: {}", run.finish(agent));
+        hadoop.ask("start-datanodes");
+    }
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn safe_mode_is_waited_out() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/safe");
+    let mut agent = run.start();
+    run.write_until_delivering(&mut agent);
+    hadoop.ask("safe-mode on");
+    write_until_it_says(&mut run, &mut agent, "safe mode");
+    run.write_for(A_MOMENT);
+    hadoop.ask("safe-mode off");
+    println!("safe mode: {}", run.finish(agent));
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn an_exhausted_quota_makes_no_empty_files() {
+    let hadoop = Hadoop::shared();
+    for (folder, quota, said) in [
+        ("/names", format!("12 {}", i64::MAX), "NSQuotaExceeded"),
+        ("/space", format!("{} 24000000", i64::MAX), "DSQuotaExceeded"),
+    ] {
+        let mut run = hadoop.run(folder);
+        hadoop.ask(&format!("mkdir {folder} 777"));
+        hadoop.ask(&format!("quota {folder} {quota}"));
+        let mut agent = run.start();
+        write_until_it_says(&mut run, &mut agent, said);
+        run.write_for(A_MOMENT);
+        hadoop.ask(&format!("quota {folder} -1 -1"));
+        println!("{said}: {}", run.finish(agent));
+        assert!(run.files().values().all(|len| *len > 0));
+    }
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn an_unwritable_bucket_repeats_nothing_in_the_others() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/locked");
+    run.set("hdfs.path = /locked/b%{digit}; hdfs.proxyUser = bob");
+    hadoop.ask("mkdir /locked 777");
+    hadoop.ask("mkdir /locked/b2 700");
+    let mut agent = run.start();
+    write_until_it_says(&mut run, &mut agent, "Permission denied: user=bob");
+    run.write_for(A_MOMENT);
+    hadoop.ask("mkdir /locked/b2 777");
+    run.finish(agent);
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn an_erasure_coded_folder_gets_closed_files() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/coded");
+    hadoop.ask("mkdir /coded 777");
+    hadoop.ask("erasure-code /coded");
+    run.kill_often(2);
+    let mut agent = run.start();
+    write_until_it_says(&mut run, &mut agent, "erasure-coded");
+    run.finish(agent);
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn kerberos_by_keytab_with_a_proxy_user() {
+    let hadoop = Hadoop::start(&["secure"]);
+    let start = |run: &Run| {
+        let mut command = run.command();
+        command.env("KRB5_CONFIG", hadoop.path("krb5.conf"));
+        Process::start(command)
+    };
+    let keytab = hadoop.path("flume.keytab");
+    let login = format!(
+        "hdfs.kerberosPrincipal = flume@EXAMPLE.COM; hdfs.kerberosKeytab = {}",
+        keytab.display()
+    );
+    for (owner, more) in [("flume", "hdfs.batchSize = 1"), ("alice", "hdfs.proxyUser = alice")] {
+        let mut run = hadoop.run(&format!("/{owner}"));
+        run.set(&format!("{login}; {more}"));
+        let mut agent = start(&run);
+        run.write_until_delivering(&mut agent);
+        run.write_for(A_MOMENT);
+        agent.kill();
+        run.finish(start(&run));
+        let file = run.files().into_keys().next().unwrap();
+        assert!(hadoop.ask(&format!("owner {file}")).starts_with(owner));
+    }
+    for (more, said) in [
+        ("hdfs.proxyUser = mallory", "not allowed to impersonate mallory"),
+        ("hdfs.kerberosKeytab = absent", "cannot read the keytab"),
+    ] {
+        let mut run = hadoop.run("/refused");
+        run.set(&format!("{login}; {more}"));
+        run.write(1);
+        start(&run).wait_for_log(said);
+        assert!(hadoop.list("/refused").is_empty());
+    }
+}

@@ -1,0 +1,60 @@
+use std::collections::BTreeMap;
+use std::fs;
+
+use super::run::{Destination, Run};
+use crate::support::{Scratch, count_from_env};
+
+struct Local;
+
+impl Destination for Local {
+    fn list(&self, folder: &str) -> BTreeMap<String, u64> {
+        let mut files = BTreeMap::new();
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let path = entry.path().to_str().unwrap().to_owned();
+            match entry.metadata() {
+                Ok(it) if it.is_dir() => files.extend(self.list(&path)),
+                found => drop(files.insert(path, found.map_or(0, |it| it.len()))),
+            }
+        }
+        files
+    }
+
+    fn read(&self, path: &str) -> Vec<u8> {
+        let stored = fs::read(path).unwrap();
+        std::io::read_to_string(flate2::bufread::MultiGzDecoder::new(&stored[..])).unwrap().into()
+    }
+}
+
+#[test]
+fn kills_lose_and_repeat_nothing_on_a_local_path() {
+    let (out, kills) = (Scratch::new(), count_from_env("FLUMERS_KILLS", 10));
+    let mut run = Run::new(&Local, "file://", out.path("out").to_str().unwrap());
+    run.set("hdfs.fileType = CompressedStream; hdfs.codeC = gzip");
+    run.kill_often(kills);
+    println!("local path: {kills} kills, {}", run.finish(run.start()));
+}
+
+#[test]
+#[cfg(feature = "hdfs")]
+fn an_unreachable_cluster_is_reported_once_and_the_channel_keeps_the_backlog() {
+    let (out, port) = (Scratch::new(), crate::support::free_port());
+    let mut run = Run::new(&Local, "file://", out.path("out").to_str().unwrap());
+    run.set("hdfs.fileType = CompressedStream; hdfs.codeC = gzip");
+    let reachable = run.conf.clone();
+    run.set(&format!("hdfs.path = hdfs://127.0.0.1:{port}/logs"));
+    run.write(1000);
+    let mut command = run.command();
+    command.arg("-Dflume.root.logger=DEBUG");
+    let mut agent = crate::support::Process::start(command);
+    agent.wait_for_log("failed again");
+    let log = agent.stderr();
+    let [error] = Vec::from_iter(log.lines().filter(|it| it.contains("ERROR")))[..] else {
+        panic!("{log}");
+    };
+    assert!(error.contains(&format!("hdfs://127.0.0.1:{port}/logs")) && error.contains("refused"));
+    agent.stop();
+
+    // What was begun for the dead cluster holds up nothing.
+    run.conf = reachable;
+    run.finish(run.start());
+}

@@ -1,0 +1,14 @@
+//! The `hdfs` sink on a local path, on Hadoop's own servers and on S3.
+
+#[cfg(feature = "hdfs")]
+mod cluster;
+#[cfg(feature = "hdfs")]
+mod examples;
+#[cfg(feature = "hdfs")]
+mod formats;
+#[cfg(feature = "hdfs")]
+mod hadoop;
+mod local;
+mod run;
+#[cfg(feature = "s3")]
+mod s3;

@@ -1,0 +1,188 @@
+//! Exactly once on a real S3 server.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::runtime::Runtime;
+
+use super::run::{Destination, Run};
+use crate::support::{Process, Scratch, count_from_env, free_port};
+
+const KEY: &str = "tester";
+const SECRET: &str = "not/so+secret";
+
+struct Minio {
+    home: Scratch,
+    port: u16,
+    client: AmazonS3,
+    runtime: Runtime,
+}
+
+impl Minio {
+    /// With the bucket `logs`.
+    fn new() -> Minio {
+        let (home, port) = (Scratch::new(), free_port());
+        fs::create_dir_all(home.path("data/logs")).unwrap();
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = AmazonS3Builder::new()
+            .with_endpoint(format!("http://127.0.0.1:{port}"))
+            .with_allow_http(true)
+            .with_access_key_id(KEY)
+            .with_secret_access_key(SECRET)
+            .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
+            .with_bucket_name("logs");
+        Minio { home, port, client: client.build().unwrap(), runtime: Runtime::new().unwrap() }
+    }
+
+    fn start(&self) -> Process {
+        let mut minio = Command::new("minio");
+        minio.args(["server", "data", "--address", &format!("127.0.0.1:{}", self.port)]);
+        minio.current_dir(self.home.path("")).env("HOME", self.home.path(""));
+        minio.envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET)]);
+        minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CI_CD", "on")]);
+        let mut server = Process::start(minio);
+        server.wait_until("it serves", |_| {
+            std::thread::sleep(Duration::from_millis(50));
+            self.runtime.block_on(self.client.list_with_delimiter(None)).is_ok()
+        });
+        server
+    }
+
+    fn run(&self, root: &str, secret: &str) -> Run<'_> {
+        let run = Run::new(self, root, "/app");
+        let endpoint = format!("http://127.0.0.1:{}", self.port);
+        let settings = [("endpoint", &*endpoint), ("access.key", KEY), ("secret.key", secret)];
+        let properties = String::from_iter(settings.map(|(name, value)| {
+            format!("<property><name>fs.s3a.{name}</name><value>{value}</value></property>")
+        }));
+        run.scratch
+            .write("site/core-site.xml", format!("<configuration>{properties}</configuration>"));
+        run
+    }
+}
+
+impl Destination for Minio {
+    fn list(&self, folder: &str) -> BTreeMap<String, u64> {
+        let folder = folder.into();
+        let found = self.runtime.block_on(self.client.list_with_delimiter(Some(&folder))).unwrap();
+        let below = found.common_prefixes.iter().flat_map(|it| self.list(it.as_ref()));
+        found.objects.iter().map(|it| (it.location.to_string(), it.size)).chain(below).collect()
+    }
+
+    fn read(&self, path: &str) -> Vec<u8> {
+        let read = async { self.client.get(&path.into()).await?.bytes().await };
+        self.runtime.block_on(read).unwrap().into()
+    }
+}
+
+fn spooled_bytes(run: &Run) -> u64 {
+    crate::support::lines::bytes_in(&run.scratch.path("state/data/spool"))
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn kills_and_a_server_restart_lose_and_repeat_nothing() {
+    let (minio, kills) = (Minio::new(), count_from_env("FLUMERS_KILLS", 6));
+    let mut server = minio.start();
+    let mut run = minio.run("s3a://logs", SECRET);
+    run.set("hdfs.rollSize = 200000");
+    run.kill_often(kills);
+
+    let mut agent = run.start();
+    run.write_until_delivering(&mut agent);
+    run.write(5000);
+    server.kill();
+    run.write(5000);
+    agent.wait_for_log("cannot upload \"s3a://logs/app/");
+    let _server = minio.start();
+    println!("S3: {kills} kills and a server restart, {}", run.finish(agent));
+    assert_eq!(spooled_bytes(&run), 0);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_upload_that_is_made_again_is_recognised_and_another_writers_object_is_kept() {
+    let minio = Minio::new();
+    let _server = minio.start();
+    // One in a single request, and one in parts.
+    for (lines, is_taken) in [(100, false), (100, true), (60_000, false), (60_000, true)] {
+        let mut run = minio.run("s3a://logs", SECRET);
+        run.set("hdfs.filePrefix = f; hdfs.rollSize = 0; hdfs.rollInterval = 0");
+        run.conf += "a1.sources.tail.interceptors = time\n";
+        run.write(lines);
+        let mut agent = run.start();
+        let written = fs::metadata(run.scratch.path("logs/app.log")).unwrap().len();
+        agent.wait_until("all is acknowledged", |_| {
+            let report = run.scratch.command(&["fsck", "state"]).output().unwrap().stdout;
+            spooled_bytes(&run) == written
+                && String::from_utf8(report).unwrap().contains(" 0 events")
+        });
+        agent.kill();
+
+        // Going back to this state stands for a crash just after the upload.
+        let copy = |from: &str, to: &str| {
+            let _ = fs::remove_dir_all(run.scratch.path(to));
+            let mut cp = Command::new("cp");
+            assert!(
+                cp.args(["-a", from, to])
+                    .current_dir(run.scratch.path(""))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        };
+        let upload = || {
+            let mut agent = run.start();
+            agent.wait_until("the spool is empty", |_| spooled_bytes(&run) == 0);
+            agent.stop();
+        };
+        copy("state", "before");
+        upload();
+        let first = run.files().into_keys().next().unwrap();
+        if is_taken {
+            minio
+                .runtime
+                .block_on(minio.client.put(&first.as_str().into(), "theirs".into()))
+                .unwrap();
+        }
+        copy("before", "state");
+        upload();
+
+        let files = run.files();
+        let expected = if is_taken { vec![6, written] } else { vec![written] };
+        assert_eq!(Vec::from_iter(files.values().copied()), expected);
+        let ours = files.keys().last().unwrap();
+        assert!(minio.read(ours) == fs::read(run.scratch.path("logs/app.log")).unwrap());
+        for path in files.keys() {
+            minio.runtime.block_on(minio.client.delete(&path.as_str().into())).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn refused_keys_fill_the_spool_only_so_far_and_are_never_logged() {
+    let minio = Minio::new();
+    let _server = minio.start();
+    let mut run = minio.run("s3a://logs", "wrong-secret");
+    run.set("hdfs.spoolCapacity = 1048576");
+    run.write(100_000);
+    let mut command = run.command();
+    command.arg("-Dflume.root.logger=DEBUG");
+    let mut agent = Process::start(command);
+    agent.wait_for_log("fill `hdfs.spoolCapacity`");
+    agent.stop();
+    assert!(
+        agent.stderr().contains("SignatureDoesNotMatch")
+            && !agent.stderr().contains("wrong-secret")
+    );
+    // The capacity, and one group beyond it.
+    assert!(spooled_bytes(&run) < 10 << 20);
+
+    run.conf = run.conf.replace("s3a://logs", "s3n://tester:not%2Fso+secret@logs");
+    run.finish(run.start());
+}
