@@ -9,6 +9,8 @@ mod link;
 mod message;
 mod meta;
 mod pack;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub(crate) use binary::Malformed;
 pub(crate) use events::{Incoming, Outgoing, most_events};

@@ -9,6 +9,8 @@ mod ip_filter;
 mod memory;
 mod peer;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Read, Write};
 use std::sync::Arc;

@@ -201,6 +201,10 @@ impl Peer {
             return Ok(left);
         }
         match (self.since + config.request_timeout).saturating_sub(now) {
+            // Java connects before it has anything to send, and connects again when it has.
+            Duration::ZERO if !self.reader.is_inside_a_pack() && self.stalled.is_none() => {
+                Err(io::Error::from(ErrorKind::TimedOut).into())
+            }
             Duration::ZERO => Err(Fault::Slow("send a call")),
             _ if self.share.is_overdue(now) => Err(Fault::Hoarding),
             left if self.share.is_empty() => Ok(left),
