@@ -1,7 +1,9 @@
 //! What the targets in `fuzz/` run. Each function panics if it finds a fault.
 
+mod avro;
 mod storage;
 
+pub use avro::avro;
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 
 use crate::Agent;

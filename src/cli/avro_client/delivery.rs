@@ -46,10 +46,12 @@ impl Delivery {
     }
 
     pub fn send_all(mut self, inputs: Vec<Input>, headers: &Headers) -> Result<(), Failure> {
+        let stored = Arc::clone(&self.metrics);
+        let explain =
+            |error| format!("{error}; {} events were stored", stored.events_drained.get());
+        self.connect().map_err(explain)?;
         for input in inputs {
-            self.send(input.clone(), headers.clone()).map_err(|error| {
-                format!("{error}; {} events were stored", self.metrics.events_drained.get())
-            })?;
+            self.send(input.clone(), headers.clone()).map_err(explain)?;
             input.complete()?;
         }
         for (_, sender) in &mut self.senders {
@@ -57,6 +59,21 @@ impl Delivery {
             let _ = sender.stop();
         }
         Ok(())
+    }
+
+    /// Even with nothing to send, success means that a collector answered.
+    fn connect(&mut self) -> Result<(), Failure> {
+        loop {
+            let pause = self.step()?;
+            if self.metrics.connections_created.get() >= self.in_use() as u64 {
+                return Ok(());
+            }
+            self.wake.wait(pause);
+        }
+    }
+
+    fn in_use(&self) -> usize {
+        if self.take_turns { self.senders.len() } else { 1 }
     }
 
     fn send(&mut self, input: Input, headers: Headers) -> Result<(), Failure> {
@@ -74,9 +91,7 @@ impl Delivery {
             let pause = self.step()?;
             read = read.or_else(|| reports.try_recv().ok());
             let stats = self.channel.stats();
-            // Even with nothing to send, success means that a collector answered.
-            let is_drained = stats.waiting == 0 && self.metrics.connections_created.get() > 0;
-            if let Some(read) = read.take_if(|_| is_drained) {
+            if let Some(read) = read.take_if(|_| stats.waiting == 0) {
                 return read.and(match stats.puts - self.metrics.events_drained.get() {
                     0 => Ok(()),
                     lines => Err(format!("{lines} lines are too large for the collector").into()),
@@ -90,7 +105,7 @@ impl Delivery {
     fn step(&mut self) -> Result<Duration, Failure> {
         let mut pause = LONGEST_PAUSE;
         let taken = self.metrics.events_attempted.get();
-        for place in 0..if self.take_turns { self.senders.len() } else { 1 } {
+        for place in 0..self.in_use() {
             match self.senders[place].1.step() {
                 Ok(Progress::Busy) => pause = Duration::ZERO,
                 Ok(Progress::IdleFor(at_most)) => pause = pause.min(at_most),

@@ -64,11 +64,15 @@ impl Input {
         let limit = producer.max_event_size();
         let mut lines = Lines::new(Charset::Other(encoding_rs::UTF_8), limit);
         let (mut buffer, mut splits, mut undecodable) = (vec![0; READ_SIZE], 0, 0);
+        // A byte order mark is no part of the first line.
+        let mut mark = "\u{feff}".as_bytes();
         loop {
             let read = reader.read(&mut buffer).map_err(unreadable)?;
             let mut batch = Batch::new();
             batch.share_headers(headers);
-            let mishaps = lines.feed(&buffer[..read], |line| batch.push_body(line));
+            let mishaps = lines.feed(&buffer[..read], |line| {
+                batch.push_body(line.strip_prefix(std::mem::take(&mut mark)).unwrap_or(line));
+            });
             (splits, undecodable) = (splits + mishaps.splits, undecodable + mishaps.undecodable);
             let batch = Arc::new(batch);
             while let Err(error) = producer.submit(Arc::clone(&batch), &Edits::new()) {

@@ -33,6 +33,17 @@ pub(super) enum Broken {
     Error(String),
 }
 
+impl Broken {
+    /// Whether a collector that denies this sender, or is set up differently, could do this.
+    pub fn suggests_a_mismatch(&self) -> bool {
+        use ErrorKind::{BrokenPipe, ConnectionReset};
+        match self {
+            Broken::Io(error) => matches!(error.kind(), BrokenPipe | ConnectionReset),
+            broken => matches!(broken, Broken::Closed | Broken::Pack(_)),
+        }
+    }
+}
+
 pub(super) struct Connection {
     link: Box<dyn Link>,
     reader: PackReader,

@@ -115,7 +115,7 @@ impl Sender {
         if is_connected { &metrics.write_failures } else { &metrics.connections_failed }
             .increment();
         let hint = match &trouble {
-            Trouble::Broken(Broken::Closed | Broken::Pack(_)) if !is_connected => {
+            Trouble::Broken(broken) if !is_connected && broken.suggests_a_mismatch() => {
                 "; check its `ssl`, `compression-type` and `ipFilterRules`"
             }
             _ => "",

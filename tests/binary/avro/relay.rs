@@ -1,0 +1,86 @@
+//! A network between a sender and its collector, which a test can make lose bytes.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use crate::support::wait_until;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lose {
+    Calls,
+    Replies,
+}
+
+pub struct Relay {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    loses: Option<Lose>,
+    has_lost: bool,
+    is_over: bool,
+    streams: Vec<TcpStream>,
+}
+
+impl Relay {
+    pub fn to(collector: u16) -> Relay {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = Relay { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let state = Arc::clone(&relay.state);
+        thread::spawn(move || {
+            for near in listener.incoming().flatten().take_while(|_| !state.lock().unwrap().is_over)
+            {
+                let Ok(far) = TcpStream::connect(("127.0.0.1", collector)) else { continue };
+                for (from, to, kind) in [(&near, &far, Lose::Calls), (&far, &near, Lose::Replies)] {
+                    state.lock().unwrap().streams.push(from.try_clone().unwrap());
+                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let state = Arc::clone(&state);
+                    thread::spawn(move || carry(from, to, kind, &state));
+                }
+            }
+        });
+        relay
+    }
+
+    pub fn lose(&self, kind: Lose) {
+        self.state.lock().unwrap().loses = Some(kind);
+    }
+
+    pub fn wait_for_a_loss(&self) {
+        wait_until("something is lost", || self.state.lock().unwrap().has_lost);
+    }
+
+    /// Cuts every connection. New ones lose nothing.
+    pub fn mend(&self) {
+        let mut state = self.state.lock().unwrap();
+        state.streams.drain(..).for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        (state.loses, state.has_lost) = (None, false);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.mend();
+        self.state.lock().unwrap().is_over = true;
+        // Wakes the listening thread.
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+fn carry(mut from: TcpStream, mut to: TcpStream, kind: Lose, state: &Mutex<State>) {
+    let mut buffer = [0; 4096];
+    while let Ok(read @ 1..) = from.read(&mut buffer) {
+        let mut state = state.lock().unwrap();
+        let is_lost = state.loses == Some(kind);
+        state.has_lost |= is_lost;
+        drop(state);
+        if !is_lost && to.write_all(&buffer[..read]).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Both);
+}
