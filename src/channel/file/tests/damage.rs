@@ -125,6 +125,27 @@ fn damage_is_kept_in_quarantine_and_the_rest_is_delivered() {
 }
 
 #[test]
+fn a_record_that_passes_its_checksum_and_makes_no_sense_is_damage() {
+    // Adding the checksum's own polynomial to some bytes leaves their checksum as it was.
+    const POLYNOMIAL: u64 = 0x1_db71_0641;
+    for event in [6, PUT - 1] {
+        let rig = small_channel();
+        let frame = rig.frame_of(event);
+        let count_of_changes = frame.bytes.start + crate::wal::HEADER_LEN as u64 + 8;
+        for bit in (0..64).filter(|bit| POLYNOMIAL >> bit & 1 == 1) {
+            let (offset, bit) = (count_of_changes + bit / 8, bit as u8 % 8);
+            rig.machine.disk.flip_bit(&frame.file, offset, bit).unwrap();
+        }
+        assert_eq!(rig.frame_of(event).bytes, frame.bytes, "the checksum should still hold");
+        let channel = rig.open();
+        let rest = [all(DELIVERED..frame.events.start), all(frame.events.end..PUT)];
+        assert_eq!(drain(&channel), rest.concat());
+        assert_eq!(channel.stats().lost_events, 2);
+        assert_eq!(rig.image().names_with("quarantine/damaged-").len(), 1);
+    }
+}
+
+#[test]
 fn a_missing_segment_is_a_loss_only_of_events_that_were_waiting() {
     let rig = small_channel();
     let segments = rig.survey().segments;

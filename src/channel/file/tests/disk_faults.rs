@@ -162,6 +162,22 @@ fn a_bad_sector_is_an_error_until_a_repair_gives_it_up() {
     assert_eq!(drain(&rig.open()), [all(0..2), all(3..20)].concat());
 }
 
+/// Under a memory map the same fault would be SIGBUS.
+#[test]
+fn a_channel_maps_nothing_so_a_failed_resize_is_an_error_and_loses_nothing() {
+    let rig = Rig::new();
+    let channel = rig.open();
+    let source = channel.producer("source").unwrap();
+    rig.machine.disk.fault_next(Call::Allocate, "spare-", Fault::Io);
+    let is_refused = |&at: &u64| submit(&source, at..at + 1).and_then(|it| it.wait()).is_err();
+    let stored = (0..100).find(is_refused).expect("a new segment needs space");
+    assert!(channel.failure().unwrap().to_string().contains("claim space"));
+    rig.cut_power();
+    fill(&rig.open(), stored..100, 1);
+    assert_eq!(drain(&rig.open()), all(0..100));
+    assert_eq!(rig.machine.disk.calls_of(Call::Map), 0);
+}
+
 #[test]
 fn a_backlog_holds_a_few_descriptors_and_running_out_of_them_loses_nothing() {
     let rig = Rig::new();
