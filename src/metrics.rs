@@ -62,6 +62,14 @@ impl Extras {
     pub(crate) fn gauge(&self, name: &'static str) -> Arc<Gauge> {
         Arc::clone(self.gauges.lock().entry(name).or_default())
     }
+
+    pub(crate) fn counts(&self) -> Vec<(&'static str, u64)> {
+        self.counters.lock().iter().map(|(name, counter)| (*name, counter.get())).collect()
+    }
+
+    pub(crate) fn levels(&self) -> Vec<(&'static str, u64)> {
+        self.gauges.lock().iter().map(|(name, gauge)| (*name, gauge.get())).collect()
+    }
 }
 
 /// What a source counts.

@@ -40,6 +40,7 @@ pub(super) fn close(slot: Arc<Slot>) -> io::Result<Worker> {
 fn recover(host: &Host, slots: &[Arc<Slot>], control: &Control, retries: &mut Retries) {
     let failure = slots.iter().find_map(|slot| Some((slot, slot.current()?.failure()?)));
     let mut pause = failure.map_or(Duration::ZERO, |(slot, failure)| {
+        slot.failures.increment();
         retries.failed_as(control, &title_of(slot.config.name()), failure.reason())
     });
     loop {

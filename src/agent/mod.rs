@@ -2,11 +2,13 @@
 //!
 //! [`builder`] reads the files, [`plan`] validates them against the [`registry`], and [`Agent`]
 //! runs the plan: a [`keeper`] for each group of channels in its [`slots`], and a [`runner`] for
-//! each source and sink, every one on a [`worker`] thread. [`reload`] changes the plan.
+//! each source and sink, every one on a [`worker`] thread. [`reload`] changes the plan, and
+//! [`monitor`] reports how it goes.
 
 mod builder;
 mod channel_keys;
 mod keeper;
+pub(crate) mod monitor;
 mod plan;
 #[cfg(test)]
 mod reference;
@@ -26,6 +28,7 @@ use std::{fmt, io};
 
 pub use builder::AgentBuilder;
 use channel_keys::ChannelConfig;
+use monitor::{Board, Feed, Roster};
 pub(crate) use plan::Plan;
 use runner::Runner;
 use slots::Slots;
@@ -80,6 +83,7 @@ pub struct Agent {
     /// Asked to stop by a reload, and still busy.
     hung: Vec<Worker>,
     stop_patience: Duration,
+    board: Option<Arc<Board>>,
 }
 
 /// A channel's name and a sink's.
@@ -108,11 +112,40 @@ impl Agent {
             unfinished: BTreeSet::new(),
             hung: Vec::new(),
             stop_patience: STOP_PATIENCE,
+            board: None,
         };
         agent.start_what_is_missing().map_err(Cause::Thread)?;
         agent.report_orphaned_cursors();
         tracing::info!("agent `{}` started", agent.plan.name);
         Ok(agent)
+    }
+
+    /// Keeps the agent's components posted on `board`, through reloads too.
+    pub(crate) fn show_on(&mut self, board: Arc<Board>) {
+        board.post(self.roster());
+        self.board = Some(board);
+    }
+
+    fn roster(&self) -> Roster {
+        fn pair<M>(
+            workers: &BTreeMap<String, Worker>,
+            metrics: &BTreeMap<String, Arc<M>>,
+        ) -> BTreeMap<String, (Worker, Arc<M>)> {
+            let entry = |(name, worker): (&String, &Worker)| {
+                (name.clone(), (worker.clone(), Arc::clone(&metrics[name])))
+            };
+            workers.iter().map(entry).collect()
+        }
+        let feed = |(name, slot): (&String, &Arc<_>)| {
+            let has_sink = self.plan.sinks.iter().any(|sink| sink.channel == *name);
+            (name.clone(), Feed { slot: Arc::clone(slot), has_sink })
+        };
+        Roster {
+            sources: pair(&self.sources, &self.source_metrics),
+            channels: self.slots.iter().map(feed).collect(),
+            sinks: pair(&self.sinks, &self.sink_metrics),
+            finishers: self.finishers.values().cloned().collect(),
+        }
     }
 
     /// Starts each part of the plan that is not running.

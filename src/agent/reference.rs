@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::monitor;
 use super::plan::{COMPONENT_KEYS, SINK_KEYS, SOURCE_KEYS};
 use super::registry::{Registry, Types};
 use crate::config::Keys;
@@ -71,6 +72,10 @@ fn the_page_matches_the_declarations() {
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),
+        "\n## Monitoring\n\nThese are `-D` properties. See [Monitoring](monitoring.md).\n\n".into(),
+        table(&[monitor::KEYS]),
+        format!("\n### Over HTTP\n\n{}", table(&[monitor::HTTP_KEYS])),
+        format!("\n### To Ganglia\n\n{}", table(&[monitor::GANGLIA_KEYS])),
     ]
     .concat();
     if std::env::var_os("FLUMERS_UPDATE_DOCS").is_some() {

@@ -105,6 +105,7 @@ impl Agent {
         }
         let switched = self.switch(plan, &changes);
         self.start_what_is_missing().map_err(Cause::Thread)?;
+        self.board.iter().for_each(|board| board.post(self.roster()));
         switched?;
         if changes.removed.iter().any(|(role, _)| *role == Role::Source) {
             self.report_orphaned_cursors();

@@ -196,13 +196,13 @@ impl Runner {
         control: &Control,
         retries: &mut Retries,
     ) -> Result<End, Failure> {
-        let Some(mut component) = (self.start)(channels, wake.clone())? else {
+        let Some(mut component) = control.timed(|| (self.start)(channels, wake.clone()))? else {
             return Ok(End::ForGood);
         };
         retries.started(control);
         let mut back_off = Duration::ZERO;
         while !control.is_stopping() && !component.is_done() {
-            let at_most = match component.step()? {
+            let at_most = match control.timed(|| component.step())? {
                 Progress::Busy => {
                     back_off = Duration::ZERO;
                     continue;

@@ -13,10 +13,13 @@ use super::worker::Control;
 use super::{Cause, Plan};
 use crate::channel::{self, Channel};
 use crate::host::Host;
+use crate::metrics::Counter;
 
 /// Where sources and sinks find the current handle of a channel.
 pub(super) struct Slot {
     pub config: ChannelConfig,
+    /// How often the channel has failed.
+    pub failures: Counter,
     /// Empty while the channel recovers.
     channel: Mutex<Option<Channel>>,
     users: Mutex<Vec<Weak<Control>>>,
@@ -24,7 +27,12 @@ pub(super) struct Slot {
 
 impl Slot {
     fn new(config: &ChannelConfig, channel: Option<Channel>) -> Arc<Slot> {
-        Arc::new(Slot { config: config.clone(), channel: channel.into(), users: Mutex::default() })
+        Arc::new(Slot {
+            config: config.clone(),
+            failures: Counter::default(),
+            channel: channel.into(),
+            users: Mutex::default(),
+        })
     }
 
     pub fn working(&self) -> Option<Channel> {

@@ -16,7 +16,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Flume's supervisor tries again this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// A failure this long after the last one is new trouble, and gets a short pause again.
-const CALM: Duration = Duration::from_secs(30);
+pub(super) const CALM: Duration = Duration::from_secs(30);
 
 /// Flume's lifecycle states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub enum LifecycleState {
 }
 
 /// The supervisor's end of a thread.
+#[derive(Clone)]
 pub(super) struct Worker(Arc<Control>);
 
 /// What a thread shares with the supervisor.
@@ -44,6 +45,16 @@ pub(super) struct Control {
     signal: Mutex<Signal>,
     state: Mutex<LifecycleState>,
     state_changed: Condvar,
+    pulse: Mutex<Pulse>,
+}
+
+/// A thread's signs of life and of trouble.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pulse {
+    /// Since when it has been in one call of its component.
+    pub busy_since: Option<Instant>,
+    pub failures: u64,
+    pub failed_at: Option<Instant>,
 }
 
 impl Worker {
@@ -68,6 +79,10 @@ impl Worker {
 
     pub fn state(&self) -> LifecycleState {
         *self.0.state.lock()
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        *self.0.pulse.lock()
     }
 
     pub fn ask_to_stop(&self) {
@@ -104,6 +119,14 @@ impl Control {
         self.state_changed.notify_all();
     }
 
+    /// Makes a call that should soon return, so that it shows if it does not.
+    pub fn timed<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.pulse.lock().busy_since = Some(Instant::now());
+        let result = call();
+        self.pulse.lock().busy_since = None;
+        result
+    }
+
     pub fn wake(&self) {
         self.signal.lock().raise();
     }
@@ -126,7 +149,6 @@ impl Control {
 /// Spaces out, and reports, the attempts to restart one component.
 pub(super) struct Retries {
     began: Instant,
-    last_failure: Option<Instant>,
     pause: Duration,
     throttle: Throttle,
     unreported: u64,
@@ -137,7 +159,6 @@ impl Retries {
     pub fn new() -> Retries {
         Retries {
             began: Instant::now(),
-            last_failure: None,
             pause: FIRST_PAUSE,
             throttle: Throttle::default(),
             unreported: 0,
@@ -165,7 +186,13 @@ impl Retries {
             tracing::debug!("{title} failed again: {failure}");
             self.unreported += 1;
         }
-        let is_new = self.last_failure.replace(Instant::now()).is_none_or(|at| at.elapsed() > CALM);
+        let mut pulse = control.pulse.lock();
+        let is_new = pulse.failed_at.is_none_or(|at| at.elapsed() > CALM);
+        *pulse = Pulse {
+            busy_since: None,
+            failures: pulse.failures + 1,
+            failed_at: Some(Instant::now()),
+        };
         self.pause = if is_new { FIRST_PAUSE } else { LONGEST_PAUSE.min(self.pause * 2) };
         self.pause
     }

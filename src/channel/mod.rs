@@ -27,6 +27,7 @@ mod state;
 mod store;
 mod take;
 mod ticket;
+mod vitals;
 
 use std::fmt;
 use std::sync::Arc;
@@ -50,6 +51,7 @@ pub(crate) use ranges::Ranges;
 pub(crate) use sequel::Sequel;
 pub use take::{Events, Take};
 pub use ticket::Ticket;
+pub(crate) use vitals::Vitals;
 
 /// A queue of events with transactions, [in files](Channel::open) or [in memory](Channel::memory).
 ///

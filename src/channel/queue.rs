@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -76,6 +77,10 @@ pub(super) struct Counts {
     pub take_attempts: u64,
     pub takes: u64,
     pub checkpoint_failures: u64,
+    pub has_found_damage: bool,
+    pub log_bytes: u64,
+    pub syncs: u64,
+    pub sync_time: Duration,
 }
 
 impl Shared {

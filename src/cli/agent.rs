@@ -13,7 +13,8 @@ use super::config_args::ConfigArgs;
 use super::output::{self, REFUSED};
 use super::service;
 use crate::agent::Watch;
-use crate::host::Throttle;
+use crate::agent::monitor::{self, Board, Monitor};
+use crate::host::{Host, Throttle};
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
@@ -53,26 +54,35 @@ pub(super) fn run(args: Args) -> ExitCode {
         let start = word.split('=').next().unwrap_or_default().escape_debug();
         output::tell(format_args!("warning: ignoring `{start}` on the command line"));
     }
-    if args.config.property("flume.monitoring.type").is_some() {
-        output::tell("warning: ignoring `-Dflume.monitoring.type`: monitoring is not supported");
-    }
     output::start_logging(log_level(args.config.property("flume.root.logger")));
     throttle_panic_messages();
     raise_open_file_limit();
 
     let builder = args.config.builder().lenient(args.lenient);
-    let ((plan, problems), watch) = if args.no_reload_conf {
+    let ((plan, mut problems), watch) = if args.no_reload_conf {
         (builder.plan(), None)
     } else {
         let watch = Watch::new(builder);
         (watch.plan(), Some(watch))
     };
+    let (monitoring, about_monitoring) = monitor::Config::of(args.config.properties());
+    problems.append(about_monitoring);
     output::show_problems(&problems);
-    let Some(plan) = plan else {
+    let Some(plan) = plan.filter(|_| args.lenient || !problems.has_errors()) else {
         let name = args.config.name.escape_debug();
         return output::fail(REFUSED, format_args!("agent `{name}` was not started"));
     };
-    match service::run(plan, watch) {
+    let host = Host::real();
+    let board = Board::new(&host.clock);
+    let _monitor = match monitoring.map(|config| Monitor::start(&config, &board)).transpose() {
+        Ok(monitor) => monitor,
+        Err(error) if args.lenient => {
+            tracing::warn!("running without monitoring: {error}");
+            None
+        }
+        Err(error) => return output::fail(FAILED, format_args!("monitoring: {error}")),
+    };
+    match service::run(host, plan, watch, board) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::fail(FAILED, error),
     }

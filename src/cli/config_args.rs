@@ -47,7 +47,7 @@ impl ConfigArgs {
         self.properties().rfind(|(given, _)| *given == key).map(|(_, value)| value)
     }
 
-    fn properties(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+    pub fn properties(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
         let given = self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         given.chain(self.conf_dir.as_deref().map(|dir| (CONF_DIR_PROPERTY, dir)))
     }

@@ -4,6 +4,7 @@
 //! only listens for signals, and never waits for that one without a limit.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::output;
+use crate::agent::monitor::Board;
 use crate::agent::{Agent, AgentError, Edit, Plan, Watch};
 use crate::host::Host;
 
@@ -38,7 +40,12 @@ enum Order {
 }
 
 /// Returns once the agent has stopped on SIGTERM or SIGINT. Without a `watch` it never reloads.
-pub(super) fn run(plan: Plan, watch: Option<Watch>) -> Result<(), Error> {
+pub(super) fn run(
+    host: Host,
+    plan: Plan,
+    watch: Option<Watch>,
+    board: Arc<Board>,
+) -> Result<(), Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
@@ -47,7 +54,8 @@ pub(super) fn run(plan: Plan, watch: Option<Watch>) -> Result<(), Error> {
         let (report_start, started) = oneshot::channel();
         let (report_end, mut ended) = oneshot::channel();
         std::thread::Builder::new().name("supervisor".into()).spawn(move || {
-            report_end.send(Agent::launch(&Host::real(), plan).and_then(|agent| {
+            report_end.send(Agent::launch(&host, plan).and_then(|mut agent| {
+                agent.show_on(board);
                 let _ = report_start.send(());
                 supervise(agent, watch, &orders)
             }))

@@ -4,4 +4,4 @@ pub(crate) mod avro;
 mod listener;
 pub(crate) mod tls;
 
-pub(crate) use listener::{Endpoint, Listener, Protocol, close_gently};
+pub(crate) use listener::{Endpoint, ListenError, Listener, Protocol, close_gently};

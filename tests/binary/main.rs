@@ -15,6 +15,7 @@ mod folders;
 mod groups;
 mod hdfs;
 mod kills;
+mod monitoring;
 mod reload;
 mod routing;
 mod spooldir;

@@ -1,6 +1,6 @@
 mod leftovers;
 mod reload;
-mod rig;
+pub(super) mod rig;
 mod supervision;
 mod validation;
 mod watch;

@@ -15,7 +15,7 @@ use crate::host::{Host, SystemClock};
 
 /// What a test's components do at each step, and what they have seen.
 #[derive(Default)]
-pub(super) struct Script {
+pub(in crate::agent) struct Script {
     step: Mutex<Option<Step>>,
     /// When each life of a `scripted` source began.
     pub starts: Mutex<Vec<Instant>>,
@@ -98,7 +98,7 @@ impl Script {
 }
 
 #[track_caller]
-pub(super) fn wait_until(mut condition: impl FnMut() -> bool) {
+pub(in crate::agent) fn wait_until(mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < Duration::from_secs(60), "timed out");
@@ -106,13 +106,13 @@ pub(super) fn wait_until(mut condition: impl FnMut() -> bool) {
     }
 }
 
-pub(super) fn simulated_disk() -> (SimDisk, Host) {
+pub(in crate::agent) fn simulated_disk() -> (SimDisk, Host) {
     let disk = SimDisk::new(1, Arc::new(SystemClock::new()));
     let host = Host { disk: disk.process(), ..Host::real() };
     (disk, host)
 }
 
-pub(super) fn file_channel(name: &str) -> String {
+pub(in crate::agent) fn file_channel(name: &str) -> String {
     let keys = ["type=file", "minimumRequiredSpace=1048576", "maxFileSize=65536", "capacity=100"];
     let dirs = [format!("dataDirs=/{name}/data"), format!("checkpointDir=/{name}/checkpoint")];
     let keys = keys.map(String::from).into_iter().chain(dirs);

@@ -201,6 +201,7 @@ pub(super) fn recover(
     let (id, shared) = (ChannelId(identity.log), Shared::new(state));
     let mut writer = Writer::new(host, config, id, shared.clone(), log);
     if !faults.is_empty() {
+        shared.queue.lock().counts.has_found_damage = true;
         // What was decided about the damage is in one snapshot so far, and there must be two.
         writer.roll()?;
     }

@@ -60,6 +60,7 @@ impl FileStore {
             return Err(error);
         }
         queue.available.remove_all(fault.lost.iter());
+        queue.counts.has_found_damage = true;
         drop(queue);
         quarantine::report(&*self.host.disk, &self.config.name, &fault);
         let changes = vec![Change::Damage { place: fault.place, lost: fault.lost }];

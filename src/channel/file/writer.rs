@@ -143,7 +143,12 @@ impl Writer {
     }
 
     fn sync(&mut self) -> Result<(), DiskError> {
+        let began = self.host.clock.uptime();
         self.log.sync()?;
+        let (took, mut queue) = (self.host.clock.uptime() - began, self.shared.queue.lock());
+        queue.counts.syncs += 1;
+        queue.counts.sync_time += took;
+        drop(queue);
         let group = self.written.take().unwrap_or_default();
         self.publish(group);
         Ok(())
@@ -196,7 +201,10 @@ impl Writer {
         if must_shed {
             self.roll()?;
         }
-        self.shared.clone().update(|queue| queue.used_bytes = self.used_bytes(&queue.state));
+        self.shared.clone().update(|queue| {
+            queue.used_bytes = self.used_bytes(&queue.state);
+            queue.counts.log_bytes = self.log_bytes();
+        });
         Ok(reclaimed || must_shed || had_room != self.has_room)
     }
 
@@ -227,6 +235,11 @@ impl Writer {
         let events = first..catalog.end.entry;
         drop(catalog);
         !events.is_empty() && !self.shared.queue.lock().state.waiting.overlaps(events)
+    }
+
+    fn log_bytes(&self) -> u64 {
+        let catalog = self.log.catalog().lock();
+        catalog.segments.iter().rev().skip(1).map(|it| it.len).sum::<u64>() + catalog.end.offset
     }
 
     /// The bytes of the segments that hold waiting events other than pinned ones.

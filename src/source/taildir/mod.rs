@@ -169,10 +169,12 @@ impl Taildir {
     fn sweep(&mut self) {
         let (now, disk) = (self.env.now(), &self.env.host.disk);
         self.scanner.refresh(&self.env);
-        let (mut changed, mut idle) = (Vec::new(), Vec::new());
+        let (mut changed, mut idle, mut lag) = (Vec::new(), Vec::new(), 0);
         for (id, stream) in self.streams.iter().filter(|(_, it)| it.place == Place::Named) {
             let path = &stream.identity.path;
-            match disk.stat(path) {
+            let stat = disk.stat(path);
+            lag += stat.as_ref().map_or(0, |stat| stream.lag_behind(stat));
+            match stat {
                 Ok(stat) if FileId::of(&stat) != stream.identity.file => {
                     self.scanner.folders.doubt(path);
                     self.scanner.request(now);
@@ -188,11 +190,13 @@ impl Taildir {
         for (id, stream) in self.streams.iter().filter(|(_, it)| it.place == Place::Nameless) {
             let stat = stream.open.as_ref().and_then(|file| file.stat().ok());
             changed.extend(stat.is_none_or(|stat| !stream.is_unchanged(&stat)).then_some(id));
+            lag += stat.map_or(0, |stat| stream.lag_behind(&stat));
             pinned += stat.filter(|stat| stat.links == 0).map_or(0, |stat| stat.len);
         }
         changed.into_iter().for_each(|id| self.streams.enqueue(id));
         idle.into_iter().for_each(|id| self.streams.close(id));
         let extras = &self.env.metrics.extras;
+        extras.gauge("LagBytes").set(lag);
         extras.gauge("DeletedBytesHeld").set(pinned);
         extras.gauge("OpenFileCount").set(self.streams.open_count() as u64);
         self.swept_at = now;

@@ -155,6 +155,12 @@ impl Stream {
             && !self.is_fresh()
     }
 
+    /// The bytes of its file that have yet to be read.
+    pub fn lag_behind(&self, stat: &Stat) -> u64 {
+        let is_due = self.identity.role == Role::Log && self.group.is_some();
+        if is_due { stat.len.saturating_sub(self.offset()) } else { 0 }
+    }
+
     pub fn is_lost(&self) -> bool {
         matches!(self.place, Place::Lost { .. })
     }

@@ -1,0 +1,110 @@
+//! An agent's components, and what has been seen of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::ages::Ages;
+use crate::agent::slots::Slot;
+use crate::agent::worker::Worker;
+use crate::channel::{Stats, Vitals};
+use crate::config::Role;
+use crate::host::Clock;
+use crate::metrics::{SinkMetrics, SourceMetrics};
+
+/// What is running.
+#[derive(Default)]
+pub(in crate::agent) struct Roster {
+    pub sources: BTreeMap<String, (Worker, Arc<SourceMetrics>)>,
+    pub channels: BTreeMap<String, Feed>,
+    pub sinks: BTreeMap<String, (Worker, Arc<SinkMetrics>)>,
+    pub finishers: Vec<Worker>,
+}
+
+pub(in crate::agent) struct Feed {
+    pub slot: Arc<Slot>,
+    pub has_sink: bool,
+}
+
+pub(crate) struct Board {
+    clock: Arc<dyn Clock>,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+pub(super) struct Seen {
+    /// Empty until the agent has started.
+    pub roster: Roster,
+    /// When each component was first posted, since 1970.
+    pub start_times: BTreeMap<(Role, String), Duration>,
+    pub channels: BTreeMap<String, Trend>,
+    /// The uptime of the last sample.
+    pub now: Duration,
+}
+
+/// A channel as it was last seen. This outlasts its recoveries.
+#[derive(Default)]
+pub(super) struct Trend {
+    pub is_open: bool,
+    pub stats: Stats,
+    pub vitals: Vitals,
+    pub has_found_damage: bool,
+    pub ages: Ages,
+    /// Since when its sinks have had events to take, and have delivered none.
+    pub stuck_since: Option<Duration>,
+}
+
+impl Board {
+    pub fn new(clock: &Arc<dyn Clock>) -> Arc<Board> {
+        Arc::new(Board { clock: Arc::clone(clock), seen: Mutex::default() })
+    }
+
+    pub(in crate::agent) fn post(&self, roster: Roster) {
+        let mut seen = self.seen.lock();
+        let Seen { roster: old, start_times, channels, .. } = &mut *seen;
+        channels.retain(|name, _| {
+            let both = old.channels.get(name).zip(roster.channels.get(name));
+            both.is_some_and(|(old, new)| old.slot.config.is_continued_by(&new.slot.config))
+        });
+        let now = Duration::from_millis(self.clock.epoch_millis());
+        let names = (roster.sources.keys().map(|name| (Role::Source, name.clone())))
+            .chain(roster.channels.keys().map(|name| (Role::Channel, name.clone())))
+            .chain(roster.sinks.keys().map(|name| (Role::Sink, name.clone())));
+        let dated = names.map(|key| (key.clone(), start_times.get(&key).map_or(now, |it| *it)));
+        (*start_times, *old) = (dated.collect(), roster);
+        drop(seen);
+        self.sample();
+    }
+
+    /// Must be called regularly, since ages and stalls are only as exact as the samples.
+    pub(super) fn sample(&self) {
+        drop(self.read());
+    }
+
+    pub(super) fn read(&self) -> MutexGuard<'_, Seen> {
+        let mut seen = self.seen.lock();
+        let Seen { roster, channels, now, .. } = &mut *seen;
+        *now = self.clock.uptime();
+        for (name, feed) in &roster.channels {
+            channels.entry(name.clone()).or_default().follow(feed, *now);
+        }
+        seen
+    }
+}
+
+impl Trend {
+    fn follow(&mut self, feed: &Feed, now: Duration) {
+        let channel = feed.slot.working();
+        self.is_open = channel.is_some();
+        let Some(channel) = channel else { return };
+        let (stats, vitals) = (channel.stats(), channel.vitals());
+        self.ages.note(vitals.waiting.clone(), now);
+        self.has_found_damage |= vitals.has_found_damage;
+        let has_moved = vitals.acknowledged != self.vitals.acknowledged;
+        let since = self.stuck_since.filter(|_| !has_moved).unwrap_or(now);
+        self.stuck_since = (feed.has_sink && stats.waiting > stats.pinned).then_some(since);
+        (self.stats, self.vitals) = (stats, vitals);
+    }
+}

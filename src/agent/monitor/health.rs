@@ -1,0 +1,93 @@
+//! Whether events are moving, and if not, why.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::board::{Board, Trend};
+use crate::agent::worker::{CALM, LifecycleState, Worker};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Status {
+    #[default]
+    Ok,
+    /// Something needs attention, but no flow is known to have stopped.
+    Degraded,
+    /// Some flow has stopped.
+    Failing,
+    /// The channels are being opened.
+    Starting,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Health {
+    pub status: Status,
+    pub problems: Vec<String>,
+}
+
+impl Health {
+    /// `patience` is how long something may stand still.
+    pub fn of(board: &Board, patience: Duration) -> Health {
+        let (seen, mut health) = (board.read(), Health::default());
+        if seen.roster.channels.is_empty() {
+            health.status = Status::Starting;
+        }
+        for (worker, _) in seen.roster.sources.values() {
+            health.check_worker(worker, Status::Failing, patience);
+        }
+        for (name, trend) in &seen.channels {
+            health.check_channel(name, trend, seen.now, patience);
+        }
+        // Another sink may be doing the work. If none is, that shows in the channel.
+        let sinks = seen.roster.sinks.values().map(|(worker, _)| worker);
+        for worker in sinks.chain(&seen.roster.finishers) {
+            health.check_worker(worker, Status::Degraded, patience);
+        }
+        health
+    }
+
+    fn check_worker(&mut self, worker: &Worker, if_down: Status, patience: Duration) {
+        let (title, pulse) = (worker.title(), worker.pulse());
+        if let Some(busy) = pulse.busy_since.map(|it| it.elapsed()).filter(|it| *it >= patience) {
+            self.add(if_down, format!("{title} has hung for {} s", busy.as_secs()));
+        } else if worker.state() == LifecycleState::Error {
+            self.add(if_down, format!("{title} has failed, and is about to be restarted"));
+        } else if let Some(ago) = pulse.failed_at.map(|it| it.elapsed()).filter(|it| *it < CALM) {
+            self.add(Status::Degraded, format!("{title} failed {} s ago", ago.as_secs()));
+        }
+    }
+
+    fn check_channel(&mut self, name: &str, trend: &Trend, now: Duration, patience: Duration) {
+        let mut add =
+            |status, problem: &str| self.add(status, format!("channel `{name}` {problem}"));
+        let (stats, age) = (&trend.stats, trend.ages.oldest(now));
+        let stuck = trend.stuck_since.map(|since| now.saturating_sub(since));
+        if !trend.is_open {
+            add(Status::Failing, "is closed, and about to be reopened");
+        } else if let Some(stuck) = stuck.filter(|stuck| *stuck >= patience) {
+            let (events, seconds) = (stats.waiting, stuck.as_secs());
+            add(
+                Status::Failing,
+                &format!("holds {events} events, and none has left for {seconds} s"),
+            );
+        } else if trend.vitals.is_oldest_pinned && age >= patience {
+            let (events, seconds) = (stats.pinned, age.as_secs());
+            add(
+                Status::Degraded,
+                &format!("has {events} pinned events, the oldest from {seconds} s ago"),
+            );
+        }
+        if !trend.vitals.has_room {
+            add(Status::Degraded, "has no room on its disk");
+        }
+        if trend.has_found_damage {
+            add(Status::Degraded, "has found damage in its log");
+        }
+    }
+
+    fn add(&mut self, status: Status, problem: String) {
+        self.status = self.status.max(status);
+        self.problems.push(problem);
+    }
+}
