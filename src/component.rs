@@ -62,7 +62,6 @@ pub(crate) struct SourceContext {
 
 /// What a sink is started with.
 pub(crate) struct SinkContext {
-    pub name: String,
     pub consumer: Consumer,
     pub host: Host,
     /// Raised when the channel has events.
@@ -82,7 +81,6 @@ impl SinkContext {
     /// A context with its own counters, whose consumer raises `wake`.
     pub fn new(host: &Host, consumer: Consumer, wake: Signal) -> SinkContext {
         consumer.watch(&wake);
-        let (name, host) = (consumer.name().to_owned(), host.clone());
-        SinkContext { name, consumer, host, wake, metrics: Arc::default() }
+        SinkContext { consumer, host: host.clone(), wake, metrics: Arc::default() }
     }
 }

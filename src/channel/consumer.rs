@@ -163,6 +163,7 @@ impl Consumer {
         self.channel().engine().shared.update(|queue| queue.watchers.push(signal.downgrade()));
     }
 
+    #[cfg(test)]
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -34,7 +34,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use consumer::Consumer;
-pub(crate) use engine::DEFAULT_MAX_EVENT_SIZE;
 use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub(crate) use fanout::reconcile;
@@ -178,6 +177,7 @@ impl Channel {
         self.engine().store.home()
     }
 
+    #[cfg(test)]
     pub(crate) fn transaction_capacity(&self) -> u64 {
         self.engine().limits().transaction_capacity
     }

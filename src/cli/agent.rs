@@ -1,7 +1,6 @@
 //! `flumers agent`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 

@@ -75,9 +75,10 @@ impl fmt::Debug for Headers {
 pub(super) struct Pairs<'a>(pub &'a [u8]);
 
 impl Pairs<'_> {
-    pub fn is_well_formed(mut self) -> bool {
-        self.by_ref().for_each(drop);
-        self.0.is_empty()
+    pub fn is_well_formed(&self) -> bool {
+        let mut rest = self.clone();
+        rest.by_ref().for_each(drop);
+        rest.0.is_empty()
     }
 }
 

@@ -24,7 +24,9 @@ use std::path::PathBuf;
 pub(crate) use append::{Appender, Mark, Tail};
 pub(crate) use envelope::{Unreadable, decode, encode_into, unwrap, wrap};
 pub(crate) use folders::{Folders, Identity, Missing, Survey};
-pub(crate) use frame::{BLOCK, HEADER_LEN, Header, Kind, Position, Secret};
+#[cfg(any(test, fuzzing))]
+pub(crate) use frame::HEADER_LEN;
+pub(crate) use frame::{BLOCK, Header, Kind, Position, Secret};
 pub(crate) use lock::Lock;
 pub(crate) use scan::{Frame, Gap, Scanner};
 pub(crate) use segment::{Catalog, Segment};

@@ -37,7 +37,8 @@ impl Spooler<'_> {
 fn survives_kills(policy: &str, folder: &str, keeps_names: bool) {
     let (scratch, conf) = (Scratch::new(), format!("{EXAMPLE}{BUSY}a1.sources.spool.{policy}"));
     let out = scratch.path("out");
-    [&out, &scratch.path("spool")].map(|folder| fs::create_dir(folder).unwrap());
+    fs::create_dir(&out).unwrap();
+    fs::create_dir(scratch.path("spool")).unwrap();
     let mut spooler = Spooler {
         scratch: &scratch,
         log: LogWriter::create(&scratch.path("logs"), "app").unwrap(),

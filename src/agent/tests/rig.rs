@@ -43,17 +43,17 @@ impl Collect {
     fn start(script: &Arc<Script>, context: SinkContext) -> Result<Collect, Failure> {
         let state = context.consumer.state()?;
         let length = state.get(&b"length"[..]).map_or(0, |text| number(text) as usize);
-        script.collected.lock().entry(context.name.clone()).or_default().truncate(length);
+        script.collected.lock().entry(context.consumer.name().into()).or_default().truncate(length);
         Ok(Collect(Arc::clone(script), context))
     }
 }
 
 impl Sink for Collect {
     fn step(&mut self) -> Result<Progress, Failure> {
-        let Collect(script, SinkContext { name, consumer, .. }) = self;
+        let Collect(script, SinkContext { consumer, .. }) = self;
         let Some(events) = consumer.next_events(50)? else { return Ok(Progress::Idle) };
         let mut collected = script.collected.lock();
-        let numbers = collected.entry(name.clone()).or_default();
+        let numbers = collected.entry(consumer.name().into()).or_default();
         numbers.extend(events.iter().map(|event| number(event.body())));
         let length = numbers.len().to_string();
         drop(collected);

@@ -71,7 +71,10 @@ pub(super) fn replay(
     let (mut tail, next) = tail.expect("the loop ends with the newest segment");
     let (mut state, faults) = replay.finish();
     // Whatever a snapshot says, numbers that the log has not reached are no events.
-    state.discard(&Ranges::from_iter([tail.end.entry..u64::MAX]), &mut Ranges::default());
+    state.discard(
+        &Ranges::from_iter(std::iter::once(tail.end.entry..u64::MAX)),
+        &mut Ranges::default(),
+    );
     tail.shorten = state.waiting.overlaps(newest.first_entry..tail.end.entry);
     Ok(Replayed { state, tail: Some(tail), next, faults, used_checkpoint: start.is_checkpoint })
 }

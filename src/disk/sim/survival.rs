@@ -6,6 +6,7 @@ use fastrand::Rng;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Survival {
     Nothing,
+    #[cfg(test)]
     Everything,
     /// Each file and the folders get their own luck: nothing, all, a prefix or any subset.
     Random,
@@ -29,6 +30,7 @@ impl Luck {
     pub fn new(survival: Survival, count: usize, ordered: bool, rng: &mut Rng) -> Luck {
         let rule = match survival {
             Survival::Nothing => Rule::First(0),
+            #[cfg(test)]
             Survival::Everything => Rule::First(count),
             Survival::Random => match rng.u8(..if ordered { 3 } else { 6 }) {
                 0 => Rule::First(0),

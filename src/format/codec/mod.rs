@@ -9,8 +9,8 @@ use flate2::write::{GzEncoder, ZlibEncoder};
 
 use crate::config::choices;
 
-/// Small enough that a block fits a Hadoop reader's buffer of 256 KiB even if it grows.
-const BLOCK_LEN: usize = 128 << 10;
+/// A block must fit its reader's buffer even if it grows. Hadoop's smallest is 64 KiB, for LZO.
+const BLOCK_LEN: usize = 60 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Codec {

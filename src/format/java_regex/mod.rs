@@ -86,10 +86,6 @@ impl JavaRegex {
         Ok(JavaRegex { source: source.into(), group_names: general.group_names, search, whole })
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.source
-    }
-
     /// The number of capturing groups, not counting the whole match.
     pub fn group_count(&self) -> usize {
         self.group_names.len()
@@ -103,11 +99,6 @@ impl JavaRegex {
     /// Whether some part of `text` matches, as in `Matcher.find`.
     pub fn is_found_in(&self, text: &str) -> Result<bool, TooComplex> {
         self.search.suited_to(text).is_match(text).map_err(|_| self.too_complex())
-    }
-
-    /// The groups, if the whole of `text` matches.
-    pub fn match_groups<'t>(&self, text: &'t str) -> Result<Option<Groups<'t>>, TooComplex> {
-        self.groups_from(self.whole.suited_to(text), text, 0)
     }
 
     /// The groups of the first match in `text`.

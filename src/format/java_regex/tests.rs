@@ -9,7 +9,6 @@ fn outcome(pattern: &str, text: &str, replacement: &str) -> Result<Value, Patter
     let found = regex.find_groups(text).unwrap();
     assert_eq!(regex.is_found_in(text).unwrap(), found.is_some());
     let matches = regex.matches(text).unwrap();
-    assert_eq!(regex.match_groups(text).unwrap().is_some(), matches);
     let groups = found.iter().flat_map(|found| (0..=regex.group_count()).map(|at| found.get(at)));
     Ok(json!({"matches": matches, "groups": Vec::from_iter(groups), "replaced": replaced}))
 }

@@ -71,11 +71,9 @@ fn unpack(name: &str, mut stored: &[u8]) -> Vec<u8> {
     while !stored.is_empty() {
         let rest = &mut stored;
         match codec {
-            "gzip" => drop(flate2::bufread::GzDecoder::new(rest).read_to_end(&mut raw).unwrap()),
-            "deflate" => {
-                drop(flate2::bufread::ZlibDecoder::new(rest).read_to_end(&mut raw).unwrap())
-            }
-            "bzip2" => drop(bzip2::bufread::BzDecoder::new(rest).read_to_end(&mut raw).unwrap()),
+            "gzip" => _ = flate2::bufread::GzDecoder::new(rest).read_to_end(&mut raw).unwrap(),
+            "deflate" => _ = flate2::bufread::ZlibDecoder::new(rest).read_to_end(&mut raw).unwrap(),
+            "bzip2" => _ = bzip2::bufread::BzDecoder::new(rest).read_to_end(&mut raw).unwrap(),
             _ => {
                 let end = raw.len() + take_int(rest);
                 while raw.len() < end {

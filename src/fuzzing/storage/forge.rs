@@ -63,7 +63,7 @@ pub(super) fn widen(input: &[u8]) -> Vec<u8> {
             8 | 9 => out.extend(u32::from(low).to_le_bytes()),
             10 | 11 => out.push(byte & 31),
             12 => out.push(b'a' + low),
-            13 => out.extend((u64::MAX >> (low & 3) >> (low & 4) * 8).to_le_bytes()),
+            13 => out.extend((u64::MAX >> (low & 3) >> ((low & 4) * 8)).to_le_bytes()),
             14 => out.extend((1u64 << (low * 4 + 3)).to_le_bytes()),
             _ => out.extend(input.next()),
         }

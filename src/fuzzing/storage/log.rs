@@ -135,7 +135,7 @@ pub fn snapshot(input: &[u8]) {
     bytes.resize(bytes.len().next_multiple_of(BLOCK as usize), 0);
     let mut first_event = 5;
     for (sequence, (&events, record)) in (2..).zip(parts.filter_map(<[u8]>::split_first)) {
-        let events = u32::from(events & 3) << (events >> 6) * 10;
+        let events = u32::from(events & 3) << ((events >> 6) * 10);
         forge.append(&mut bytes, RECORD, [sequence, first_event], events, &widen(record));
         first_event += u64::from(events);
     }

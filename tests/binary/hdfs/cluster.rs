@@ -164,7 +164,7 @@ fn kerberos_by_keytab_with_a_proxy_user() {
         assert!(hadoop.ask(&format!("owner {file}")).starts_with(owner));
     }
     for (more, said) in [
-        ("hdfs.proxyUser = mallory", "not allowed to impersonate mallory"),
+        ("hdfs.proxyUser = mallory", "a proxy user that it refuses"),
         ("hdfs.kerberosKeytab = absent", "cannot read the keytab"),
     ] {
         let mut run = hadoop.run("/refused");

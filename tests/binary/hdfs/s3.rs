@@ -27,6 +27,7 @@ impl Minio {
     fn new() -> Minio {
         let (home, port) = (Scratch::new(), free_port());
         fs::create_dir_all(home.path("data/logs")).unwrap();
+        #[allow(deprecated, reason = "the alternative, which adds post-quantum keys, needs aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = AmazonS3Builder::new()
             .with_endpoint(format!("http://127.0.0.1:{port}"))

@@ -23,7 +23,8 @@ fn a_tail_torn_at_every_byte_of_the_last_group_recovers() {
     let (rig, group) = with_a_last_group();
     let (image, file) = (rig.image(), &group[0].file);
     let (start, end) = (group[0].bytes.start as usize, group[2].bytes.end as usize);
-    let tears: [fn(&mut Vec<u8>, Range<usize>); 3] = [
+    type Tear = fn(&mut Vec<u8>, Range<usize>);
+    let tears: [Tear; 3] = [
         |bytes, lost| bytes.truncate(lost.start),
         |bytes, lost| bytes[lost].fill(0),
         |bytes, lost| bytes[lost].fill(0xa5),

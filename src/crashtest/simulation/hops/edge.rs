@@ -31,7 +31,11 @@ struct Route {
 /// The event with this number.
 pub(super) fn event(number: usize) -> Event {
     let event = Event::new(format!("{number} {}", "x".repeat(number * 7 % 40)));
-    if number % 3 == 0 { event.with_header("third", (number / 3).to_string()) } else { event }
+    if number.is_multiple_of(3) {
+        event.with_header("third", (number / 3).to_string())
+    } else {
+        event
+    }
 }
 
 impl Edge {

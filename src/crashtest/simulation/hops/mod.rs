@@ -162,10 +162,14 @@ impl Hops {
     fn make(&mut self, chosen: Move, world: &mut World) -> Verdict {
         let index = world.rng.usize(..self.agents.hubs.len());
         let network = &self.agents.hubs[index].network;
+        match chosen {
+            Move::Carry => network.carry_some(world),
+            Move::Cut => network.cut(world),
+            Move::PassTime => world.pass_time(Duration::from_millis(1500)),
+            _ => {}
+        }
         let side = match chosen {
-            Move::Carry => return Ok(network.carry_some(world)),
-            Move::Cut => return Ok(network.cut(world)),
-            Move::PassTime => return Ok(world.pass_time(Duration::from_millis(1500))),
+            Move::Carry | Move::Cut | Move::PassTime => return Ok(()),
             Move::Feed | Move::Send => Side::Edge,
             Move::Serve | Move::Drain => Side::Collectors,
             Move::Write(side) | Move::Stop(side) | Move::Kill(side) => side,

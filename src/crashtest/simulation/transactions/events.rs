@@ -13,10 +13,10 @@ pub(super) fn event(id: EventId) -> Event {
         _ => rng.usize(..120),
     };
     // Some hold nothing but zeros, which is also what a lost sector reads as.
-    let filler = if id % 7 == 0 { 0 } else { rng.u64(..) };
+    let filler = if id.is_multiple_of(7) { 0 } else { rng.u64(..) };
     let body = [&id.to_le_bytes()[..], &filler.to_le_bytes().repeat(len / 8)].concat();
     let event = Event::new(body);
-    if id % 3 == 0 { event.with_header("id", id.to_string()) } else { event }
+    if id.is_multiple_of(3) { event.with_header("id", id.to_string()) } else { event }
 }
 
 /// Which event this is. It must be intact.

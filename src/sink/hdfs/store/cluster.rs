@@ -187,6 +187,12 @@ fn judge(error: HdfsError) -> (Verdict, String) {
         HdfsError::RPCError(class, text) => {
             (Verdict::Refused, format!("{}: {text}", class.rsplit('.').next().unwrap_or_default()))
         }
+        // A NameNode refuses a login before any call, and the client drops that answer's text.
+        other if other.to_string().contains("RPC listener disconnected") => {
+            let text = "the NameNode closed the connection. If it is up, its log says why: it \
+                        does this to a login or a proxy user that it refuses";
+            (Verdict::Unclear, text.into())
+        }
         other => (Verdict::Unclear, other.to_string()),
     }
 }

@@ -25,6 +25,7 @@ pub(in crate::sink::hdfs) struct Remote {
 impl Remote {
     pub fn new(root: String, access: &Access) -> Result<Remote> {
         // reqwest finds its cryptography through this default. A second installation is refused.
+        #[allow(deprecated, reason = "the alternative, which adds post-quantum keys, needs aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build();
         let runtime = runtime.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
