@@ -11,11 +11,15 @@ fn timing(settings: &str) -> Timing {
     Section::parse(settings, &[], Timing::configure).unwrap()
 }
 
-fn rounded(zone: &str, unit: &str, value: impl std::fmt::Display) -> Timing {
+fn rounding(zone: &str, unit: &str, value: impl std::fmt::Display) -> String {
     let round = unit != "-";
-    timing(&format!(
+    format!(
         "hdfs.timeZone={zone}\nhdfs.round={round}\nhdfs.roundUnit={unit}\nhdfs.roundValue={value}"
-    ))
+    )
+}
+
+fn rounded(zone: &str, unit: &str, value: impl std::fmt::Display) -> Timing {
+    timing(&rounding(zone, unit, value))
 }
 
 fn path(template: &str, timing: &Timing) -> Expander {
@@ -42,13 +46,19 @@ fn every_escape_gives_what_flume_gave() {
             assert!(expected.contains("static escape string"), "{row}");
             continue;
         };
+        let Ok(timing) = Section::parse(&rounding(zone, unit, value), &[], Timing::configure)
+        else {
+            // Flume's sink refuses 0 too, before its escapes can take it for 1.
+            assert!(expected.contains("RoundDown") || value == "0", "{row}");
+            continue;
+        };
         let expected = match expected.strip_prefix('!') {
             None => Ok(expected.to_owned()),
             Some(it) if it.contains("it was null") => Err(Unplaceable::NoTimestamp),
             Some(it) if it.contains("able to parse") => Err(Unplaceable::TimestampNotANumber),
             Some(_) => Err(Unplaceable::TimestampNotPositive(stamp.parse().unwrap())),
         };
-        let mut expander = Expander::path(&template, &rounded(zone, unit, value)).unwrap();
+        let mut expander = Expander::path(&template, &timing).unwrap();
         assert_eq!(expand(&mut expander, &headers), expected, "{row}");
     }
 }

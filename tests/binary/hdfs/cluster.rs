@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::hadoop::Hadoop;
-use super::run::{Destination, Run};
-use crate::support::{Process, count_from_env};
+use super::run::Run;
+use crate::support::{Hadoop, Process, count_from_env};
 
 const A_MOMENT: Duration = Duration::from_millis(300);
 

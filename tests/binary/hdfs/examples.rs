@@ -3,10 +3,9 @@
 use std::fs;
 use std::io::Write;
 
-use super::hadoop::Hadoop;
-use super::run::{Destination, is_unfinished};
+use super::run::is_unfinished;
 use crate::support::lines::line;
-use crate::support::{Process, Scratch, free_port};
+use crate::support::{Hadoop, Process, Scratch, free_port};
 
 fn start(scratch: &Scratch, hadoop: &Hadoop, agent: &str) -> Process {
     let mut command = scratch.command(&["agent", "-n", agent, "-f", "agent.conf", "-c"]);

@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use super::hadoop::Hadoop;
-use super::run::{Destination, is_unfinished};
+use super::run::is_unfinished;
 use crate::support::lines::line;
-use crate::support::{Process, Scratch};
+use crate::support::{Hadoop, Process, Scratch};
 
 const CODECS: [&str; 8] = ["gzip", "bzip2", "deflate", "snappy", "lz4", "zstandard", "lzo", "lzop"];
 const AVRO_CODECS: [&str; 6] = ["null", "deflate", "snappy", "bzip2", "xz", "zstandard"];

@@ -1,6 +1,8 @@
 //! What the tests of the binary share.
 
 mod flume;
+#[cfg(feature = "hdfs")]
+mod hadoop;
 mod image;
 mod job;
 #[path = "../../../src/crashtest/live/lines.rs"]
@@ -14,6 +16,8 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use flume::Flume;
+#[cfg(feature = "hdfs")]
+pub use hadoop::Hadoop;
 pub use image::{FileSystem, Image, PowerCut};
 pub use job::Job;
 pub use peer::JavaPeer;

@@ -36,8 +36,12 @@ impl JavaPeer {
     /// A JVM with the jars and the peer's own folder on its class path. Add a class to run.
     pub fn java(&self) -> Command {
         let mut java = Command::new("java");
-        java.arg("-cp").arg(format!("{}:{}/*", self.sources.display(), self.jars.display()));
+        java.arg("-cp").arg(self.class_path());
         java
+    }
+
+    pub fn class_path(&self) -> String {
+        format!("{}:{}/*", self.sources.display(), self.jars.display())
     }
 
     /// As `java`, set up to start quickly rather than to run fast.

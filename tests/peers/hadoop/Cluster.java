@@ -38,7 +38,7 @@ public class Cluster {
 
   public static void main(String[] args) {
     try {
-      start(args.length > 0);
+      start(List.of(args).contains("secure"), List.of(args).contains("large-blocks"));
       var input = new BufferedReader(new InputStreamReader(System.in));
       for (String line; (line = input.readLine()) != null; ) {
         String answer;
@@ -56,10 +56,10 @@ public class Cluster {
     Runtime.getRuntime().halt(0);
   }
 
-  static void start(boolean secure) throws Exception {
+  static void start(boolean secure, boolean largeBlocks) throws Exception {
     var site = new Configuration(false);
     site.set("dfs.replication", secure ? "1" : "2");
-    site.set("dfs.blocksize", "2m");
+    site.set("dfs.blocksize", largeBlocks ? "128m" : "2m");
     var conf = new HdfsConfiguration();
     conf.set("dfs.heartbeat.interval", "1");
     conf.set("dfs.namenode.heartbeat.recheck-interval", "500");
@@ -153,7 +153,7 @@ public class Cluster {
         }
       }
       case "write" -> {
-        try (var in = new FileInputStream(words[2]); var out = fs.create(path, true, 1 << 16, (short) 2, 128 << 20)) {
+        try (var in = new FileInputStream(words[2]); var out = fs.create(path)) {
           for (byte[] group; (group = in.readNBytes(8 << 20)).length > 0; out.hsync()) {
             out.write(group);
           }

@@ -182,6 +182,7 @@ impl LogWriter {
         let is_ours = |path: &PathBuf| path.file_prefix().is_some_and(|name| name == self.name);
         for path in world.files_in(LOGS.as_ref()).into_iter().filter(is_ours) {
             let bytes = world.read(&path)?;
+            let mut held = Vec::new();
             for text in String::from_utf8_lossy(&bytes).split_inclusive('\n') {
                 let mut fields = text.split(' ').skip(1);
                 let number = fields.next().and_then(|number| number.parse::<usize>().ok());
@@ -192,12 +193,20 @@ impl LogWriter {
                     continue;
                 };
                 surviving[number] = true;
+                held.push(number);
                 if path == self.path {
                     self.first_live_line = self.first_live_line.min(number);
                 }
                 if !text.ends_with('\n') {
                     let rest = format!("{}\n", &stream[number].text[text.len()..]);
                     file()?.write_all_at(rest.as_bytes(), bytes.len() as u64)?;
+                }
+            }
+            // Mending an archive gives it the newest time, which hides its place among the others.
+            if path != self.path && !bytes.ends_with(b"\n") {
+                let edges = held.first().copied().into_iter().chain(held.last().map(|it| it + 1));
+                for edge in edges {
+                    stream.get_mut(edge).into_iter().for_each(|line| line.may_overtake = true);
                 }
             }
         }
