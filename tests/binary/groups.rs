@@ -136,6 +136,18 @@ impl Site {
     /// Waits for every line, stops the agents, and gives all that they logged.
     #[track_caller]
     fn finish_exactly(&mut self) -> String {
+        self.stop_once_all_is_there();
+        // A collector that was just revived may have cut lines, and not yet written them again.
+        if self.audit().lost > 0 {
+            self.agents = Vec::from_iter((0..FOLDERS.len()).map(|agent| self.launch(agent)));
+            self.stop_once_all_is_there();
+        }
+        assert!(self.audit().is_exact(), "{}", self.audit());
+        std::mem::take(&mut self.history)
+    }
+
+    #[track_caller]
+    fn stop_once_all_is_there(&mut self) {
         wait_until("every line has arrived", || {
             self.bytes_at(0) + self.bytes_at(1) >= self.log.bytes() && self.audit().lost == 0
         });
@@ -144,8 +156,6 @@ impl Site {
             agent.stop();
             self.history += &agent.stderr();
         }
-        assert!(self.audit().is_exact(), "{}", self.audit());
-        std::mem::take(&mut self.history)
     }
 }
 

@@ -106,7 +106,8 @@ fn the_json_has_all_of_flumes_names_as_strings() {
 fn sources_show_their_lag() {
     let monitored = Monitored::start("-Mtype=http");
     let lines = "123456789\n".repeat(1000);
-    for file in ["logs/app.log", "new/1", "new/2", "new/3"] {
+    monitored.scratch.write("logs/app.log", lines.repeat(50));
+    for file in ["new/1", "new/2", "new/3"] {
         monitored.scratch.write(file, &lines);
     }
     std::fs::remove_file(monitored.scratch.path("spool/.keep")).unwrap();
@@ -114,8 +115,8 @@ fn sources_show_their_lag() {
         let path = |folder| monitored.scratch.path(folder).join(file);
         std::fs::rename(path("new"), path("spool")).unwrap();
     }
-    // One batch is in the channel, and one waits for room.
-    monitored.await_figure("SOURCE.tail", "LagBytes", |bytes| bytes == 9800);
+    // It has read one turn of 256 KiB, which waits for room.
+    monitored.await_figure("SOURCE.tail", "LagBytes", |bytes| (230_000..250_000).contains(&bytes));
     monitored.await_figure("SOURCE.spool", "LagFiles", |files| (1..=3).contains(&files));
 
     let drains = "a1.sinks = roll k1 k2\na1.sinks.k1.type = null\na1.sinks.k1.channel = mem

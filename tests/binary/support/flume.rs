@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::{JavaPeer, Process, Scratch};
 
 /// Has the core components (avro, thrift, http, spooldir, file_roll and so on), TAILDIR, the file
-/// channel and the http sink. Its log is the process's stderr.
+/// channel, and the http and hdfs sinks. Its log is the process's stderr.
 pub struct Flume(JavaPeer);
 
 impl Flume {

@@ -72,9 +72,16 @@ impl Process {
     /// Sends SIGTERM, and expects a clean exit.
     #[track_caller]
     pub fn stop(&mut self) {
+        self.wait_until("it handles SIGTERM", |process| process.handles(Signal::TERM));
         self.signal(Signal::TERM);
         let status = self.wait_for_exit();
         assert!(status.success(), "a clean stop ended with {status}");
+    }
+
+    fn handles(&self, signal: Signal) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap_or("0");
+        u64::from_str_radix(mask, 16).unwrap() >> (signal.as_raw() - 1) & 1 == 1
     }
 }
 
