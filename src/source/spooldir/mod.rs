@@ -106,7 +106,9 @@ impl Source for Spool {
         is_busy |= self.outbox.flush(&self.outlet, &self.env.metrics)?;
         let extras = &self.env.metrics.extras;
         extras.gauge("FilesSetAside").set(self.aside.count());
-        extras.gauge("LagFiles").set((self.listed.len() + self.open.len()) as u64);
+        extras
+            .gauge("LagFiles")
+            .set((self.listed.len() + self.open.len() + self.done.len()) as u64);
 
         Ok(if is_busy {
             Progress::Busy
