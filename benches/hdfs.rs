@@ -2,7 +2,8 @@
 //!
 //! Every job runs `conf/taildir-to-hdfs.conf`. The cluster is the tests': two NameNodes and three
 //! DataNodes in one JVM on this machine, with two replicas. The Java client runs in that JVM, and
-//! syncs as often as the sink does, every 8 MiB.
+//! syncs as often as the sink does, every 8 MiB. It only writes, so it is compared with the sink
+//! alone, draining a channel that was filled beforehand.
 
 mod rig;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -85,7 +86,8 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
         hadoop.ask("delete /out");
         files.concat()
     };
-    let (mut clients, mut sinks) = (Vec::new(), Vec::new());
+    let whole = job("/out/%Y%m", rig.lines);
+    let (mut clients, mut sinks, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
     // One run more, since the first warms the JVM up.
     for _ in 0..=RUNS {
         rig.reset()?;
@@ -94,12 +96,17 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
         clients.push(rig.lines as f64 / started.elapsed().as_secs_f64());
         require(take_output() == rig.input, "the client's output is not the input")?;
 
-        sinks.push(rig.time(&job("/out/%Y%m", rig.lines), &["a1"], || finished_bytes(&hadoop))?);
+        fill_channel(rig)?;
+        sinks.push(rig.time_from_here(&whole, &["a1"], || finished_bytes(&hadoop))?);
         require(take_output() == rig.input, "the sink's output is not the input")?;
+
+        jobs.push(rig.time(&whole, &["a1"], || finished_bytes(&hadoop))?);
+        require(take_output() == rig.input, "the job's output is not the input")?;
     }
-    let (client, sink) = (median(&clients[1..], |rate| *rate), summarize("HDFS", &sinks[1..]));
+    let (client, sink) = (median(&clients[1..], |rate| *rate), summarize("HDFS sink", &sinks[1..]));
+    summarize("HDFS, the whole job", &jobs[1..]);
     println!("{:<24}{client:>9.0} lines/s", "Hadoop's client");
-    targets.at_least("HDFS / Hadoop's client", sink.lines_per_second / client, 0.8);
+    targets.at_least("HDFS sink / Hadoop's client", sink.lines_per_second / client, 0.8);
 
     println!("{:<24}{:>9.0} lines/s", "Flume 1.11", flume(rig, &hadoop)?);
     hadoop.ask("delete /out");
@@ -114,24 +121,35 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
     Ok(())
 }
 
+fn fill_channel(rig: &Rig) -> Result<()> {
+    let conf = format!("{JOB}a1.sinks =\na1.channels.disk.capacity = {}\n", rig.lines);
+    let agent = rig.start(&conf, "a1")?;
+    wait_for(rig.input.len() as u64, || {
+        let text = fs::read(rig.path("state/position.json")).unwrap_or_default();
+        let files: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
+        Ok(files[0]["pos"].as_u64().unwrap_or(0))
+    })?;
+    agent.stop().map(drop)
+}
+
 fn finished_bytes(hadoop: &Hadoop) -> io::Result<u64> {
     thread::sleep(Duration::from_millis(30));
     let is_finished = |path: &str| !path.ends_with(".tmp") && !path.contains("/.");
     Ok(hadoop.list("/out").iter().filter(|(path, _)| is_finished(path)).map(|(_, len)| len).sum())
 }
 
-/// Flume's rate over the second and third tenth of the input. The first warms it up.
+/// Flume's rate over the second and third twentieth of the input. The first warms it up.
 fn flume(rig: &Rig, hadoop: &Hadoop) -> Result<f64> {
     rig.reset()?;
-    let tenth = rig.lines / 10;
-    fs::write(rig.path("flume.conf"), job("/out/%Y%m", tenth))?;
+    let part = rig.lines / 20;
+    fs::write(rig.path("flume.conf"), job("/out/%Y%m", part))?;
     let [flume, client] = ["flume", "hadoop"].map(|peer| JavaPeer::fetch(peer).class_path());
     let mut java = Command::new("java");
     java.args(["-cp", &format!("site:{flume}:{client}"), "org.apache.flume.node.Application"]);
     java.args(["--name", "a1", "--conf-file", "flume.conf"]).current_dir(rig.path(""));
     let _agent = Process::start(java);
-    wait_for((tenth * LINE_BYTES) as u64, || finished_bytes(hadoop))?;
+    wait_for((part * LINE_BYTES) as u64, || finished_bytes(hadoop))?;
     let started = Instant::now();
-    wait_for((3 * tenth * LINE_BYTES) as u64, || finished_bytes(hadoop))?;
-    Ok(2.0 * tenth as f64 / started.elapsed().as_secs_f64())
+    wait_for((3 * part * LINE_BYTES) as u64, || finished_bytes(hadoop))?;
+    Ok(2.0 * part as f64 / started.elapsed().as_secs_f64())
 }

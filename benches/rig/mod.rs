@@ -87,6 +87,16 @@ impl Rig {
         delivered: impl FnMut() -> io::Result<u64>,
     ) -> Result<Usage> {
         self.reset()?;
+        self.time_from_here(conf, names, delivered)
+    }
+
+    /// As `time`, with the channel and the output as they are.
+    pub fn time_from_here(
+        &self,
+        conf: &str,
+        names: &[&str],
+        delivered: impl FnMut() -> io::Result<u64>,
+    ) -> Result<Usage> {
         let (cpu_before, started) = (cpu_of_ended_children()?, Instant::now());
         let mut agents = Vec::<Agent>::new();
         for name in names {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::change::Change;
 use super::engine::Oversize;
 use super::error::{Error, ErrorKind};
-use super::fanout::{Ballot, resume};
+use super::fanout::{Ballot, reserve_numbers, resume};
 use super::marks::{Edits, Marks};
 use super::queue::Claim;
 use super::sequel::{Sequel, Sequels};
@@ -69,6 +69,7 @@ impl Producer {
         let highest = resume(name, channels, former)?;
         // Counting on from the clock keeps "newest" meaningful between channels that never met.
         let batch = highest.max(first.engine().host.clock.epoch_millis().saturating_mul(1000));
+        reserve_numbers(name, channels, batch)?;
         Ok(Producer {
             name: name.to_owned(),
             channels: channels.to_vec(),

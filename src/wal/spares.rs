@@ -210,11 +210,10 @@ impl Spares {
         let path = &spare.path;
         let file = self.disk.open(path, Mode::Create(Access::Private)).doing("create", path)?;
         let claimed = file.allocate(len).and_then(|()| file.sync()).doing("claim space for", path);
-        if let Err(error) = claimed {
+        if let Err(error) = claimed.and_then(|()| self.disk.sync_dir(dir).doing("sync", dir)) {
             self.disk.remove(path).doing("remove", path)?;
             return Err(error);
         }
-        self.disk.sync_dir(dir).doing("sync", dir)?;
         Ok(spare)
     }
 

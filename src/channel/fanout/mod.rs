@@ -136,6 +136,21 @@ pub(super) fn resume(source: &str, channels: &[Channel], others: &[Channel]) -> 
     Ok(if highest == 0 { 0 } else { highest.saturating_add(MAX_LEAD) })
 }
 
+/// Has every channel remember that `source` counts on from `batch`. Otherwise one that got none of
+/// those batches could give their numbers to other events, while the channel that has them is away.
+pub(super) fn reserve_numbers(source: &str, channels: &[Channel], batch: u64) -> Result<(), Error> {
+    if channels.len() == 1 {
+        return Ok(());
+    }
+    let participants = Vec::from_iter(channels.iter().map(|channel| channel.engine().id));
+    channels.iter().try_for_each(|channel| {
+        let (source, participants) = (source.to_owned(), participants.clone());
+        let empty =
+            Change::Cursor { source: source.clone(), batch, participants, edits: Edits::new() };
+        channel.engine().commit(vec![empty, Change::Void { source, from: batch }])
+    })
+}
+
 /// What one channel knows of a source.
 struct Witness<'a> {
     channel: &'a Channel,

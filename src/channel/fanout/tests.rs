@@ -259,6 +259,22 @@ fn a_channel_that_returns_too_late_to_tell_keeps_its_batch_and_counts_it() {
 }
 
 #[test]
+fn batch_numbers_are_not_reused_while_a_channel_is_away_even_if_the_clock_stands_still() {
+    let rig = Rig::new();
+    {
+        let channels = rig.open(["a", "b"]);
+        submit(&producer(&channels), 0..2).unwrap().wait().unwrap();
+        submit(&producer(&channels), 2..5).unwrap();
+        write(&channels[1]);
+        rig.cut_power();
+    }
+    submit(&producer(&rig.open(["a"])), 2..3).unwrap().wait().unwrap();
+    let channels = rig.open(["a", "b"]);
+    assert_eq!(cursor(&channels), 3);
+    assert_eq!(channels.each_ref().map(|it| it.stats().possible_duplicates), [0, 3]);
+}
+
+#[test]
 fn damage_does_not_count_as_lacking_and_excuses_no_later_batch() {
     let rig = Rig::new();
     {

@@ -25,7 +25,7 @@ pub(crate) struct Repair {
     pub after: Option<Report>,
 }
 
-/// Repairs a channel that is not in use. One that is sound is left as it is, without an `after`.
+/// Repairs a channel that is not in use. One that was sound has no `after`.
 pub(crate) fn repair(
     host: &Host,
     config: &FileConfig,
@@ -43,7 +43,8 @@ pub(crate) fn repair(
     }
     let locked = recovery::lock(host, config, Missing::GiveUp)?;
     let before = check(host, config, progress)?;
-    if before.faults.is_empty() {
+    // An earlier repair whose sync failed may have left its records in the cache alone.
+    if before.faults.is_empty() && before.earlier_damaged_ranges == 0 {
         return Ok(Repair { before, originals: Vec::new(), after: None });
     }
     for fault in before.faults.iter().filter(|fault| fault.kind == FaultKind::MissingFolder) {
@@ -75,7 +76,9 @@ pub(crate) fn repair(
         }
     }
     channel.close()?;
-    Ok(Repair { before, originals, after: Some(check(host, config, progress)?) })
+    let after = check(host, config, progress)?;
+    let is_news = !before.faults.is_empty() || !after.faults.is_empty();
+    Ok(Repair { before, originals, after: is_news.then_some(after) })
 }
 
 /// A folder that was only left out of the list still has its events.

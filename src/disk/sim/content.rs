@@ -85,6 +85,8 @@ pub(super) struct Content {
     /// Whether a failed sync left bytes in the cache that nothing will write.
     has_orphans: bool,
     unreadable: BTreeSet<u64>,
+    /// The latest run of writes that each began where the one before ended.
+    run: std::ops::Range<u64>,
 }
 
 impl Content {
@@ -143,8 +145,10 @@ impl Content {
                 self.change(Change::Grow(offset + done as u64));
             }
         }
-        // A drive replaces a bad sector when the whole of it is written.
-        let whole = offset.div_ceil(SECTOR as u64)..(offset + done as u64) / SECTOR as u64;
+        // A drive replaces a bad sector when the whole of it is written, even by short writes.
+        let start = if offset == self.run.end { self.run.start } else { offset };
+        self.run = start..offset + done as u64;
+        let whole = start.div_ceil(SECTOR as u64)..self.run.end / SECTOR as u64;
         self.unreadable.retain(|sector| !whole.contains(sector));
         if self.unsynced.len() > MOST_UNSYNCED {
             self.unsynced.drain(..MOST_UNSYNCED / 2).for_each(|change| self.medium.apply(&change));
@@ -233,6 +237,7 @@ impl Content {
 
     pub fn make_unreadable(&mut self, offset: u64) {
         self.unreadable.insert(offset / SECTOR as u64);
+        self.run = 0..0;
     }
 }
 

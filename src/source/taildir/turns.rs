@@ -106,11 +106,9 @@ impl Taildir {
         let now = self.env.now();
         while let Some(elder) = self.streams.elder_of(id) {
             let stream = &self.streams[elder];
-            let is_given_up =
-                stream.failing_since.is_some_and(|since| now >= since + FAILURE_PATIENCE);
-            if stream.place == Place::Doubted && !is_given_up {
+            if stream.place == Place::Doubted {
                 self.streams[elder].failing_since.get_or_insert(now);
-            } else if !stream.is_readable() || is_given_up {
+            } else if !stream.is_readable() {
                 self.streams.finish(elder);
                 continue;
             } else if let Some(stat) = self.attempt(elder, Self::open) {
@@ -136,6 +134,12 @@ impl Taildir {
                         return false;
                     }
                 }
+            }
+            // Only after a fresh try: a full channel may have kept it from any since it failed.
+            let failing_since = self.streams.get(elder).and_then(|it| it.failing_since);
+            if failing_since.is_some_and(|since| now >= since + FAILURE_PATIENCE) {
+                self.streams.finish(elder);
+                continue;
             }
             self.streams.set_alarm(id, Some(now + ELDER_RETRY));
             return false;

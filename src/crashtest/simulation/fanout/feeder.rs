@@ -139,6 +139,7 @@ impl Feeder {
             event.with_header("source", &self.name).with_header("number", format!("{number}"))
         };
         let events: Vec<_> = numbers.clone().map(event).collect();
+        tracing::debug!("{} submits {numbers:?}", self.name);
         let mut cursor = Edits::new();
         cursor.set("next", numbers.end.to_string());
         match life.outlet.submit(&Arc::new(Batch::from_iter(&events)), &cursor) {

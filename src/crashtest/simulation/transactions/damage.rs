@@ -184,7 +184,12 @@ fn judge(
 ) -> Verdict {
     let sound = ledger.known.appearance();
     if *found == sound {
-        require!(stats.lost_events == 0, "events are reported lost, but all are there");
+        // A missing segment may have held the acknowledgement of events whose own had gone before.
+        let may_overstate = harm == Harm::MissingSegment;
+        require!(
+            stats.lost_events == 0 || may_overstate,
+            "events are reported lost, but all are there"
+        );
         return Ok(());
     }
     let comparison =

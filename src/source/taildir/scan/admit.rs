@@ -9,7 +9,7 @@ use super::candidate::{Candidate, Fate, Lineage};
 use crate::disk::{DiskError, Doing};
 use crate::source::taildir::fingerprint::{Head, read_start};
 use crate::source::taildir::names::{family_of, former_names, original_of_backup};
-use crate::source::taildir::stream::{MOMENT, Place, Role, StreamId};
+use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};
 
 /// How many logs with the same first line a new file is compared with.
 const MAX_SUSPECTS: usize = 8;
@@ -64,6 +64,9 @@ impl Scan<'_> {
                 }
             }
             self.apply(candidate, &origin, verdict);
+            if verdict == Verdict::Release {
+                self.put_unread_original_behind(&candidate.path);
+            }
         }
         for id in std::mem::take(&mut self.given_up) {
             if self.streams.get(id).is_some_and(|it| !self.put_off.contains(&it.family)) {
@@ -71,6 +74,18 @@ impl Scan<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A log of which no line was read may have been cut unnoticed, since it was last looked at.
+    fn put_unread_original_behind(&mut self, generation: &Path) {
+        for live in former_names(generation) {
+            let name = self.scanner.folders.name(&live);
+            let stream = name.and_then(|name| self.streams.owner_of(name.file));
+            let is_unread = |it: &Stream| it.released.is_some() && !it.is_started();
+            if let Some(id) = stream.filter(|id| is_unread(&self.streams[*id])) {
+                self.streams.make_youngest(id);
+            }
+        }
     }
 
     /// The candidate's origin and verdict, unless it is of no concern or can't be judged now.

@@ -478,3 +478,30 @@ fn an_error_on_an_earlier_generation_delays_the_later_one() {
         });
     }
 }
+
+#[test]
+fn an_earlier_generation_is_tried_again_however_long_ago_it_failed() {
+    let mut rig = Rig::new("app.log.*", "");
+    begin(&mut rig);
+    rig.append("app.log", "three\n");
+    rig.rotate();
+    rig.append("app.log", "four\n");
+    rig.machine.disk.fault_next(Call::Sync, "app.log.1", Fault::Io);
+    while rig.machine.disk.errors() == 0 {
+        rig.machine.clock.advance(Duration::from_millis(10));
+        rig.step().unwrap();
+    }
+    rig.machine.clock.advance(Duration::from_secs(600));
+    assert_eq!(rig.run(), ["three", "four"]);
+}
+
+#[test]
+fn a_log_that_was_cut_before_its_first_line_ended_comes_after_its_copy() {
+    let mut rig = Rig::new("app.log.*", "");
+    rig.append("app.log", "t");
+    assert_eq!(rig.poll(), [""; 0]);
+    rig.append("app.log", "wo\n");
+    rig.copytruncate();
+    rig.append("app.log", "three\n");
+    assert_eq!(rig.run(), ["two", "three"]);
+}
