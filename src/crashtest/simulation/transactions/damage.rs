@@ -42,6 +42,8 @@ struct Damaged {
     /// Whether `fsck` saw the harm.
     is_evident: bool,
     is_repaired: bool,
+    /// Damage passes for a torn tail while the one checkpoint that vouches for it is away.
+    repair_saw_damage: bool,
 }
 
 pub(in crate::crashtest::simulation) fn damaged(world: &mut World) -> Verdict<Box<dyn Workload>> {
@@ -51,7 +53,14 @@ pub(in crate::crashtest::simulation) fn damaged(world: &mut World) -> Verdict<Bo
         if world.one_in(4) { OnCorruption::Halt } else { OnCorruption::Skip };
     let rare = world.pick(&[ZeroedBlock, UnreadableSector, MissingSegment]);
     let (harm, phase) = (world.pick(&[FlippedBit, rare]), Phase::Before(world.rng.usize(10..90)));
-    Ok(Box::new(Damaged { inner, harm, phase, is_evident: false, is_repaired: false }))
+    Ok(Box::new(Damaged {
+        inner,
+        harm,
+        phase,
+        is_evident: false,
+        is_repaired: false,
+        repair_saw_damage: false,
+    }))
 }
 
 impl Damaged {
@@ -130,11 +139,12 @@ impl Damaged {
 
     fn repair(&mut self, world: &mut World) -> Verdict {
         let began = world.now();
-        if let Err(error) =
-            world.witness(repair(&world.host, &self.inner.site.config, &|_, _| {}))?
-        {
-            return world.excuse("the repair", &error, began);
-        }
+        let before =
+            match world.witness(repair(&world.host, &self.inner.site.config, &|_, _| {}))? {
+                Ok(repair) => repair.before,
+                Err(error) => return world.excuse("the repair", &error, began),
+            };
+        self.repair_saw_damage |= !before.faults.is_empty() || before.earlier_damaged_ranges > 0;
         let left = self.inner.site.faults(world);
         if !left.as_ref().is_ok_and(Vec::is_empty) {
             return world.excuse("the repair", &format!("fsck still finds {left:?}"), began);
@@ -146,8 +156,8 @@ impl Damaged {
 
     fn recover(&mut self, world: &mut World) -> Verdict {
         let opened = world.now();
-        let must_halt =
-            self.inner.site.config.on_corruption == OnCorruption::Halt && !self.is_repaired;
+        let halts = self.inner.site.config.on_corruption == OnCorruption::Halt;
+        let (must_halt, may_halt) = (halts && !self.is_repaired, halts && !self.repair_saw_damage);
         let look = |world: &mut World| {
             let channel = self.inner.site.open(world)??;
             Session::open(world, channel)
@@ -155,7 +165,7 @@ impl Damaged {
         let (mut session, found) = match look(world) {
             Ok(seen) => seen,
             Err(Halt::Stop(stop)) => return Err(stop),
-            Err(Halt::Refused(error)) if must_halt && error.kind() == ErrorKind::Damaged => {
+            Err(Halt::Refused(error)) if may_halt && error.kind() == ErrorKind::Damaged => {
                 world.note("halts on damage");
                 self.phase = Phase::Repairing;
                 return Ok(());
@@ -184,12 +194,9 @@ fn judge(
 ) -> Verdict {
     let sound = ledger.known.appearance();
     if *found == sound {
-        // A missing segment may have held the acknowledgement of events whose own had gone before.
-        let may_overstate = harm == Harm::MissingSegment;
-        require!(
-            stats.lost_events == 0 || may_overstate,
-            "events are reported lost, but all are there"
-        );
+        // Events whose segment had gone seem lost once their acknowledgement is, which is counted.
+        let is_explained = stats.lost_events <= stats.possible_duplicates;
+        require!(is_explained, "events are reported lost, but all are there");
         return Ok(());
     }
     let comparison =
