@@ -10,7 +10,7 @@ use super::session::{Halt, Session};
 use super::{MOVES, Transactions};
 use crate::channel::{ErrorKind, OnCorruption, Stats, repair};
 use crate::crashtest::simulation::driver::{Settling, Workload};
-use crate::crashtest::simulation::world::{Verdict, World, require};
+use crate::crashtest::simulation::world::{Moment, Verdict, World, require};
 use crate::disk::parent_of;
 
 const SECTOR: usize = 512;
@@ -44,10 +44,12 @@ struct Damaged {
     is_repaired: bool,
     /// Damage passes for a torn tail while the one checkpoint that vouches for it is away.
     repair_saw_damage: bool,
+    began: Moment,
 }
 
 pub(in crate::crashtest::simulation) fn damaged(world: &mut World) -> Verdict<Box<dyn Workload>> {
     use Harm::{FlippedBit, MissingSegment, UnreadableSector, ZeroedBlock};
+    let began = world.now();
     let mut inner = Transactions::new(world, MOVES)?;
     inner.site.config.on_corruption =
         if world.one_in(4) { OnCorruption::Halt } else { OnCorruption::Skip };
@@ -60,6 +62,7 @@ pub(in crate::crashtest::simulation) fn damaged(world: &mut World) -> Verdict<Bo
         is_evident: false,
         is_repaired: false,
         repair_saw_damage: false,
+        began,
     }))
 }
 
@@ -80,6 +83,7 @@ impl Damaged {
         // The newest bytes are those that recovery relies on.
         let among = world.pick(&[4, 12, usize::MAX]).min(spots.len());
         let (spot, within) = (spots.len() - world.rng.usize(1..=among), world.rng.u64(..));
+        let newest = spots[spots.len() - 1].0.clone();
         let (file, offset) = match world.target {
             None => (spots[spot].0.clone(), spots[spot].1 + within % spots[spot].2),
             Some(target) => {
@@ -89,6 +93,10 @@ impl Damaged {
                 spots.drain(..).flat_map(each).nth((target % bytes) as usize).unwrap_or_default()
             }
         };
+        // A full disk may have left out the seal that alone would tell of this segment.
+        if self.harm == Harm::MissingSegment && file == newest && world.now() != self.began {
+            self.harm = Harm::ZeroedBlock;
+        }
         tracing::debug!("{:?} at {offset} of {file:?}", self.harm);
         let (disk, block) = (world.machine.disk.clone(), offset - offset % BLOCK);
         match self.harm {
