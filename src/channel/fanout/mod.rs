@@ -28,6 +28,7 @@ use super::engine::MAX_TRANSACTIONS_IN_FLIGHT;
 use super::error::Error;
 use super::marks::{Edits, Marks};
 use super::queue::{Claim, Shared};
+use super::ranges::Ranges;
 use super::sequel::Sequels;
 use super::state::{SourceState, Undecided};
 
@@ -218,7 +219,7 @@ impl<'a> Witness<'a> {
         }
         let was_left_behind =
             !self.state.doubted && others.any(|it| it.state.decided > self.state.highest);
-        let events: u64 = kept.iter().map(|batch| batch.events.end - batch.events.start).sum();
+        let events = Ranges::from_iter(kept.iter().map(|batch| batch.events.clone())).len();
         if !was_left_behind || events == 0 || planted!(FanOutRepeatsUncounted) {
             return 0;
         }

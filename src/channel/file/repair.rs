@@ -14,7 +14,9 @@ use crate::channel::change::Change;
 use crate::channel::error::{Error, ErrorKind};
 use crate::disk::{Disk, DiskError, Doing, Mode, OrAbsent, parent_of};
 use crate::host::{Host, Scheduling};
-use crate::wal::{Missing, Survey};
+use crate::wal::{BLOCK, Missing, Survey};
+
+const READ_TRIES: usize = 3;
 
 #[derive(Debug)]
 pub(crate) struct Repair {
@@ -52,14 +54,7 @@ pub(crate) fn repair(
     }
 
     let originals = keep_originals(disk, config, &before)?;
-    for fault in before.faults.iter().filter(|fault| fault.kind == FaultKind::Unreadable) {
-        // Writing is what makes a drive replace a bad sector.
-        let file = disk.open(&fault.file, Mode::Write).doing("open", &fault.file)?;
-        let zeros = vec![0; (fault.bytes.end.saturating_sub(fault.bytes.start)) as usize];
-        file.write_all_at(&zeros, fault.bytes.start)
-            .and_then(|()| file.sync())
-            .doing("write", &fault.file)?;
-    }
+    zero_bad_blocks(disk, &before.faults)?;
 
     let stepped = Host { scheduling: Scheduling::Stepped, ..host.clone() };
     let channel = recovery::recover(&stepped, config, locked, Missing::GiveUp)?;
@@ -79,6 +74,30 @@ pub(crate) fn repair(
     let after = check(host, config, progress)?;
     let is_news = !before.faults.is_empty() || !after.faults.is_empty();
     Ok(Repair { before, originals, after: is_news.then_some(after) })
+}
+
+/// Writing is what makes a drive replace a bad sector. It can't be undone, so nothing is written
+/// if any of the errors turns out to have been a passing one.
+fn zero_bad_blocks(disk: &dyn Disk, faults: &[Fault]) -> Result<(), Error> {
+    let bad = || faults.iter().filter(|fault| fault.kind == FaultKind::Unreadable);
+    for Fault { file: path, bytes, .. } in bad() {
+        let file = disk.open(path, Mode::Read).doing("open", path)?;
+        let mut block = [0; BLOCK as usize];
+        let mut reads =
+            |&at: &u64| (0..READ_TRIES).any(|_| file.read_full_at(&mut block, at).is_ok());
+        if let Some(at) = bytes.clone().step_by(BLOCK as usize).find(&mut reads) {
+            let reason = format!(
+                "offset {at} of {path:?} could not be read, and now can; run the repair again"
+            );
+            return Err(Error::new(ErrorKind::Io, reason));
+        }
+    }
+    for Fault { file: path, bytes, .. } in bad() {
+        let file = disk.open(path, Mode::Write).doing("open", path)?;
+        let zeros = vec![0; bytes.end.saturating_sub(bytes.start) as usize];
+        file.write_all_at(&zeros, bytes.start).and_then(|()| file.sync()).doing("write", path)?;
+    }
+    Ok(())
 }
 
 /// A folder that was only left out of the list still has its events.
@@ -129,4 +148,23 @@ fn keep_originals(
         disk.sync_dir(dir).doing("sync", dir).or_absent()?;
     }
     Ok(originals)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_block_that_can_be_read_after_all_is_not_zeroed() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, bytes) = (dir.path().join("segment"), [7; 2 * BLOCK as usize]);
+        fs::write(&path, bytes).unwrap();
+        let fault = Fault { bytes: 0..BLOCK, ..Fault::of_file(FaultKind::Unreadable, &path) };
+
+        let error = zero_bad_blocks(&*Host::real().disk, &[fault]).unwrap_err();
+        assert!(error.to_string().contains("run the repair again"), "{error}");
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    }
 }

@@ -37,6 +37,11 @@ fn a_repair_gives_up_any_number_of_dead_letters_at_once() {
 }
 
 #[test]
+fn an_undecided_batch_may_end_before_it_starts() {
+    snapshot(b"\x00identidentity");
+}
+
+#[test]
 fn any_folder_is_opened_or_refused() {
     on_random_inputs(recovery, 200);
 }

@@ -85,7 +85,6 @@ pub(super) enum Verdict {
     /// The store works, but said no to this: for permissions, a quota or safe mode, say.
     Refused,
     /// HDFS is still closing a dead writer's file.
-    #[cfg_attr(not(feature = "hdfs"), expect(dead_code))]
     Recovering,
     /// The store does not work just now, and the call may or may not have had its effect.
     Unclear,
