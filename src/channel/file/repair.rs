@@ -16,6 +16,8 @@ use crate::disk::{Disk, DiskError, Doing, Mode, OrAbsent, parent_of};
 use crate::host::{Host, Scheduling};
 use crate::wal::{BLOCK, Missing, Survey};
 
+/// Dropping a damaged segment can uncover damage that its numbers hid in the one before.
+const PASSES: usize = 4;
 const READ_TRIES: usize = 3;
 
 #[derive(Debug)]
@@ -29,6 +31,29 @@ pub(crate) struct Repair {
 
 /// Repairs a channel that is not in use. One that was sound has no `after`.
 pub(crate) fn repair(
+    host: &Host,
+    config: &FileConfig,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Repair, Error> {
+    let mut whole = one_pass(host, config, progress)?;
+    for _ in 1..PASSES {
+        if whole.after.as_ref().is_none_or(|after| after.faults.is_empty()) {
+            break;
+        }
+        let Repair { before, originals, after } = one_pass(host, config, progress)?;
+        add_new(&mut whole.before.faults, &before.faults);
+        add_new(&mut whole.originals, &originals);
+        whole.after = after.or(Some(before));
+    }
+    Ok(whole)
+}
+
+fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+    let new = Vec::from_iter(more.iter().filter(|it| !list.contains(it)).cloned());
+    list.extend(new);
+}
+
+fn one_pass(
     host: &Host,
     config: &FileConfig,
     progress: &dyn Fn(u64, u64),

@@ -47,6 +47,14 @@ fn any_folder_is_opened_or_refused() {
 }
 
 #[test]
+fn a_repair_copes_with_a_segment_misnamed_into_the_middle_of_another() {
+    recovery(
+        b"\xff\xfc\xf7\x04\x04\x04\x04\x04\x01\x00\x27\x00\x02\x04\x04\x04\x04\x04\
+          \x04\x04\x42\x04\x04\x04\x04\x04\x04\x04\x04\x04\x04\x04\x04\x00\xff",
+    );
+}
+
+#[test]
 fn no_position_file_stops_the_source() {
     on_random_inputs(position_file, 20);
     for position in ["0", "6", "14", "15", "18446744073709551615", "-1"] {
