@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::folders::Folders;
-use super::frame::{BLOCK, HEADER_LEN, Kind, Position, Secret, SegmentKey};
+use super::frame::{BLOCK, HEADER_LEN, Kind, NUMBER_LIMIT, Position, Secret, SegmentKey};
 use super::segment::{Catalog, Segment};
 use super::spares::{Sizes, Spares};
 use crate::disk::{Disk, DiskError, Doing, File, Mode, parent_of};
@@ -23,6 +23,14 @@ pub(crate) struct Mark {
     pub payload_checksum: u32,
     /// The position after the frame.
     pub next: Position,
+}
+
+impl Mark {
+    /// Whether a log could have reached these numbers.
+    pub fn is_plausible(&self) -> bool {
+        let Position { offset, sequence, entry } = self.next;
+        [self.segment, self.offset, offset, sequence, entry].iter().all(|&it| it < NUMBER_LIMIT)
+    }
 }
 
 /// The end of the newest segment, as recovery found it.

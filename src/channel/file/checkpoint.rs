@@ -39,7 +39,10 @@ impl Stored {
         Ok(match disk.read(&path, SIZE_LIMIT).or_absent() {
             Ok(None) => Stored::Absent,
             Err(error) => Stored::Unusable(error.to_string()),
-            Ok(Some(bytes)) => match wal::unwrap(MAGIC, &bytes) {
+            Ok(Some(bytes)) => match wal::unwrap::<Box<Checkpoint>>(MAGIC, &bytes) {
+                Ok((checkpoint, _)) if !checkpoint.mark.is_plausible() => {
+                    Stored::Unusable("its numbers are out of range".into())
+                }
                 Ok((checkpoint, _)) => Stored::Sound(checkpoint),
                 Err(Unreadable::Damaged) => Stored::Unusable("its checksum is wrong".into()),
                 Err(Unreadable::Newer(version)) => return Err(OpenError::Newer { path, version }),

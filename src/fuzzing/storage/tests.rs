@@ -55,6 +55,13 @@ fn a_repair_copes_with_a_segment_misnamed_into_the_middle_of_another() {
 }
 
 #[test]
+fn a_checkpoint_may_name_the_highest_sequence_number() {
+    let start = b"\x42\x30\x24\x2b\x20\x23\x00\x00\x00\x00\x00\x00\x00";
+    let end = b"\x00\x00\x0a\x73\x65\x67\x6d\x65\x6e\x74\x00\x7a\x20\xc0\xff";
+    recovery(&[&start[..], &[0xff; 88], end].concat());
+}
+
+#[test]
 fn no_position_file_stops_the_source() {
     on_random_inputs(position_file, 20);
     for position in ["0", "6", "14", "15", "18446744073709551615", "-1"] {
