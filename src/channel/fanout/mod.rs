@@ -25,7 +25,7 @@ use std::sync::{Arc, Weak};
 use super::Channel;
 use super::change::Change;
 use super::engine::MAX_TRANSACTIONS_IN_FLIGHT;
-use super::error::Error;
+use super::error::{Error, ErrorKind};
 use super::marks::{Edits, Marks};
 use super::queue::{Claim, Shared};
 use super::ranges::Ranges;
@@ -134,7 +134,11 @@ pub(super) fn resume(source: &str, channels: &[Channel], others: &[Channel]) -> 
         }
     }
     let highest = witnesses.iter().map(|it| it.state.highest).max().unwrap_or(0);
-    Ok(if highest == 0 { 0 } else { highest.saturating_add(MAX_LEAD) })
+    if highest > u64::MAX / 2 {
+        let reason = format!("source {source}'s stored batch number, {highest}, is out of range");
+        return Err(Error::new(ErrorKind::Damaged, reason));
+    }
+    Ok(if highest == 0 { 0 } else { highest + MAX_LEAD })
 }
 
 /// Has every channel remember that `source` counts on from `batch`. Otherwise one that got none of

@@ -62,6 +62,14 @@ fn a_checkpoint_may_name_the_highest_sequence_number() {
 }
 
 #[test]
+fn a_source_may_have_stored_the_highest_batch_number() {
+    let start = b"\x2e\x26\xb7\xbe\x0a\x02\x00\xff\x27\x9c\x96\x8b\x1b\x97";
+    let end =
+        b"\x72\x1e\xff\x08\x08\x00\x6c\x97\x72\x1e\x00\x00\x32\xff\xff\xff\xff\xff\xff\xff\xff\xff";
+    recovery(&[&start[..], &[0xff; 59], end].concat());
+}
+
+#[test]
 fn no_position_file_stops_the_source() {
     on_random_inputs(position_file, 20);
     for position in ["0", "6", "14", "15", "18446744073709551615", "-1"] {
