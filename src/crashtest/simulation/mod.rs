@@ -8,6 +8,8 @@ mod driver;
 mod fanout;
 mod flow;
 mod hops;
+#[cfg(test)]
+mod names;
 mod site;
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,7 @@ use super::*;
 use crate::disk::sim::Fault;
 use crate::planted::PLANTED;
 
+const AIMED_CRASHES: u64 = 1000;
 const STRIKES_ON_CALLS: [&str; 4] = ["Kill", "PowerCut", "Io", "NoSpace"];
 
 /// What the random runs must have gone through.
@@ -252,6 +253,11 @@ fn workloads_for(file: &Path) -> Vec<&'static str> {
 }
 
 #[test]
+fn crashes_while_a_name_is_not_yet_durable_keep_every_promise() {
+    assert_eq!(names::first_failure(AIMED_CRASHES), None);
+}
+
+#[test]
 fn every_planted_bug_is_caught() {
     let (src, mut bugs) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), BTreeMap::new());
     find_planted(&src, &mut bugs);
@@ -263,6 +269,12 @@ fn every_planted_bug_is_caught() {
         let workloads = workloads_for(file.strip_prefix(&src).unwrap());
         let seeds = (0..).filter(|&seed| workloads.contains(&Case::of(seed).workload().0));
         PLANTED.set(bug.clone().leak());
+        let in_log = file.starts_with(src.join("wal")) && bug.starts_with("NoFolderSync");
+        if let Some(broken) = in_log.then(|| names::first_failure(AIMED_CRASHES)).flatten() {
+            PLANTED.set("");
+            println!("{bug}: {broken}");
+            return false;
+        }
         let caught = simulate(seeds.take(setting("FLUMERS_HUNT", 5000) as usize)).err();
         PLANTED.set("");
         let Some(Counterexample { case, broken }) = caught else { return true };
