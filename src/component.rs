@@ -15,6 +15,18 @@ use crate::route::Outlet;
 /// Why a component can't go on. The text is for the operator, and names the cause.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
+/// What becomes of each event when the agent or its machine crashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// It may be lost.
+    BestEffort,
+    /// It is not lost, and may be repeated.
+    AtLeastOnce,
+    /// It is neither lost nor repeated.
+    ExactlyOnce,
+}
+
 /// When a component wants its next step. Raising its `wake` signal ends any wait early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {

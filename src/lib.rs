@@ -17,6 +17,8 @@ mod format;
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod metrics;
 mod route;
 mod rpc;
@@ -24,6 +26,7 @@ mod sink;
 mod source;
 #[cfg(test)]
 mod testing;
+mod tls;
 mod wal;
 
 pub use agent::{Agent, AgentBuilder, AgentError, LifecycleState};
@@ -31,4 +34,5 @@ pub use channel::{
     Channel, Consumer, Edits, Error, ErrorKind, Events, FileConfig, Marks, MemoryConfig,
     OnCorruption, Producer, Put, Stats, Take, Ticket,
 };
+pub use component::Guarantee;
 pub use event::{Batch, Event, EventRef, Headers};

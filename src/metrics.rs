@@ -1,10 +1,13 @@
 //! What sources and sinks count. The fields have the meanings of Flume's counters.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+
+use crate::host::{Clock, Host, Throttle};
 
 /// A number that only grows.
 #[derive(Debug, Default)]
@@ -43,6 +46,26 @@ impl Gauge {
 
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
+    }
+}
+
+/// Counts events that did not go the intended way, and tells the operator now and then.
+pub(crate) struct Tally {
+    counter: Arc<Counter>,
+    clock: Arc<dyn Clock>,
+    warnings: Mutex<Throttle>,
+}
+
+impl Tally {
+    pub fn new(host: &Host, counter: Arc<Counter>) -> Tally {
+        Tally { counter, clock: host.clock.clone(), warnings: Mutex::default() }
+    }
+
+    pub fn add(&self, events: u64, warning: fmt::Arguments<'_>) {
+        self.counter.add(events);
+        if events > 0 && self.warnings.lock().allows(self.clock.uptime()) {
+            tracing::warn!("{warning}");
+        }
     }
 }
 

@@ -8,8 +8,9 @@ use super::registry::{Registry, Types};
 use crate::config::Keys;
 use crate::format::output;
 use crate::route::{interceptor, selector};
-use crate::rpc::tls;
 use crate::sink::group;
+use crate::source::{syslog, upload};
+use crate::tls;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
 const UPDATE: &str = "FLUMERS_UPDATE_DOCS=1 cargo test --lib reference";
@@ -59,6 +60,10 @@ fn the_page_matches_the_declarations() {
         "# Keys\n\nEvery key of every component. [Configuration](configuration.md) has the syntax.\n"
             .into(),
         chapter("Sources", SOURCE_KEYS, &registry.sources),
+        format!("\n### On `http` and `thrift` sources\n\n{}", table(&[upload::KEYS])),
+        format!("\n### On every syslog source\n\n{}", table(&[syslog::KEYS])),
+        format!("\n### On syslog over TCP\n\n{}", table(&[syslog::TCP_KEYS])),
+        format!("\n### On `syslogtcp` and `syslogudp`\n\n{}", table(&[syslog::FORMAT_KEYS])),
         routing_chapters(),
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),

@@ -10,8 +10,8 @@ use crate::sink::Configured;
 /// `add!(all.source("seq", "source.SequenceGeneratorSource") from seq)` registers the `KEYS`,
 /// `configure` and `start` of the module `source::seq`, under a short name and Flume's class.
 macro_rules! add {
-    ($all:ident.$role:ident($name:literal, $class:literal) from $module:ident) => {{
-        use crate::$role::$module::{KEYS, configure, start};
+    ($all:ident.$role:ident($name:literal, $class:literal) from $($module:ident)::+) => {{
+        use crate::$role::$($module)::+::{KEYS, configure, start};
         $all.$role([$name, $class], KEYS, configure, start);
     }};
 }
@@ -24,16 +24,25 @@ impl Registry {
 
         add!(all.source("avro", "source.AvroSource") from avro);
         add!(all.source("exec", "source.ExecSource") from exec);
+        add!(all.source("http", "source.http.HTTPSource") from http);
         add!(all.source("netcat", "source.NetcatSource") from netcat);
+        add!(all.source("netcatudp", "source.NetcatUdpSource") from netcat_udp);
         add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
         add!(all.source("spooldir", "source.SpoolDirectorySource") from spooldir);
+        add!(all.source("stress", "source.StressSource") from stress);
+        add!(all.source("syslogtcp", "source.SyslogTcpSource") from syslog::tcp);
+        add!(all.source("multiport_syslogtcp", "source.MultiportSyslogTCPSource") from syslog::multiport);
+        add!(all.source("syslogudp", "source.SyslogUDPSource") from syslog::udp);
         add!(all.source("TAILDIR", "source.taildir.TaildirSource") from taildir);
+        add!(all.source("thrift", "source.ThriftSource") from thrift);
 
         add!(all.sink("avro", "sink.AvroSink") from avro);
         add!(all.sink("file_roll", "sink.RollingFileSink") from file_roll);
         add!(all.sink("hdfs", "sink.hdfs.HDFSEventSink") from hdfs);
+        add!(all.sink("http", "sink.http.HttpSink") from http);
         add!(all.sink("logger", "sink.LoggerSink") from logger);
         add!(all.sink("null", "sink.NullSink") from null);
+        add!(all.sink("thrift", "sink.ThriftSink") from thrift);
         all
     }
 }

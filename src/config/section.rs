@@ -284,11 +284,11 @@ impl Section {
     }
 
     fn name_of<T>(&self, key: &Key<T>) -> String {
-        self.prefix.clone() + &key.names().next().unwrap_or_default()
+        format!("{}{}", self.prefix, key.names().next().unwrap_or_default())
     }
 
     fn setting<T>(&self, key: &Key<T>) -> Option<&Setting> {
-        key.names().find_map(|name| self.component.settings.get(&(self.prefix.clone() + &name)))
+        key.names().find_map(|name| self.component.settings.get(&format!("{}{name}", self.prefix)))
     }
 
     fn missing<T>(&self, key: &Key<T>) -> Invalid {

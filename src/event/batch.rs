@@ -66,6 +66,14 @@ impl Batch {
         self.push_pieces(&[], body);
     }
 
+    /// As `push_body`, but a body of more than `limit` bytes becomes several events.
+    pub(crate) fn push_split(&mut self, body: &[u8], limit: usize) {
+        match body {
+            [] => self.push_body(body),
+            _ => body.chunks(limit).for_each(|piece| self.push_body(piece)),
+        }
+    }
+
     /// Adds an event that has `headers` on top of the shared ones.
     pub fn push_with(&mut self, headers: &Headers, body: &[u8]) {
         self.push_pieces(&headers.encoded, body);

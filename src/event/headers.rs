@@ -47,6 +47,15 @@ impl Headers {
         Pairs(&self.encoded)
     }
 
+    /// Replaces all headers by `pairs`, which it empties. Of two with one name, the later stands.
+    pub(crate) fn refill<T: AsRef<str>>(&mut self, pairs: &mut Vec<(T, T)>) {
+        pairs.reverse();
+        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        pairs.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref());
+        self.clear();
+        pairs.drain(..).for_each(|(name, value)| self.append(name.as_ref(), value.as_ref()));
+    }
+
     /// Adds a header whose name the caller knows to be new, in constant time.
     pub(crate) fn append(&mut self, name: &str, value: &str) {
         put_text(&mut self.encoded, name);

@@ -11,6 +11,9 @@ pub use batch::{Batch, EventRef};
 pub(crate) use draft::Draft;
 pub use headers::Headers;
 
+/// The most headers that an event from a network peer may have.
+pub(crate) const MAX_HEADERS: usize = 10_000;
+
 /// One log record: a body of bytes, and text headers.
 ///
 /// ```

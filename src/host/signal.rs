@@ -31,7 +31,6 @@ impl Signal {
         self.raise();
     }
 
-    #[cfg(any(feature = "hdfs", feature = "s3"))]
     pub fn stop_asked(&self) -> Option<Instant> {
         self.0.stop_asked.get().copied()
     }

@@ -9,7 +9,6 @@ mod optional;
 mod outlet;
 mod router;
 pub(crate) mod selector;
-mod tally;
 #[cfg(test)]
 mod tests;
 

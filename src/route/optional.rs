@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::tally::Tally;
 use crate::channel::{Channel, Sequel};
 use crate::event::Batch;
 use crate::host::Host;
-use crate::metrics::SourceMetrics;
+use crate::metrics::{SourceMetrics, Tally};
 
 /// Gives one of a source's channels by name, unless it is down. Each recovery gives a new handle.
 pub(crate) type FindChannel = Arc<dyn Fn(&str) -> Option<Channel> + Send + Sync>;

@@ -10,11 +10,10 @@ use super::Route;
 use super::interceptor::Outcome;
 use super::optional::{FindChannel, OptionalChannels};
 use super::selector::{Dealer, Shares};
-use super::tally::Tally;
 use crate::channel::{Edits, Error, ErrorKind, Producer, Ticket};
 use crate::event::Batch;
 use crate::host::Host;
-use crate::metrics::{Counter, SourceMetrics};
+use crate::metrics::{Counter, SourceMetrics, Tally};
 
 pub(super) struct Router {
     source: String,

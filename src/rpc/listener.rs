@@ -1,4 +1,4 @@
-//! The TCP listener under every source that accepts connections.
+//! The listener under every network source.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use rustix::net::sockopt::set_socket_recv_buffer_size;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::runtime::{self, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -19,6 +20,8 @@ use crate::host::{Clock, SystemClock, Throttle};
 use crate::metrics::SourceMetrics;
 
 const BACKLOG: u32 = 1024;
+/// What the kernel is asked to hold of a burst. It grants at most `net.core.rmem_max`.
+const DATAGRAM_BUFFER: usize = 8 << 20;
 const MAX_THREADS: usize = 4;
 /// How long a peer that is being sent away gets to read why.
 const LINGER: Duration = Duration::from_secs(2);
@@ -51,10 +54,8 @@ pub(crate) struct ListenError {
     cause: io::Error,
 }
 
-/// Serves connections on threads of its own. Once it has been dropped, every socket is closed.
-pub(crate) struct Listener {
-    _runtime: Runtime,
-}
+/// Serves sockets on threads of its own. Once it has been dropped, every socket is closed.
+pub(crate) struct Listener(Runtime);
 
 impl Listener {
     pub fn start(
@@ -62,22 +63,59 @@ impl Listener {
         protocol: Arc<impl Protocol>,
         metrics: Arc<SourceMetrics>,
     ) -> Result<Listener, ListenError> {
-        let start = || {
-            let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-            let mut builder = runtime::Builder::new_multi_thread();
-            let runtime =
-                builder.worker_threads(threads).thread_name("net").enable_all().build()?;
-            let socket = runtime.block_on(async { bind(endpoint) })?;
-            info!("listening on {}", socket.local_addr()?);
-            let limit = affordable(endpoint.max_connections);
-            runtime.spawn(accept(socket, limit, protocol, metrics).in_current_span());
-            Ok(Listener { _runtime: runtime })
+        let listener = Listener::idle(endpoint, MAX_THREADS)?;
+        listener.add(endpoint, protocol, metrics).map(|()| listener)
+    }
+
+    /// Listens on one more port.
+    pub fn add(
+        &self,
+        endpoint: &Endpoint,
+        protocol: Arc<impl Protocol>,
+        metrics: Arc<SourceMetrics>,
+    ) -> Result<(), ListenError> {
+        let socket = self.0.block_on(async { bind(endpoint) }).map_err(endpoint.error())?;
+        info!("listening on {}", socket.local_addr().map_err(endpoint.error())?);
+        let limit = affordable(endpoint.max_connections);
+        self.0.spawn(accept(socket, limit, protocol, metrics).in_current_span());
+        Ok(())
+    }
+
+    /// Gives a UDP socket to `receive`.
+    pub fn datagrams<F: Future<Output = ()> + Send + 'static>(
+        endpoint: &Endpoint,
+        receive: impl FnOnce(UdpSocket) -> F,
+    ) -> Result<Listener, ListenError> {
+        let listener = Listener::idle(endpoint, 1)?;
+        let bind = async {
+            let socket = UdpSocket::bind(endpoint.address()?).await?;
+            set_socket_recv_buffer_size(&socket, DATAGRAM_BUFFER)?;
+            info!("listening on {} (UDP)", socket.local_addr()?);
+            Ok(socket)
         };
-        start().map_err(|cause| ListenError {
-            host: endpoint.host.clone(),
-            port: endpoint.port,
-            cause,
-        })
+        let socket = listener.0.block_on(bind).map_err(endpoint.error())?;
+        listener.0.spawn(receive(socket).in_current_span());
+        Ok(listener)
+    }
+
+    fn idle(endpoint: &Endpoint, most_threads: usize) -> Result<Listener, ListenError> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(most_threads);
+        let mut builder = runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name("net").enable_all();
+        builder.build().map(Listener).map_err(endpoint.error())
+    }
+}
+
+impl Endpoint {
+    fn address(&self) -> io::Result<SocketAddr> {
+        // As in Java, a name such as `localhost` means its IPv4 address if it has one.
+        let addresses = (self.host.trim_matches(['[', ']']), self.port).to_socket_addrs()?;
+        let address = addresses.min_by_key(SocketAddr::is_ipv6);
+        address.ok_or_else(|| io::Error::other("the name has no address"))
+    }
+
+    fn error(&self) -> impl FnOnce(io::Error) -> ListenError {
+        |cause| ListenError { host: self.host.clone(), port: self.port, cause }
     }
 }
 
@@ -94,10 +132,7 @@ pub(crate) async fn close_gently(mut stream: impl AsyncRead + AsyncWrite + Unpin
 }
 
 fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
-    // As in Java, a name such as `localhost` means its IPv4 address if it has one.
-    let addresses = (endpoint.host.trim_matches(['[', ']']), endpoint.port).to_socket_addrs()?;
-    let address = addresses.min_by_key(SocketAddr::is_ipv6);
-    let address = address.ok_or_else(|| io::Error::other("the name has no address"))?;
+    let address = endpoint.address()?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     socket.set_reuseaddr(true)?;
     // Connections inherit this, so a peer that vanished gives its place back in the end.

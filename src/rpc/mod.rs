@@ -1,7 +1,11 @@
 //! Network transport that several sources and sinks share.
 
 pub(crate) mod avro;
+mod caller;
 mod listener;
-pub(crate) mod tls;
+mod stream;
+pub(crate) mod thrift;
 
+pub(crate) use caller::{Caller, Unanswered};
 pub(crate) use listener::{Endpoint, ListenError, Listener, Protocol, close_gently};
+pub(crate) use stream::{Address, Stream, accept, dial};

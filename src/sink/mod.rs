@@ -2,14 +2,17 @@
 
 pub(crate) mod avro;
 mod configured;
+mod doubt;
 pub(crate) mod file_roll;
 pub(crate) mod group;
 mod growing;
 pub(crate) mod hdfs;
+pub(crate) mod http;
 pub(crate) mod leftover;
 pub(crate) mod logger;
 pub(crate) mod null;
 #[cfg(test)]
 mod rig;
+pub(crate) mod thrift;
 
 pub(crate) use configured::Configured;

@@ -1,10 +1,21 @@
-//! The `source` layer.
+//! Sources: one file or folder for each type.
 
 pub(crate) mod avro;
 pub(crate) mod exec;
+pub(crate) mod http;
+pub(crate) mod intake;
+mod memory;
 pub(crate) mod netcat;
+pub(crate) mod netcat_udp;
 mod outbox;
 pub(crate) mod positions;
+#[cfg(test)]
+mod rig;
 pub(crate) mod seq;
 pub(crate) mod spooldir;
+pub(crate) mod stress;
+pub(crate) mod syslog;
 pub(crate) mod taildir;
+pub(crate) mod thrift;
+mod udp;
+pub(crate) mod upload;

@@ -26,8 +26,12 @@ pub(super) struct CursorKind {
     pub reset: fn(&Marks, stream: Option<&str>) -> Option<Edits>,
 }
 
-const KINDS: &[CursorKind] =
-    &[super::avro::CURSOR_KIND, super::spooldir::CURSOR_KIND, super::taildir::CURSOR_KIND];
+const KINDS: &[CursorKind] = &[
+    super::avro::CURSOR_KIND,
+    super::intake::CURSOR_KIND,
+    super::spooldir::CURSOR_KIND,
+    super::taildir::CURSOR_KIND,
+];
 
 pub(crate) fn positions(cursor: &Marks) -> Vec<Position> {
     let plain = |(key, value): (&Vec<u8>, &Vec<u8>)| Position {
@@ -53,6 +57,6 @@ pub(crate) fn reset(cursor: &Marks, stream: Option<&str>) -> Edits {
 fn shown(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
         Ok(text) if !text.contains(char::is_control) => text.to_owned(),
-        _ => bytes.iter().fold("0x".to_owned(), |hex, byte| hex + &format!("{byte:02x}")),
+        _ => format!("0x{}", String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")))),
     }
 }

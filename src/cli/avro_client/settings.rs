@@ -10,7 +10,8 @@ use crate::config::{
 };
 use crate::disk::{Disk, RealDisk};
 use crate::event::Headers;
-use crate::sink::avro::{self, Address};
+use crate::rpc::Address;
+use crate::sink::avro;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 

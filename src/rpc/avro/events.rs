@@ -1,9 +1,8 @@
 //! The events in a call.
 
 use super::binary::{Decoder, Malformed, begin_items, put_bytes};
-use crate::event::{Batch, EventRef, Headers};
+use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
 
-const MAX_HEADERS: usize = 10_000;
 /// What an event takes in memory besides its bytes, rounded up.
 const EVENT_OVERHEAD: usize = 32;
 
@@ -85,16 +84,11 @@ impl<'a> Incoming<'a> {
         let copy = |map: &'a [u8], body| {
             if map != previous {
                 previous = map;
-                // As in Java, bytes that are not UTF-8 are replaced, and of two headers with one
-                // name the later stands.
+                // As in Java, bytes that are not UTF-8 are replaced.
                 let text = String::from_utf8_lossy;
                 let read = Decoder(map).pairs(|name, value| pairs.push((text(name), text(value))));
                 read.expect("the map was scanned");
-                pairs.reverse();
-                pairs.sort_by(|a, b| a.0.cmp(&b.0));
-                pairs.dedup_by(|a, b| a.0 == b.0);
-                headers.clear();
-                pairs.drain(..).for_each(|(name, value)| headers.append(&name, &value));
+                headers.refill(&mut pairs);
                 batch.share_headers(&headers);
             }
             batch.push_body(body);

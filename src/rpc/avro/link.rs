@@ -7,7 +7,7 @@ use flate2::write::ZlibEncoder;
 use flate2::{Decompress, FlushDecompress, Status};
 
 use crate::config::choices;
-use crate::rpc::tls;
+use crate::tls;
 
 /// Enough for the headers of a pack, or for many replies. Longer reads bypass it.
 const READ_AHEAD: usize = 1 << 10;

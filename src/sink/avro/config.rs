@@ -1,11 +1,11 @@
 //! The sink's keys.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::config::{Ignored, Invalid, Millis, Name, Refused, Seconds, Section, choices, keys};
+use crate::rpc::Address;
 use crate::rpc::avro::Compression;
-use crate::rpc::tls;
+use crate::tls;
 
 keys! {
     /// The collector's host name or address.
@@ -48,25 +48,6 @@ enum ClientType {
     Default,
 }
 choices!(ClientType { "default" | "org.apache.flume.api.NettyAvroRpcClient" => Default });
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Address {
-    pub fn new(host: &str, port: u16) -> Address {
-        Address { host: host.trim_matches(['[', ']']).to_ascii_lowercase(), port }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Address { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {

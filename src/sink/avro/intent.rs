@@ -4,11 +4,10 @@ use std::any::Any;
 use std::fmt::Display;
 use std::num::NonZero;
 
-use tracing::warn;
-
 use super::Config;
 use crate::channel::{Consumer, Edits, Error, Marks, Ticket};
 use crate::rpc::avro::SessionId;
+use crate::sink::doubt::risk_duplicates;
 
 const KEY: &[u8] = b"avro";
 
@@ -71,14 +70,6 @@ pub(crate) fn can_settle(config: &dyn Any, state: &Marks) -> bool {
     let intent = state.get(KEY).and_then(|bytes| Intent::decode(bytes));
     let both = intent.zip(config.downcast_ref::<Config>());
     both.is_some_and(|(intent, config)| intent.collector == config.address.to_string())
-}
-
-/// Has the next transaction count `events` that will be sent again without knowing, and says so.
-pub(super) fn risk_duplicates(consumer: &mut Consumer, events: u64, why: impl Display) {
-    if events > 0 {
-        warn!("{events} events will be sent again, and may arrive twice: {why}");
-        consumer.count_possible_duplicates(events);
-    }
 }
 
 /// Removes the intent, and frees the events that are still pinned.

@@ -15,12 +15,13 @@ use tracing::{debug, info};
 
 use super::config::Config;
 use super::connection::{Broken, Connection};
-use super::intent::{Intent, erase, release, risk_duplicates};
+use super::intent::{Intent, erase, release};
 use super::packing::{Call, Packer};
 use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::host::Scheduling;
 use crate::rpc::avro::{Link, Meta, Outcome, Outgoing, Response, SessionId};
+use crate::sink::doubt::risk_duplicates;
 
 const MAX_CALLS_IN_FLIGHT: usize = 1024;
 /// Without a session, few calls share a pin: a crash may repeat all of them.

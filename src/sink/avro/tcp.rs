@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
-use super::config::Address;
 use crate::host::Signal;
+use crate::rpc::Address;
 
 /// A socket that is `WouldBlock` until it is connected.
 pub(super) enum Socket {

@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use super::config::Config;
-use super::memory::Pool;
 use super::sessions::{Session, Sessions};
 use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::{Failure, Progress, SourceContext};
 use crate::event::Batch;
 use crate::host::Throttle;
 use crate::rpc::avro::Meta;
+use crate::source::memory::Pool;
 
 /// How often sessions are expired, and so how long senders have to return after a long stop.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::ip_filter::Rules;
 use crate::config::{Ignored, Invalid, Millis, Seconds, Section, keys};
+use crate::rpc::Endpoint;
 use crate::rpc::avro::Compression;
-use crate::rpc::{Endpoint, tls};
+use crate::tls;
 
 keys! {
     /// The host name or address to listen on.

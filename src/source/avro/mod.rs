@@ -6,7 +6,6 @@
 mod collector;
 mod config;
 mod ip_filter;
-mod memory;
 mod peer;
 mod sessions;
 #[cfg(test)]

@@ -8,7 +8,6 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::collector::{Collector, Debt, Refusal};
-use super::memory::Share;
 use super::sessions::Session;
 use crate::channel::{self, Ticket};
 use crate::event::Batch;
@@ -16,6 +15,7 @@ use crate::rpc::avro::{
     Link, Malformed, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response,
     Welcome,
 };
+use crate::source::memory::Share;
 
 /// About how many bytes one turn reads.
 const TURN: usize = 1 << 20;

@@ -4,21 +4,17 @@ mod lines;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-use std::{fmt, io};
+use std::io;
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tracing::warn;
 
-use crate::channel::{Edits, Error, ErrorKind};
-use crate::component::{Failure, Progress, Source, SourceContext};
+use super::intake::{Door, Intake, Patience, Refusal, Served};
+use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Section, keys};
 use crate::event::Batch;
 use crate::format::charset::Charset;
-use crate::host::Throttle;
 use crate::rpc::{Endpoint, Listener, Protocol, close_gently};
 use lines::{Fault, LineSplitter};
 
@@ -67,36 +63,17 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     })
 }
 
-pub(crate) struct Netcat {
-    _listener: Listener,
-    server: Arc<Server>,
-}
-
-pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Netcat, Failure> {
-    let metrics = Arc::clone(&context.metrics);
-    let server = Arc::new(Server {
-        config: config.clone(),
-        context,
-        failure: OnceLock::new(),
-        warnings: Mutex::default(),
-    });
-    let listener = Listener::start(&config.endpoint, Arc::clone(&server), metrics)?;
-    Ok(Netcat { _listener: listener, server })
-}
-
-impl Source for Netcat {
-    fn step(&mut self) -> Result<Progress, Failure> {
-        self.server.failure.get().map_or(Ok(Progress::Idle), |error| Err(error.clone().into()))
-    }
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
+    let (intake, door) = Intake::new(context);
+    let metrics = Arc::clone(&door.metrics);
+    let server = Arc::new(Server { config: config.clone(), door });
+    Ok(intake.behind(Listener::start(&config.endpoint, server, metrics)?))
 }
 
 /// What all connections share.
 struct Server {
     config: Config,
-    context: SourceContext,
-    /// Set once a channel has failed, after which the source must be started anew.
-    failure: OnceLock<Error>,
-    warnings: Mutex<Throttle>,
+    door: Door,
 }
 
 impl Protocol for Server {
@@ -109,7 +86,7 @@ impl Protocol for Server {
             let mut bytes = Vec::with_capacity(READ_BYTES);
             if stream.read_buf(&mut bytes).await? == 0 {
                 if splitter.is_inside_a_line() {
-                    self.reject(format_args!(
+                    self.door.reject(format_args!(
                         "dropped the last line from {peer}: it has no newline"
                     ));
                 }
@@ -126,13 +103,13 @@ impl Protocol for Server {
         let reply = match fault {
             Fault::TooLong => {
                 let limit = self.config.max_line_length;
-                self.reject(format_args!("{peer} sent a line past max-line-length ({limit})"));
+                self.door.reject(format_args!("{peer} sent a line past max-line-length ({limit})"));
                 self.failed(&format!(
                     "Event exceeds the maximum length ({limit} chars, including newline)"
                 ))
             }
             Fault::Undecodable => {
-                self.reject(format_args!(
+                self.door.reject(format_args!(
                     "{peer} sent bytes that are not in the source's encoding"
                 ));
                 Vec::new()
@@ -151,37 +128,32 @@ impl Server {
     /// Commits `lines` and answers each. They share transactions, but a line is refused only on its
     /// own, as in Flume: a full channel costs one line for each `keep-alive`, not a batch.
     async fn put(&self, lines: &Batch, stream: &mut TcpStream) -> io::Result<()> {
-        let metrics = &self.context.metrics;
-        metrics.events_received.add(lines.len() as u64);
+        self.door.metrics.events_received.add(lines.len() as u64);
         let (mut next, mut most) = (0, self.config.batch_size);
         while next < lines.len() {
             let mut batch = Batch::new();
             lines.slice(next..lines.len()).take(most).for_each(|line| batch.push_ref(line));
             let count = batch.len();
-            let reply = match self.commit(batch).await? {
-                Ok(()) => {
-                    metrics.events_accepted.add(count as u64);
+            let patience = if count == 1 { Patience::KeepAlive } else { Patience::None };
+            let reply = match self.door.commit(batch, patience, None).await {
+                Ok(_) => {
                     most = most.saturating_mul(2).min(self.config.batch_size);
                     let answers = if self.config.acknowledge { count } else { 0 };
                     self.config.charset.encode_ascii("OK\n").repeat(answers)
                 }
-                Err(error) if !matches!(error.kind(), ErrorKind::Full | ErrorKind::TooLarge) => {
-                    // The lines may be durable or not, so neither answer would be true.
-                    metrics.channel_failures.increment();
-                    self.failure.get_or_init(|| error.clone());
-                    self.context.wake.raise();
-                    return Err(io::Error::other(error));
-                }
+                // The lines may be durable or not, so neither answer would be true.
+                Err(Refusal::Unclear) => return Err(io::Error::other(Refusal::Unclear)),
                 Err(_) if count > 1 => {
                     most = 1;
                     continue;
                 }
-                Err(error) => {
-                    metrics.channel_failures.increment();
-                    self.warn(format_args!("refused a line: {error}"));
-                    match error.kind() {
-                        ErrorKind::Full => self.failed(CHANNEL_FULL),
-                        _ => self.failed("Event exceeds the channel's maximum size"),
+                Err(refusal) => {
+                    self.door.note(&refusal);
+                    match refusal {
+                        Refusal::TooLarge(_) => {
+                            self.failed("Event exceeds the channel's maximum size")
+                        }
+                        _ => self.failed(CHANNEL_FULL),
                     }
                 }
             };
@@ -192,35 +164,7 @@ impl Server {
         Ok(())
     }
 
-    /// Returns once the batch is durable. Only a single line waits for room.
-    async fn commit(&self, batch: Batch) -> io::Result<Result<(), Error>> {
-        let (batch, SourceContext { outlet, host, .. }) = (Arc::new(batch), &self.context);
-        let patience = if batch.len() == 1 { outlet.keep_alive() } else { Duration::ZERO };
-        let deadline = host.clock.uptime().saturating_add(patience);
-        loop {
-            // Short offers rather than one long wait, which a stop would have to sit out.
-            let (outlet, batch) = (outlet.clone(), Arc::clone(&batch));
-            let offer = move || outlet.offer(&batch, &Edits::new())?.wait();
-            let result = tokio::task::spawn_blocking(offer).await?;
-            let is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Full);
-            if !is_full || host.clock.uptime() >= deadline {
-                return Ok(result);
-            }
-        }
-    }
-
     fn failed(&self, reason: &str) -> Vec<u8> {
         self.config.charset.encode_ascii(&format!("FAILED: {reason}\n"))
-    }
-
-    fn reject(&self, why: fmt::Arguments) {
-        self.context.metrics.read_failures.increment();
-        self.warn(why);
-    }
-
-    fn warn(&self, message: fmt::Arguments) {
-        if self.warnings.lock().allows(self.context.host.clock.uptime()) {
-            warn!("{message}");
-        }
     }
 }

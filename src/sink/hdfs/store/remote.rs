@@ -1,25 +1,20 @@
-//! Blocking calls with a deadline, over an asynchronous client.
+//! Calls to a cluster or an object store, with errors that name the place.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
-use tokio::time::sleep;
+use tokio::runtime::Runtime;
 
 use super::{Result, Trouble, Verdict};
-use crate::host::Signal;
+use crate::rpc::{Caller, Unanswered};
 use crate::sink::hdfs::access::Access;
-
-/// How long calls go on once the sink is asked to stop. The next start finishes what they leave.
-const GRACE: Duration = Duration::from_secs(4);
 
 /// Dropping it ends the client's background tasks, and with them its connections and leases.
 pub(in crate::sink::hdfs) struct Remote {
-    runtime: Option<Runtime>,
+    caller: Caller,
     /// What messages put before a path.
     root: String,
     timeout: Duration,
-    wake: Signal,
 }
 
 impl Remote {
@@ -27,18 +22,13 @@ impl Remote {
         // reqwest finds its cryptography through this default. A second installation is refused.
         #[allow(deprecated, reason = "the alternative, which adds post-quantum keys, needs aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build();
-        let runtime = runtime.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
-        Ok(Remote {
-            runtime: Some(runtime),
-            root,
-            timeout: access.timeout,
-            wake: access.wake.clone(),
-        })
+        let caller = Caller::with_threads(2, &access.wake);
+        let caller = caller.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
+        Ok(Remote { caller, root, timeout: access.timeout })
     }
 
     pub fn runtime(&self) -> &Runtime {
-        self.runtime.as_ref().expect("it is only taken on drop")
+        self.caller.runtime()
     }
 
     /// `judge` gives an error's verdict and its text.
@@ -49,22 +39,9 @@ impl Remote {
         judge: fn(E) -> (Verdict, String),
         call: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
-        let stopped = async {
-            while self.wake.stop_asked().is_none_or(|asked| asked.elapsed() < GRACE) {
-                sleep(Duration::from_millis(100)).await;
-            }
-        };
-        let answer = self.runtime().block_on(async {
-            tokio::select! {
-                biased;
-                () = stopped => Err((Verdict::Unclear, "the sink is stopping".to_owned())),
-                answer = call => answer.map_err(judge),
-                () = sleep(self.timeout) => {
-                    let cause = format!("no answer within `hdfs.callTimeout`, {:?}", self.timeout);
-                    Err((Verdict::Unclear, cause))
-                }
-            }
-        });
+        let answer = self.caller.call(("hdfs.callTimeout", self.timeout), call);
+        let answer = answer.map_err(|why: Unanswered| (Verdict::Unclear, why.to_string()));
+        let answer = answer.and_then(|answer| answer.map_err(judge));
         answer.map_err(|(verdict, cause)| self.trouble(verdict, action, path, cause))
     }
 
@@ -81,12 +58,5 @@ impl Remote {
         let lines = cause.lines().take_while(|line| !line.starts_with('\t'));
         let cause = Vec::from_iter(lines).join(" ").replace(char::is_control, " ");
         Trouble::new(verdict, format_args!("cannot {action} {place:?}: {cause}"))
-    }
-}
-
-impl Drop for Remote {
-    fn drop(&mut self) {
-        // A name lookup may be stuck on one of its threads.
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }

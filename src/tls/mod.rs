@@ -14,5 +14,5 @@ mod tests;
 mod trust;
 
 pub(crate) use client::{Client, server_name};
-pub(crate) use error::explain;
+pub(crate) use error::{Error, explain};
 pub(crate) use server::Server;

@@ -62,6 +62,17 @@ impl Client {
         Ok(Some(Client { keystore, trust, verify_hostname, policy: Policy::configure(section)? }))
     }
 
+    /// As Java's `https` URLs have it: the certificate must name the host.
+    pub fn for_https(section: &Section) -> Result<Client, Invalid> {
+        Self::KEYS[1..].iter().for_each(|keys| section.declare(keys));
+        Ok(Client {
+            keystore: Keystore::configure(section)?,
+            trust: Truststore::configure(section)?.map_or(Trust::System, Trust::Store),
+            verify_hostname: true,
+            policy: Policy::configure(section)?,
+        })
+    }
+
     pub fn load(&self, disk: &dyn Disk) -> Result<Arc<ClientConfig>, Error> {
         let trusted = match &self.trust {
             Trust::Store(truststore) => Some(truststore.load(disk)?),

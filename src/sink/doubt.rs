@@ -1,0 +1,35 @@
+//! What sinks do when they can't deliver an event, or can't tell whether they have.
+
+use std::fmt::Display;
+
+use tracing::warn;
+
+use crate::channel::{Consumer, Events};
+use crate::component::SinkContext;
+use crate::metrics::Tally;
+
+/// Has the next transaction count `events` that will be sent again without knowing, and says so.
+pub(super) fn risk_duplicates(consumer: &mut Consumer, events: u64, why: impl Display) {
+    if events > 0 {
+        warn!("{events} events will be sent again, and may arrive twice: {why}");
+        consumer.count_possible_duplicates(events);
+    }
+}
+
+/// Sets aside events that a destination can never accept.
+pub(super) struct DeadLetters(Tally);
+
+impl DeadLetters {
+    pub fn of(context: &SinkContext) -> DeadLetters {
+        DeadLetters(Tally::new(&context.host, context.metrics.extras.counter("DeadLetterCount")))
+    }
+
+    pub fn mark(&self, consumer: &mut Consumer, events: &Events, at: usize, why: impl Display) {
+        let fate = match consumer.channel().is_durable() {
+            true => "see `flumers dead-letters list`",
+            false => "only a file channel keeps dead letters, so it is dropped",
+        };
+        self.0.add(1, format_args!("setting an event aside as a dead letter: {why}; {fate}"));
+        consumer.mark_dead(events, at, why.to_string());
+    }
+}

@@ -1,0 +1,168 @@
+//! The `http` sink: one POST for each event, at least once.
+
+mod config;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Bytes;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::header::HeaderValue;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::doubt::{DeadLetters, risk_duplicates};
+use crate::channel::Edits;
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::event::EventRef;
+use crate::metrics::Tally;
+use crate::rpc::{self, Caller};
+pub(crate) use config::{Config, KEYS, configure};
+
+/// A longer reply ends its connection.
+const MAX_REPLY_SIZE: usize = 1 << 20;
+const BACKOFF: Duration = Duration::from_secs(1);
+/// After this long without a request, the server may have closed the connection.
+const QUIET: Duration = Duration::from_millis(100);
+/// With everything beyond ASCII, these are percent-encoded in a copied header.
+const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+
+type Line = SendRequest<Full<Bytes>>;
+
+pub(crate) struct Http {
+    config: Config,
+    context: SinkContext,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    /// The connection, and when it was last used.
+    line: Option<(Line, Duration)>,
+    caller: Caller,
+    dead: DeadLetters,
+    dropped: Tally,
+    resume_at: Duration,
+}
+
+pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Http, Failure> {
+    Ok(Http {
+        config: config.clone(),
+        tls: config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?,
+        line: None,
+        caller: Caller::new(&context.wake)?,
+        dead: DeadLetters::of(&context),
+        dropped: Tally::new(&context.host, context.metrics.extras.counter("EventDropCount")),
+        resume_at: Duration::ZERO,
+        context,
+    })
+}
+
+impl Sink for Http {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        if let Some(pause) = self.resume_at.checked_sub(self.now()).filter(|it| !it.is_zero()) {
+            return Ok(Progress::IdleFor(pause));
+        }
+        let events = self.context.consumer.next_events(1)?;
+        self.context.metrics.count_take(events.is_some().into(), 1);
+        let Some(events) = events else { return Ok(Progress::Idle) };
+        for event in events.iter() {
+            if event.body().is_empty() {
+                self.dropped.add(1, format_args!("events with an empty body are not posted"));
+                continue;
+            }
+            let failed = |address, why| format!("cannot deliver to {address}: {why}");
+            let status =
+                self.post(event).map_err(|why| failed(self.config.address.clone(), why))?;
+            let (config, consumer) = (&self.config, &mut self.context.consumer);
+            let answer = format!("{} answered {status}", config.address);
+            match config.rollback.of(status) {
+                true if status == StatusCode::PAYLOAD_TOO_LARGE
+                    && !config.rollback.names(status) =>
+                {
+                    self.dead.mark(consumer, &events, 0, answer);
+                    continue;
+                }
+                true => {
+                    self.context.metrics.write_failures.increment();
+                    return Err(format!("{answer}; the event will be sent again").into());
+                }
+                false if status.is_success() => {}
+                false => self.dropped.add(1, format_args!("dropping an event, as set: {answer}")),
+            }
+            self.context.metrics.events_drained.add(config.count.of(status).into());
+            if config.backoff.of(status) {
+                self.resume_at = self.now() + BACKOFF;
+            }
+        }
+        self.context.consumer.submit(&Edits::new())?;
+        Ok(Progress::Busy)
+    }
+}
+
+impl Http {
+    fn post(&mut self, event: EventRef<'_>) -> Result<StatusCode, Failure> {
+        let (metrics, request) = (Arc::clone(&self.context.metrics), self.request(event)?);
+        let mut line = self.connection().inspect_err(|_| metrics.connections_failed.increment())?;
+        let limit = ("requestTimeout", self.config.request_timeout);
+        let why: Failure = match self.caller.call(limit, line.send_request(request)) {
+            Ok(Ok(reply)) => {
+                let status = reply.status();
+                let rest = async {
+                    Limited::new(reply.into_body(), MAX_REPLY_SIZE).collect().await.is_ok()
+                        && line.ready().await.is_ok()
+                };
+                match self.caller.call(limit, rest) {
+                    Ok(true) => self.line = Some((line, self.now())),
+                    _ => metrics.connections_closed.increment(),
+                }
+                return Ok(status);
+            }
+            Ok(Err(error)) => error.into(),
+            Err(unanswered) => unanswered.into(),
+        };
+        metrics.write_failures.increment();
+        let consumer = &mut self.context.consumer;
+        consumer.rollback();
+        risk_duplicates(consumer, 1, &why);
+        consumer.submit(&Edits::new())?;
+        Err(why)
+    }
+
+    fn request(&self, event: EventRef<'_>) -> Result<Request<Full<Bytes>>, Failure> {
+        let mut request = Request::new(Full::new(Bytes::copy_from_slice(event.body())));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = self.config.target.clone();
+        *request.headers_mut() = self.config.fixed_headers.clone();
+        for (name, field) in &self.config.copied_headers {
+            let Some(text) = event.header(name) else { continue };
+            let value = HeaderValue::try_from(utf8_percent_encode(text, ENCODED).to_string())?;
+            request.headers_mut().insert(field, value);
+        }
+        Ok(request)
+    }
+
+    fn connection(&mut self) -> Result<Line, Failure> {
+        if let Some((line, used)) = self.line.take() {
+            if self.now() > used + QUIET {
+                self.caller.catch_up();
+            }
+            if line.is_ready() {
+                return Ok(line);
+            }
+            self.context.metrics.connections_closed.increment();
+        }
+        let connect = async {
+            let stream = rpc::dial(&self.config.address, self.tls.as_ref()).await?;
+            let (mut line, connection) = http1::handshake(TokioIo::new(stream)).await?;
+            tokio::spawn(connection);
+            line.ready().await?;
+            Ok::<_, Failure>(line)
+        };
+        let line = self.caller.call(("connectTimeout", self.config.connect_timeout), connect)??;
+        self.context.metrics.connections_created.increment();
+        Ok(line)
+    }
+
+    fn now(&self) -> Duration {
+        self.context.host.clock.uptime()
+    }
+}

@@ -1,0 +1,197 @@
+//! The `thrift` sink: Flume's Thrift RPC client. One call at a time, and at least once.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::doubt::{DeadLetters, risk_duplicates};
+use crate::channel::{self, Edits};
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::config::{Ignored, Invalid, Millis, Name, Seconds, Section, keys};
+use crate::rpc::thrift::{Outgoing, Status, Wire, read_reply};
+use crate::rpc::{self, Address, Caller, Stream};
+use crate::tls;
+
+keys! {
+    /// The collector's host name or address.
+    HOSTNAME: Name = "hostname";
+    /// The collector's port.
+    PORT: u16 = "port";
+    /// The most events in one call.
+    BATCH_SIZE: usize = "batch-size", default("100"), batch_size(), or_default();
+    /// The collector's limit on one call. An event that alone is larger becomes a dead letter.
+    MAX_FRAME_SIZE: usize = "maxFrameSize", default("16384000"), min(4096), max(1 << 30);
+    /// How long connecting may take, with the TLS handshake.
+    CONNECT_TIMEOUT: Millis = "connect-timeout", default("20000"), min(1000), or_default();
+    /// How long the collector may take over each reply.
+    REQUEST_TIMEOUT: Millis = "request-timeout", default("20000"), min(1000), or_default();
+    /// How long a connection is used before a new one is made. 0 is for ever.
+    RESET_INTERVAL: Seconds = "reset-connection-interval", default("0"), clamp();
+    /// How calls are encoded. A Java collector must be set alike.
+    PROTOCOL: Wire = "protocol", default("compact"), or_default();
+    /// Only `false` is supported. Mutual TLS can tell who a peer is.
+    KERBEROS: bool = "kerberos", default("false"), strict();
+    /// Kerberos is not supported.
+    PRINCIPAL: Ignored = "client-principal", alias(&["client-keytab", "server-principal"]);
+}
+
+const MAX_REPLY_SIZE: u32 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    address: Address,
+    batch_size: usize,
+    max_call_bytes: usize,
+    connect_timeout: Duration,
+    request_timeout: Duration,
+    reset_interval: Duration,
+    wire: Wire,
+    tls: Option<tls::Client>,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let tls = tls::Client::configure(section)?;
+    if section.get(KERBEROS)? {
+        return Err(
+            section.error(KERBEROS, "Thrift with Kerberos is not supported; use mutual TLS")
+        );
+    }
+    Ok(Config {
+        address: Address::new(&section.get(HOSTNAME)?, section.get(PORT)?),
+        batch_size: section.get(BATCH_SIZE)?,
+        max_call_bytes: section.get(MAX_FRAME_SIZE)? - Outgoing::OVERHEAD,
+        connect_timeout: section.get(CONNECT_TIMEOUT)?,
+        request_timeout: section.get(REQUEST_TIMEOUT)?,
+        reset_interval: section.get(RESET_INTERVAL)?,
+        wire: section.get(PROTOCOL)?,
+        tls,
+    })
+}
+
+pub(crate) struct Thrift {
+    config: Config,
+    context: SinkContext,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    /// The connection, and when it was made.
+    line: Option<(Stream, Duration)>,
+    caller: Caller,
+    dead: DeadLetters,
+    serial: u32,
+}
+
+pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Thrift, Failure> {
+    Ok(Thrift {
+        config: config.clone(),
+        tls: config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?,
+        line: None,
+        caller: Caller::new(&context.wake)?,
+        dead: DeadLetters::of(&context),
+        serial: 0,
+        context,
+    })
+}
+
+impl Sink for Thrift {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let call =
+            self.take().inspect_err(|_| self.context.metrics.channel_failures.increment())?;
+        self.context.metrics.count_take(call.len(), self.config.batch_size);
+        if self.context.consumer.taken() == 0 {
+            return Ok(Progress::Idle);
+        } else if call.len() > 0 {
+            let sent = self.send(&call);
+            sent.map_err(|why| format!("cannot deliver to {}: {why}", self.config.address))?;
+        }
+        self.context.consumer.submit(&Edits::new())?;
+        self.context.metrics.events_drained.add(call.len() as u64);
+        Ok(Progress::Busy)
+    }
+}
+
+impl Thrift {
+    fn take(&mut self) -> Result<Outgoing, channel::Error> {
+        let (consumer, config) = (&mut self.context.consumer, &self.config);
+        let (mut call, mut kept) = (Outgoing::new(config.wire), 0);
+        while let Some(events) = consumer.next_events(config.batch_size - kept)? {
+            for (position, event) in events.iter().enumerate() {
+                if !call.push_within(event, config.max_call_bytes) {
+                    if call.len() > 0 {
+                        consumer.rollback_to(kept as u64);
+                        return Ok(call);
+                    }
+                    self.dead.mark(consumer, &events, position, "it is above maxFrameSize");
+                }
+                kept += 1;
+            }
+            if kept == config.batch_size {
+                break;
+            }
+        }
+        Ok(call)
+    }
+
+    fn send(&mut self, call: &Outgoing) -> Result<(), Failure> {
+        let metrics = Arc::clone(&self.context.metrics);
+        let (mut stream, made) =
+            self.connection().inspect_err(|_| metrics.connections_failed.increment())?;
+        self.serial = self.serial.wrapping_add(1);
+        let exchange = exchange(&mut stream, call, self.serial);
+        let failure =
+            match self.caller.call(("request-timeout", self.config.request_timeout), exchange) {
+                Ok(Ok(Status::Ok)) => {
+                    self.line = Some((stream, made));
+                    return Ok(());
+                }
+                Ok(Ok(Status::Failed)) => "it refused a batch; its channel may be full".into(),
+                Ok(Err(broken)) => self.doubt(call, broken)?,
+                Err(unanswered) => self.doubt(call, unanswered.into())?,
+            };
+        metrics.write_failures.increment();
+        metrics.connections_closed.increment();
+        Err(failure)
+    }
+
+    fn doubt(&mut self, call: &Outgoing, why: Failure) -> Result<Failure, channel::Error> {
+        let consumer = &mut self.context.consumer;
+        consumer.rollback();
+        risk_duplicates(consumer, call.len() as u64, &why);
+        consumer.submit(&Edits::new()).map(|_| why)
+    }
+
+    fn connection(&mut self) -> Result<(Stream, Duration), Failure> {
+        let (config, now) = (&self.config, self.context.host.clock.uptime());
+        if let Some((mut stream, made)) = self.line.take() {
+            let is_old = !config.reset_interval.is_zero() && now > made + config.reset_interval;
+            // A collector that closed an idle connection must not put the next call in doubt.
+            let listen = async { timeout(Duration::ZERO, stream.read_u8()).await };
+            if !is_old && self.caller.runtime().block_on(listen).is_err() {
+                return Ok((stream, made));
+            }
+            self.context.metrics.connections_closed.increment();
+        }
+        let dial = rpc::dial(&config.address, self.tls.as_ref());
+        let stream = self.caller.call(("connect-timeout", config.connect_timeout), dial)??;
+        self.context.metrics.connections_created.increment();
+        Ok((stream, now))
+    }
+}
+
+async fn exchange(stream: &mut Stream, call: &Outgoing, serial: u32) -> Result<Status, Failure> {
+    stream.write_all(&call.frame(serial)).await?;
+    stream.flush().await?;
+    let length = stream.read_u32().await.map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            io::Error::other("it closed the connection; check its `protocol` and `ssl`")
+        }
+        _ => error,
+    })?;
+    if length > MAX_REPLY_SIZE {
+        return Err("it does not speak Flume's Thrift protocol; check its `ssl`".into());
+    }
+    let mut reply = vec![0; length as usize];
+    stream.read_exact(&mut reply).await?;
+    Ok(read_reply(&reply, serial)?.map_err(|text| format!("it answered with an error: {text}"))?)
+}

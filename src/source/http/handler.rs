@@ -1,0 +1,217 @@
+//! From the body of a request to events.
+
+use std::borrow::Cow;
+
+use encoding_rs::UTF_8;
+use hyper::StatusCode;
+use percent_encoding::percent_decode;
+
+use super::json::{self, Events};
+use crate::config::{Value, choices};
+use crate::event::{Batch, Headers, MAX_HEADERS};
+use crate::format::charset::Charset;
+use crate::format::transcode::{self, Decoder, OnError};
+
+/// Jetty's limit on a form whose fields become parameters.
+const MAX_FORM_BYTES: usize = 200_000;
+const JSON_LINES: [&str; 5] = [
+    "application/x-ndjson",
+    "application/ndjson",
+    "application/jsonl",
+    "application/jsonlines",
+    "application/x-jsonlines",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Json,
+    Lines,
+    /// One event, with the parameters and `Content-Type` as headers.
+    TypedBlob,
+    /// One event, with the parameters as headers.
+    Blob,
+}
+choices!(Format {
+    "org.apache.flume.source.http.JSONHandler" | "json" => Json,
+    "lines" => Lines,
+    "org.apache.flume.sink.solr.morphline.BlobHandler" | "blob" => TypedBlob,
+    "org.apache.flume.source.http.BLOBHandler" => Blob,
+});
+
+#[derive(Clone, Debug)]
+pub(crate) struct Handler {
+    pub format: Format,
+    pub mandatory_parameters: Vec<String>,
+    pub max_blob_length: usize,
+    pub max_events: usize,
+}
+
+/// Why a request stores nothing.
+#[derive(Debug)]
+pub(crate) struct Rejection(pub StatusCode, pub String);
+
+impl Rejection {
+    /// Flume answers so for much that is the client's fault, and clients may know that.
+    fn unexpected(why: &str) -> Rejection {
+        let text = format!("Deserializer threw unexpected exception. {why}");
+        Rejection(StatusCode::INTERNAL_SERVER_ERROR, text)
+    }
+
+    fn undecodable() -> Rejection {
+        Rejection(StatusCode::BAD_REQUEST, "The body is not in its declared charset.".into())
+    }
+}
+
+impl From<json::Fault> for Rejection {
+    fn from(fault: json::Fault) -> Rejection {
+        let json::Fault::Syntax(what, at) = fault else {
+            return Rejection::unexpected("The body, or one of its events, is empty or null.");
+        };
+        let text = "Bad request from client. Request has invalid JSON Syntax.";
+        Rejection(StatusCode::BAD_REQUEST, format!("{text} Expected {what} at byte {at}."))
+    }
+}
+
+impl Handler {
+    pub fn events(&self, content_type: &str, query: &str, body: &[u8]) -> Result<Batch, Rejection> {
+        let lowered = content_type.to_ascii_lowercase();
+        let mut parts = lowered.split(';').map(str::trim);
+        let media = parts.next().unwrap_or_default();
+        let charset = parts.find_map(|it| it.strip_prefix("charset=")).unwrap_or("utf-8");
+        let charset = charset.trim_matches('"');
+        match self.format {
+            Format::Json | Format::Lines if JSON_LINES.contains(&media) => {
+                self.lines(body, charset, |line| !line.trim_ascii().is_empty())
+            }
+            Format::Json if media != "text/plain" || is_array_of_events(body, charset) => {
+                self.json(body, charset)
+            }
+            Format::Json | Format::Lines => self.lines(body, charset, |_| true),
+            Format::TypedBlob | Format::Blob => {
+                let is_form =
+                    media == "application/x-www-form-urlencoded" && body.len() <= MAX_FORM_BYTES;
+                self.blob(content_type, [query.as_bytes(), if is_form { body } else { &[] }], body)
+            }
+        }
+    }
+
+    /// As in Flume, bodies are stored in the request's charset.
+    fn json(&self, body: &[u8], charset: &str) -> Result<Batch, Rejection> {
+        let text = match charset {
+            "utf-8" | "utf8" => String::from_utf8_lossy(body),
+            "utf-16" => decode(body, Charset::Utf16)?.into(),
+            "utf-32" => decode_utf32(body).ok_or_else(Rejection::undecodable)?.into(),
+            _ => {
+                let why = "JSON handler supports UTF-8, UTF-16 and UTF-32 only.";
+                return Err(Rejection::unexpected(why));
+            }
+        };
+        let (mut batch, mut buffer) = (Batch::with_capacity(0, body.len()), Vec::new());
+        Events::of(&text).read(|headers, body| {
+            batch.share_headers(headers);
+            match charset {
+                "utf-16" => batch.push_body(transcode::encode(body, Charset::Utf16, &mut buffer)),
+                "utf-32" => {
+                    let units = body.chars().flat_map(|it| u32::from(it).to_be_bytes());
+                    batch.push_body(&Vec::from_iter(units));
+                }
+                _ => batch.push_body(body.as_bytes()),
+            }
+            self.check_count(&batch)
+        })?;
+        Ok(batch)
+    }
+
+    fn lines(
+        &self,
+        body: &[u8],
+        charset: &str,
+        is_event: fn(&[u8]) -> bool,
+    ) -> Result<Batch, Rejection> {
+        let unknown =
+            |why| Rejection(StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("charset: {why}"));
+        let text: Cow<[u8]> = match Charset::parse(charset).map_err(unknown)? {
+            Charset::Other(set) if set == UTF_8 => body.into(),
+            other => decode(body, other)?.into_bytes().into(),
+        };
+        let (mut batch, mut rest) = (Batch::with_capacity(0, text.len()), without_bom(&text));
+        while !rest.is_empty() {
+            let end = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
+            let line = rest[..end].strip_suffix(b"\r").unwrap_or(&rest[..end]);
+            if is_event(line) {
+                batch.push_body(line);
+                self.check_count(&batch)?;
+            }
+            rest = rest.get(end + 1..).unwrap_or_default();
+        }
+        Ok(batch)
+    }
+
+    fn blob(&self, content_type: &str, forms: [&[u8]; 2], body: &[u8]) -> Result<Batch, Rejection> {
+        let is_typed = self.format == Format::TypedBlob;
+        if is_typed && body.len() > self.max_blob_length {
+            let text = format!("The body is above maxBlobLength ({}).", self.max_blob_length);
+            return Err(Rejection(StatusCode::PAYLOAD_TOO_LARGE, text));
+        }
+        let fields = forms.into_iter().flat_map(|form| form.split(|byte| *byte == b'&'));
+        let fields = fields.filter(|field| !field.is_empty()).take(MAX_HEADERS - 1);
+        let mut pairs = Vec::from_iter(fields.map(parameter));
+        let lacks = |name: &&String| pairs.iter().all(|(given, _)| given != *name);
+        if let Some(name) = self.mandatory_parameters.iter().find(lacks) {
+            return Err(Rejection::unexpected(&format!("Please specify {name} parameter.")));
+        }
+        if is_typed && !content_type.is_empty() {
+            pairs.push(("Content-Type".into(), content_type.into()));
+        }
+        // Of two values for one name, the first stands.
+        pairs.reverse();
+        let (mut headers, mut batch) = (Headers::new(), Batch::new());
+        headers.refill(&mut pairs);
+        batch.push_with(&headers, body);
+        Ok(batch)
+    }
+
+    fn check_count(&self, batch: &Batch) -> Result<(), Rejection> {
+        if batch.len() <= self.max_events {
+            return Ok(());
+        }
+        let text = format!("maxRequestSize allows {} events in a request.", self.max_events);
+        Err(Rejection(StatusCode::PAYLOAD_TOO_LARGE, text))
+    }
+}
+
+/// Clients of Flume send its JSON as `text/plain` too. A log line may well start with a bracket.
+fn is_array_of_events(body: &[u8], charset: &str) -> bool {
+    let is_wide = matches!(charset, "utf-16" | "utf-32");
+    let is_padding = |byte: &&u8| is_wide && matches!(byte, 0 | 0xfe | 0xff);
+    let bytes = without_bom(body).iter().filter(|byte| !is_padding(byte));
+    let mut marks = bytes.filter(|byte| !byte.is_ascii_whitespace());
+    matches!(
+        [(); 3].map(|()| marks.next()),
+        [Some(b'['), Some(b'{'), _] | [Some(b'['), Some(b']'), None]
+    )
+}
+
+fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+fn decode(bytes: &[u8], charset: Charset) -> Result<String, Rejection> {
+    let mut text = String::new();
+    let decoded = Decoder::new(charset, OnError::Fail).decode(bytes, true, &mut text);
+    decoded.map(|_| text).map_err(|_| Rejection::undecodable())
+}
+
+fn decode_utf32(bytes: &[u8]) -> Option<String> {
+    let (units, []) = bytes.as_chunks() else { return None };
+    let is_little = units.first() == Some(&[0xff, 0xfe, 0, 0]);
+    let read = if is_little { u32::from_le_bytes } else { u32::from_be_bytes };
+    units.iter().map(|unit| char::from_u32(read(*unit))).collect()
+}
+
+fn parameter(field: &[u8]) -> (String, String) {
+    let field = Vec::from_iter(field.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }));
+    let mut halves = field.splitn(2, |byte| *byte == b'=');
+    let mut next = || percent_decode(halves.next().unwrap_or_default()).decode_utf8_lossy().into();
+    (next(), next())
+}

@@ -1,0 +1,186 @@
+//! The `http` source: each request is one batch, answered once it is committed.
+
+mod body;
+mod handler;
+mod json;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::intake::{Intake, Key, Patience, Refusal, Retention, Served, Stored};
+use super::upload::{self, Uploads};
+use crate::component::{Failure, SourceContext};
+use crate::config::{CommaList, Ignored, Invalid, Refused, Seconds, Section, keys};
+use crate::rpc::avro::most_events;
+use crate::rpc::{Listener, Protocol, close_gently};
+use handler::Rejection;
+pub(crate) use handler::{Format, Handler};
+
+keys! {
+    /// The host name or address to listen on.
+    BIND: String = "bind", default("0.0.0.0");
+    /// The port to listen on.
+    PORT: u16 = "port";
+    /// How a body becomes events. `json` and `blob` are short for the first and third.
+    HANDLER: Format = "handler", default("json");
+    /// For the blob handlers: parameters that a request must have, separated by commas.
+    MANDATORY: Option<CommaList<String>> = "handler.mandatoryParameters";
+    /// For `blob`: the most bytes in a body. A longer one is refused.
+    MAX_BLOB_LENGTH: usize = "handler.maxBlobLength", default("100000000"), min(1);
+    /// How long a request's `Idempotency-Key` is remembered at least.
+    KEY_TIMEOUT: Seconds = "idempotencyTimeout", default("86400"), min(1);
+    /// How many such keys are remembered. Past that the oldest goes early, with a warning.
+    MAX_KEYS: usize = "maxIdempotencyKeys", default("100000"), min(1), max(250_000);
+    /// There is no Jetty to tune.
+    JETTY: Ignored = "QueuedThreadPool.<key>", alias(&["HttpConfiguration.<key>", "ServerConnector.<key>"]);
+    /// Use the source's own TLS keys.
+    JETTY_TLS: Refused = "SslContextFactory.<key>";
+}
+
+/// The most that a connection buffers, and so the limit on a request's head.
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    uploads: upload::Config,
+    handler: Handler,
+    retention: Retention,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let uploads = upload::Config::new(section, section.get(BIND), section.get(PORT))?;
+    let handler = Handler {
+        format: section.get(HANDLER)?,
+        mandatory_parameters: section.get(MANDATORY)?.unwrap_or_default(),
+        max_blob_length: section.get(MAX_BLOB_LENGTH)?,
+        max_events: most_events(uploads.max_size),
+    };
+    let retention = Retention { time: section.get(KEY_TIMEOUT)?, keys: section.get(MAX_KEYS)? };
+    Ok(Config { uploads, handler, retention })
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
+    let (disk, metrics) = (Arc::clone(&context.host.disk), Arc::clone(&context.metrics));
+    let (intake, door) = Intake::new(context);
+    let intake = intake.remembering(config.retention)?;
+    let uploads = Uploads::new(&config.uploads, door, &*disk)?;
+    let server = Arc::new(Server { uploads, handler: config.handler.clone() });
+    Ok(intake.behind(Listener::start(&config.uploads.endpoint, server, metrics)?))
+}
+
+struct Server {
+    uploads: Uploads,
+    handler: Handler,
+}
+
+impl Protocol for Server {
+    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
+        let (peer, Uploads { config, door, .. }) = (socket.peer_addr()?, &self.uploads);
+        let (mut stream, activity) = (self.uploads.accept(socket).await?, Notify::new());
+        let service = service_fn(|request| async {
+            activity.notify_one();
+            let response = self.answer(request).await;
+            activity.notify_one();
+            Ok::<_, Infallible>(response)
+        });
+        let mut server = http1::Builder::new();
+        server.timer(TokioTimer::new()).header_read_timeout(config.timeout);
+        server.half_close(true).max_buf_size(BUFFER_BYTES);
+        // Nothing else ends a peer that never reads its replies.
+        let silence = async {
+            let limit = 2 * config.timeout + door.keep_alive;
+            while timeout(limit, activity.notified()).await.is_ok() {}
+        };
+        tokio::select! {
+            () = silence => return Err(io::ErrorKind::TimedOut.into()),
+            served = server.serve_connection(TokioIo::new(&mut stream), service) => {
+                if let Some(error) = served.err().filter(hyper::Error::is_parse) {
+                    door.reject(format_args!("closed the connection from {peer}: {error}"));
+                }
+            }
+        }
+        close_gently(stream, &[]).await;
+        Ok(())
+    }
+
+    fn refusal(&self) -> Vec<u8> {
+        let head = "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n";
+        format!("{head}content-length: 0\r\n\r\n").into()
+    }
+}
+
+impl Server {
+    async fn answer(&self, request: Request<Incoming>) -> Response<String> {
+        let mut response = Response::new(String::new());
+        let fields: &[(&str, &str)] = match self.store(request).await {
+            Ok(Stored::Now) => &[],
+            Ok(Stored::Earlier) => &[("idempotent-replayed", "true")],
+            Err(Rejection(status, text)) => {
+                (*response.status_mut(), *response.body_mut()) = (status, text + "\n");
+                let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+                response.headers_mut().insert(header::CONTENT_TYPE, plain);
+                match status {
+                    StatusCode::SERVICE_UNAVAILABLE => &[("retry-after", "1")],
+                    StatusCode::METHOD_NOT_ALLOWED => &[("allow", "GET, HEAD, POST")],
+                    _ => &[],
+                }
+            }
+        };
+        for (name, value) in fields {
+            response.headers_mut().insert(*name, HeaderValue::from_static(value));
+        }
+        response
+    }
+
+    async fn store(&self, request: Request<Incoming>) -> Result<Stored, Rejection> {
+        let (door, (head, body)) = (&self.uploads.door, request.into_parts());
+        let use_post = |status| Err(Rejection(status, "Send events with POST.".into()));
+        match head.method {
+            Method::POST | Method::GET | Method::HEAD => {}
+            Method::TRACE | Method::OPTIONS => return use_post(StatusCode::FORBIDDEN),
+            _ => return use_post(StatusCode::METHOD_NOT_ALLOWED),
+        }
+        let field = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
+        let text = |name| String::from_utf8_lossy(field(name));
+        let mut upload = self.uploads.begin();
+        let read = async {
+            let body = body::read(body, &text("content-encoding"), &mut upload).await?;
+            let name = Some(field("idempotency-key")).filter(|name| !name.is_empty());
+            let query = head.uri.query().unwrap_or_default();
+            let batch = self.handler.events(&text("content-type"), query, &body)?;
+            Ok((batch, name.map(|name| Key::new(name, &body))))
+        };
+        let (batch, key) = read.await.inspect_err(|Rejection(status, text)| {
+            door.reject(format_args!("refused a request with {status}: {text}"));
+        })?;
+        door.metrics.batches_received.increment();
+        door.metrics.events_received.add(batch.len() as u64);
+        let stored = door.commit(batch, Patience::KeepAlive, key).await.map_err(|refusal| {
+            door.note(&refusal);
+            let status = match refusal {
+                Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+                Refusal::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+                Refusal::Full(_) | Refusal::Unclear => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            Rejection(status, format!("Error appending event to channel: {refusal}."))
+        })?;
+        match stored {
+            Stored::Now => door.metrics.batches_accepted.increment(),
+            Stored::Earlier => door.metrics.extras.counter("RequestReplayedCount").increment(),
+        }
+        Ok(stored)
+    }
+}

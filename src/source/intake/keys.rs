@@ -1,0 +1,133 @@
+//! The idempotency keys of stored batches, kept in the source's cursor.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ring::digest::{SHA256, digest};
+
+use crate::channel::{Edits, Error, Marks, Ticket};
+use crate::component::SourceContext;
+use crate::metrics::Tally;
+use crate::source::positions::{CursorKind, Position};
+
+/// What the cursor's keys begin with. The key's hash follows.
+const PREFIX: &[u8] = b"key ";
+/// So that no one put is large after a long pause.
+const MOST_FORGOTTEN_AT_ONCE: usize = 64;
+
+type Hash = [u8; 16];
+
+/// What a sender calls a batch, and a checksum of what it sent under that name.
+#[derive(Clone, Copy)]
+pub(crate) struct Key {
+    hash: Hash,
+    content: u32,
+}
+
+impl Key {
+    pub fn new(name: &[u8], content: &[u8]) -> Key {
+        let mut hash = Hash::default();
+        hash.copy_from_slice(&digest(&SHA256, name).as_ref()[..size_of::<Hash>()]);
+        Key { hash, content: crc32fast::hash(content) }
+    }
+}
+
+/// How long, and how many, keys are remembered.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    pub time: Duration,
+    pub keys: usize,
+}
+
+pub(super) enum Seen {
+    Never,
+    Before,
+    /// With other content.
+    Otherwise,
+}
+
+/// As the log will have it once everything submitted has committed.
+pub(super) struct Ledger {
+    contents: BTreeMap<Hash, u32>,
+    /// Oldest first, with the milliseconds since 1970 at which each was stored.
+    ages: VecDeque<(u64, Hash)>,
+    retention: Retention,
+    evicted: Tally,
+}
+
+fn stored((name, value): (&Vec<u8>, &Vec<u8>)) -> Option<(u64, Key)> {
+    let hash = name.strip_prefix(PREFIX)?.try_into().ok()?;
+    let (date, content) = value.split_first_chunk()?;
+    let content = u32::from_le_bytes(content.try_into().ok()?);
+    Some((u64::from_le_bytes(*date), Key { hash, content }))
+}
+
+const STREAM: &str = "idempotency keys";
+
+pub(in crate::source) const CURSOR_KIND: CursorKind = CursorKind {
+    positions: |cursor| {
+        let position = Position { stream: STREAM.into(), position: cursor.len().to_string() };
+        cursor.iter().next().and_then(stored).map(|_| vec![position])
+    },
+    reset: |cursor, stream| {
+        cursor.iter().next().and_then(stored)?;
+        let is_meant = stream.is_none_or(|stream| stream == STREAM);
+        Some(if is_meant { Edits::replacing_all(&Marks::new()) } else { Edits::new() })
+    },
+};
+
+impl Ledger {
+    pub fn new(cursor: &Marks, retention: Retention, context: &SourceContext) -> Ledger {
+        let mut keys: Vec<_> = cursor.iter().filter_map(stored).collect();
+        keys.sort_by_key(|(date, _)| *date);
+        Ledger {
+            contents: keys.iter().map(|(_, key)| (key.hash, key.content)).collect(),
+            ages: keys.iter().map(|(date, key)| (*date, key.hash)).collect(),
+            retention,
+            evicted: Tally::new(&context.host, context.metrics.extras.counter("KeyEvictedCount")),
+        }
+    }
+
+    pub fn look_up(&self, key: Key) -> Seen {
+        match self.contents.get(&key.hash) {
+            None => Seen::Never,
+            Some(content) if *content == key.content => Seen::Before,
+            Some(_) => Seen::Otherwise,
+        }
+    }
+
+    /// Has `put` commit the key with its batch. Nothing changes if that fails.
+    pub fn record(
+        &mut self,
+        key: Key,
+        now: u64,
+        put: impl FnOnce(&Edits) -> Result<Ticket, Error>,
+    ) -> Result<Ticket, Error> {
+        let cutoff = now.saturating_sub(self.retention.time.as_millis() as u64);
+        let oldest = self.ages.iter().take(MOST_FORGOTTEN_AT_ONCE);
+        let expired = oldest.take_while(|(date, _)| *date < cutoff).count();
+        let surplus = (self.ages.len() + 1).saturating_sub(self.retention.keys);
+        let forgotten = expired.max(surplus.min(MOST_FORGOTTEN_AT_ONCE));
+
+        let mut edits = Edits::new();
+        for (_, hash) in self.ages.iter().take(forgotten) {
+            edits.remove([PREFIX, hash].concat());
+        }
+        let value = [&now.to_le_bytes()[..], &key.content.to_le_bytes()].concat();
+        let ticket = put(edits.set([PREFIX, &key.hash].concat(), value))?;
+
+        for (_, hash) in self.ages.drain(..forgotten) {
+            self.contents.remove(&hash);
+        }
+        self.contents.insert(key.hash, key.content);
+        self.ages.push_back((now, key.hash));
+        self.evicted.add(
+            (forgotten - expired) as u64,
+            format_args!(
+                "forgetting idempotency keys before their time, so a late retry would be stored \
+                 again; raise `maxIdempotencyKeys`, or lower `idempotencyTimeout`"
+            ),
+        );
+        Ok(ticket)
+    }
+}

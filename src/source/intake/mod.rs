@@ -1,0 +1,316 @@
+//! The way from a source's connections into its channels.
+//!
+//! Connections hand batches to a [`Door`], one at a time each. The source's own thread, the
+//! [`Intake`], submits all that are waiting before it waits for the disk, so they share a sync.
+
+mod keys;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::event::Batch;
+use crate::host::{Clock, Signal, Throttle};
+use crate::metrics::SourceMetrics;
+use crate::rpc::Listener;
+pub(super) use keys::CURSOR_KIND;
+pub(crate) use keys::{Key, Retention};
+use keys::{Ledger, Seen};
+
+/// How soon to look again at a full channel, or at commits that nobody waits for.
+const SOON: Duration = Duration::from_millis(10);
+/// How long a clean stop lets the last answers travel. A sender that missed one would repeat.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+/// How long a batch waits for room.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    None,
+    KeepAlive,
+    Endless,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stored {
+    Now,
+    /// A batch with the same key was.
+    Earlier,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    Full(Error),
+    #[error("{0}")]
+    TooLarge(Error),
+    #[error("its Idempotency-Key was used for another body")]
+    KeyReused,
+    /// Unlike the others, this does not say that nothing was stored.
+    #[error("the source is stopping, or its channel has failed")]
+    Unclear,
+}
+
+pub(crate) type Answer = oneshot::Receiver<Result<Stored, Refusal>>;
+type Reply = oneshot::Sender<Result<Stored, Refusal>>;
+
+struct Delivery {
+    batch: Arc<Batch>,
+    key: Option<Key>,
+    deadline: Duration,
+    awaits_commit: bool,
+    reply: Reply,
+}
+
+/// The connections' side.
+pub(crate) struct Door {
+    pub metrics: Arc<SourceMetrics>,
+    pub clock: Arc<dyn Clock>,
+    pub max_event_size: usize,
+    pub keep_alive: Duration,
+    deliveries: mpsc::UnboundedSender<Delivery>,
+    wake: Signal,
+    warnings: Mutex<Throttle>,
+}
+
+impl Door {
+    /// Returns once the batch is durable. With a `key`, it is stored at most once.
+    pub async fn commit(
+        &self,
+        batch: Batch,
+        patience: Patience,
+        key: Option<Key>,
+    ) -> Result<Stored, Refusal> {
+        self.hand_over(batch, patience, key, true).await.unwrap_or(Err(Refusal::Unclear))
+    }
+
+    /// For senders that get no answer: returns once the channels have made room for the batch.
+    pub async fn queue(&self, batch: Batch) {
+        if batch.is_empty() {
+            return;
+        }
+        self.metrics.events_received.add(batch.len() as u64);
+        if let Ok(Err(refusal)) = self.hand_over(batch, Patience::Endless, None, false).await {
+            self.note(&refusal);
+        }
+    }
+
+    pub fn hand_over(
+        &self,
+        batch: Batch,
+        patience: Patience,
+        key: Option<Key>,
+        awaits_commit: bool,
+    ) -> Answer {
+        let deadline = self.clock.uptime().saturating_add(match patience {
+            Patience::None => Duration::ZERO,
+            Patience::KeepAlive => self.keep_alive,
+            Patience::Endless => Duration::MAX,
+        });
+        let ((reply, answer), batch) = (oneshot::channel(), Arc::new(batch));
+        // If the intake is gone, so is the reply's sender, and the answer shows that.
+        let _ = self.deliveries.send(Delivery { batch, key, deadline, awaits_commit, reply });
+        self.wake.raise();
+        answer
+    }
+
+    /// Counts and reports events that the channels did not take.
+    pub fn note(&self, refusal: &Refusal) {
+        self.metrics.channel_failures.increment();
+        self.warn(format_args!("refused events: {refusal}"));
+    }
+
+    /// Counts and reports input that can't be used.
+    pub fn reject(&self, why: fmt::Arguments) {
+        self.metrics.read_failures.increment();
+        self.warn(why);
+    }
+
+    pub fn warn(&self, message: fmt::Arguments) {
+        if self.warnings.lock().allows(self.clock.uptime()) {
+            tracing::warn!("{message}");
+        }
+    }
+}
+
+pub(crate) struct Intake {
+    context: SourceContext,
+    arriving: mpsc::UnboundedReceiver<Delivery>,
+    waiting: VecDeque<Delivery>,
+    in_flight: VecDeque<InFlight>,
+    keys: Option<Ledger>,
+    last_answer: Option<Duration>,
+}
+
+struct InFlight {
+    ticket: Ticket,
+    events: u64,
+    reply: Option<(Reply, Stored)>,
+}
+
+impl Intake {
+    pub fn new(context: SourceContext) -> (Intake, Door) {
+        let (deliveries, arriving) = mpsc::unbounded_channel();
+        let door = Door {
+            metrics: Arc::clone(&context.metrics),
+            clock: Arc::clone(&context.host.clock),
+            max_event_size: context.outlet.max_event_size(),
+            keep_alive: context.outlet.keep_alive(),
+            deliveries,
+            wake: context.wake.clone(),
+            warnings: Mutex::default(),
+        };
+        let (waiting, in_flight) = Default::default();
+        (Intake { context, arriving, waiting, in_flight, keys: None, last_answer: None }, door)
+    }
+
+    /// Has it keep the keys of batches in the source's cursor.
+    pub fn remembering(mut self, retention: Retention) -> Result<Intake, Error> {
+        self.keys = Some(Ledger::new(&self.context.outlet.cursor()?, retention, &self.context));
+        Ok(self)
+    }
+
+    pub fn behind(self, listener: Listener) -> Served {
+        Served { _listener: listener, intake: self }
+    }
+
+    /// Submits the waiting batches in order, until one finds no room.
+    fn submit(&mut self) -> Result<(), Error> {
+        while let Some(delivery) = self.waiting.pop_front() {
+            match self.offer(&delivery) {
+                Ok(Some((ticket, stored))) => {
+                    let events =
+                        if stored == Stored::Now { delivery.batch.len() as u64 } else { 0 };
+                    let mut reply = Some((delivery.reply, stored));
+                    if let Some((reply, _)) = reply.take_if(|_| !delivery.awaits_commit) {
+                        let _ = reply.send(Ok(stored));
+                    }
+                    self.in_flight.push_back(InFlight { ticket, events, reply });
+                }
+                Ok(None) => drop(delivery.reply.send(Err(Refusal::KeyReused))),
+                Err(error) if error.kind() == ErrorKind::TooLarge => {
+                    let _ = delivery.reply.send(Err(Refusal::TooLarge(error)));
+                }
+                Err(error) if error.kind() == ErrorKind::Full => {
+                    self.waiting.push_front(delivery);
+                    self.refuse_overdue(&error);
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the batch's key belongs to another.
+    fn offer(&mut self, delivery: &Delivery) -> Result<Option<(Ticket, Stored)>, Error> {
+        let (outlet, batch) = (&self.context.outlet, &delivery.batch);
+        let Some((keys, key)) = self.keys.as_mut().zip(delivery.key) else {
+            return Ok(Some((outlet.offer(batch, &Edits::new())?, Stored::Now)));
+        };
+        match keys.look_up(key) {
+            Seen::Otherwise => Ok(None),
+            // Answers leave in order, so this one waits for the commit that it stands for.
+            Seen::Before => Ok(Some((Ticket::default(), Stored::Earlier))),
+            Seen::Never => {
+                let ticket = keys.record(key, self.context.host.clock.epoch_millis(), |edits| {
+                    if planted!(KeyApartFromPut) {
+                        outlet.offer(batch, &Edits::new())?.wait()?;
+                        return outlet.offer(&Arc::default(), edits);
+                    }
+                    outlet.offer(batch, edits)
+                })?;
+                Ok(Some((ticket, Stored::Now)))
+            }
+        }
+    }
+
+    fn refuse_overdue(&mut self, full: &Error) {
+        let now = self.context.host.clock.uptime();
+        for delivery in std::mem::take(&mut self.waiting) {
+            if delivery.deadline <= now {
+                let _ = delivery.reply.send(Err(Refusal::Full(full.clone())));
+            } else {
+                self.waiting.push_back(delivery);
+            }
+        }
+    }
+
+    fn answer_committed(&mut self) -> Result<(), Error> {
+        while let Some(oldest) = self.in_flight.front()
+            && (planted!(AnswerBeforeCommit) || oldest.ticket.is_committed()?)
+            && let Some(InFlight { events, reply, .. }) = self.in_flight.pop_front()
+        {
+            self.context.metrics.events_accepted.add(events);
+            if let Some((reply, stored)) = reply {
+                // The peer may have left.
+                let _ = reply.send(Ok(stored));
+                self.last_answer = Some(self.context.host.clock.uptime());
+            }
+        }
+        Ok(())
+    }
+
+    fn work(&mut self) -> Result<Progress, Error> {
+        let has_answers_due = self.in_flight.iter().any(|it| it.reply.is_some());
+        // Only what is here now, so that a stream of senders can't keep the step from ending.
+        let arrived = self.arriving.len();
+        self.waiting.extend((0..arrived).map_while(|_| self.arriving.try_recv().ok()));
+        self.submit()?;
+        // New batches first get to share the sync that is under way.
+        if let Some(oldest) = self.in_flight.front().filter(|_| has_answers_due) {
+            oldest.ticket.wait()?;
+        }
+        self.answer_committed()?;
+        Ok(if self.in_flight.iter().any(|it| it.reply.is_some()) {
+            Progress::Busy
+        } else if self.waiting.is_empty() && self.in_flight.is_empty() {
+            Progress::Idle
+        } else {
+            Progress::IdleFor(SOON)
+        })
+    }
+}
+
+impl Source for Intake {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        Ok(self.work().inspect_err(|_| self.context.metrics.channel_failures.increment())?)
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.arriving.close();
+        self.step()?;
+        self.context.outlet.flush()?;
+        let unanswerable = self.waiting.drain(..).filter(|it| !it.awaits_commit);
+        let dropped: usize = unanswerable.map(|it| it.batch.len()).sum();
+        if dropped > 0 {
+            tracing::warn!("dropping {dropped} events that wait for room, since the source stops");
+        }
+        Ok(self.answer_committed()?)
+    }
+}
+
+/// A network source.
+pub(crate) struct Served {
+    _listener: Listener,
+    intake: Intake,
+}
+
+impl Source for Served {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        self.intake.step()
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.intake.stop()?;
+        let Intake { last_answer, context, .. } = &self.intake;
+        let leave_at = last_answer.map_or(Duration::ZERO, |at| at + FAREWELL);
+        std::thread::sleep(leave_at.saturating_sub(context.host.clock.uptime()));
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! The `netcatudp` source: each line of a datagram is an event.
+
+use super::intake::Served;
+use super::udp;
+use crate::component::{Failure, SourceContext};
+use crate::config::{Invalid, Section, keys};
+use crate::event::Headers;
+
+keys! {
+    /// The host name or address to listen on.
+    BIND: String = "bind", default("0.0.0.0");
+    /// The port to listen on.
+    PORT: u16 = "port";
+    /// A header that gets the sender, as in `/192.0.2.7:5140`.
+    SENDER_HEADER: Option<String> = "remoteAddress";
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    address: (String, u16),
+    sender_header: Option<String>,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let address = (section.get(BIND)?, section.get(PORT)?);
+    Ok(Config { address, sender_header: section.get(SENDER_HEADER)? })
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
+    let header = config.sender_header.clone();
+    udp::serve(&config.address, context, move |datagram, sender, door, batch| {
+        if let Some(name) = &header {
+            batch.share_headers(&Headers::from_iter([(name, format!("/{sender}"))]));
+        }
+        for line in datagram.strip_suffix(b"\n").unwrap_or(datagram).split(|byte| *byte == b'\n') {
+            batch.push_split(line, door.max_event_size);
+        }
+    })
+}

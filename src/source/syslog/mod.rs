@@ -1,0 +1,79 @@
+//! The syslog sources. They share [`frames`], [`message`] and [`time`], and differ in their keys
+//! and in a few details that Flume's two parsers have.
+
+mod custom;
+mod frames;
+mod message;
+pub(crate) mod multiport;
+mod server;
+pub(crate) mod tcp;
+#[cfg(test)]
+mod tests;
+mod time;
+pub(crate) mod udp;
+
+use std::net::IpAddr;
+
+use crate::config::{Invalid, Section, keys};
+use crate::event::Headers;
+#[cfg(any(test, fuzzing))]
+pub(crate) use frames::Framer;
+pub(crate) use message::{Dialect, Keep, Parser, Syntax};
+#[cfg(test)]
+pub(crate) use {custom::KEYS as FORMAT_KEYS, server::KEYS as TCP_KEYS};
+
+keys! {
+    /// The host name or address to listen on.
+    HOST: String = "host", default("0.0.0.0");
+    /// What stays in the body: `none`, `all`, or some of `priority version timestamp hostname`.
+    KEEP_FIELDS: Keep = "keepFields", default("none");
+    /// A header that gets the sender's address.
+    ADDRESS_HEADER: Option<String> = "clientIPHeader";
+    /// A header that gets the name that the sender's address leads back to.
+    NAME_HEADER: Option<String> = "clientHostnameHeader";
+}
+
+/// What every syslog source is configured with.
+#[derive(Clone, Debug)]
+struct Common {
+    host: String,
+    syntax: Syntax,
+    address_header: Option<String>,
+    name_header: Option<String>,
+}
+
+impl Common {
+    fn configure(section: &Section, dialect: Dialect) -> Result<Common, Invalid> {
+        section.declare(KEYS);
+        let custom = match dialect {
+            Dialect::Classic => custom::Format::configure(section)?,
+            Dialect::Multiport => None,
+        };
+        Ok(Common {
+            host: section.get(HOST)?,
+            syntax: Syntax { custom, ..Syntax::new(dialect, section.get(KEEP_FIELDS)?) },
+            address_header: section.get(ADDRESS_HEADER)?,
+            name_header: section.get(NAME_HEADER)?,
+        })
+    }
+
+    async fn headers_of(&self, sender: IpAddr) -> Headers {
+        match self.name_header {
+            Some(_) => tokio::task::block_in_place(|| self.look_up(sender)),
+            None => self.look_up(sender),
+        }
+    }
+
+    /// It blocks if a name is wanted.
+    fn look_up(&self, sender: IpAddr) -> Headers {
+        let (sender, mut headers) = (sender.to_canonical(), Headers::new());
+        if let Some(header) = &self.address_header {
+            headers.set(header, &sender.to_string());
+        }
+        if let Some(header) = &self.name_header {
+            let name = dns_lookup::lookup_addr(&sender).unwrap_or_else(|_| sender.to_string());
+            headers.set(header, &name);
+        }
+        headers
+    }
+}

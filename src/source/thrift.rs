@@ -1,0 +1,154 @@
+//! The `thrift` source: Flume's Thrift RPC server. A call is answered once it is committed.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::intake::{Intake, Patience, Refusal, Served};
+use super::upload::{self, Fault, Upload, Uploads};
+use crate::component::{Failure, SourceContext};
+use crate::config::{Ignored, Invalid, Seconds, Section, keys};
+use crate::rpc::avro::most_events;
+use crate::rpc::thrift::{self, Call, Status};
+use crate::rpc::{Listener, Protocol, Stream, close_gently};
+
+keys! {
+    /// The host name or address to listen on.
+    BIND: String = "bind";
+    /// The port to listen on.
+    PORT: u16 = "port";
+    /// How long a peer may stay connected between two calls.
+    IDLE_TIMEOUT: Seconds = "idleTimeout", default("3600"), min(1);
+    /// Both `compact` and `binary` are understood.
+    PROTOCOL: Ignored = "protocol";
+    /// Peers share a few threads.
+    THREADS: Ignored = "threads";
+    /// Only `false` is supported. Mutual TLS can tell who a peer is.
+    KERBEROS: bool = "kerberos", default("false"), strict();
+    /// Kerberos is not supported.
+    PRINCIPAL: Ignored = "agent-principal", alias(&["agent-keytab"]);
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    uploads: upload::Config,
+    idle_timeout: Duration,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let uploads = upload::Config::new(section, section.get(BIND), section.get(PORT))?;
+    if section.get(KERBEROS)? {
+        return Err(
+            section.error(KERBEROS, "Thrift with Kerberos is not supported; use mutual TLS")
+        );
+    }
+    Ok(Config { uploads, idle_timeout: section.get(IDLE_TIMEOUT)? })
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
+    let (disk, metrics) = (Arc::clone(&context.host.disk), Arc::clone(&context.metrics));
+    let (intake, door) = Intake::new(context);
+    let uploads = Uploads::new(&config.uploads, door, &*disk)?;
+    let server = Arc::new(Server { uploads, idle_timeout: config.idle_timeout });
+    Ok(intake.behind(Listener::start(&config.uploads.endpoint, server, metrics)?))
+}
+
+struct Server {
+    uploads: Uploads,
+    idle_timeout: Duration,
+}
+
+impl Protocol for Server {
+    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
+        let peer = socket.peer_addr()?;
+        let mut stream = self.uploads.accept(socket).await?;
+        match self.converse(&mut stream).await {
+            Err(Fault::Io(error)) if error.kind() != ErrorKind::InvalidData => return Err(error),
+            Err(fault) => self.uploads.door.reject(format_args!(
+                "closed the connection from {peer}: {fault}; is it a Thrift sender with the \
+                 framed transport and the same `ssl`?"
+            )),
+            Ok(()) => {}
+        }
+        close_gently(stream, &[]).await;
+        Ok(())
+    }
+
+    fn refusal(&self) -> Vec<u8> {
+        Vec::new()
+    }
+}
+
+impl Server {
+    async fn converse(&self, stream: &mut Stream) -> Result<(), Fault> {
+        let mut patience = self.uploads.config.timeout;
+        loop {
+            let mut length = [0; 4];
+            let begun = timeout(patience, stream.read(&mut length)).await.unwrap_or(Ok(0))?;
+            if begun == 0 {
+                return Ok(());
+            }
+            let mut upload = self.uploads.begin();
+            upload.next(stream.read_exact(&mut length[begun..])).await??;
+            let message = read(stream, u32::from_be_bytes(length) as usize, &mut upload).await?;
+            let reply = self.answer(&message).await?;
+            drop((message, upload));
+            let sent = async { stream.write_all(&reply).await.and(stream.flush().await) };
+            timeout(self.uploads.config.timeout, sent).await.map_err(|_| Fault::Slow)??;
+            patience = self.idle_timeout;
+        }
+    }
+
+    async fn answer(&self, message: &[u8]) -> io::Result<Vec<u8>> {
+        let door = &self.uploads.door;
+        let call =
+            Call::open(message).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))?;
+        let (envelope, metrics) = (call.envelope, &door.metrics);
+        let (received, accepted) = match call.is_batch() {
+            true => (&metrics.batches_received, &metrics.batches_accepted),
+            false => (&metrics.appends_received, &metrics.appends_accepted),
+        };
+        let batch = match call.events(most_events(self.uploads.config.max_size)) {
+            Ok(batch) => batch,
+            Err(exception) => {
+                door.reject(format_args!("refused a call: {exception}"));
+                return Ok(thrift::answer(envelope, Err(exception)));
+            }
+        };
+        received.increment();
+        metrics.events_received.add(batch.len() as u64);
+        let status = match door.commit(batch, Patience::KeepAlive, None).await {
+            Ok(_) => {
+                accepted.increment();
+                Status::Ok
+            }
+            // The events may be durable or not, so neither status would be true.
+            Err(Refusal::Unclear) => return Err(io::Error::other(Refusal::Unclear)),
+            Err(refusal) => {
+                door.note(&refusal);
+                Status::Failed
+            }
+        };
+        Ok(thrift::answer(envelope, Ok(status)))
+    }
+}
+
+async fn read(
+    stream: &mut Stream,
+    length: usize,
+    upload: &mut Upload<'_>,
+) -> Result<Vec<u8>, Fault> {
+    upload.reserve(length).await?;
+    let (mut message, mut frame) = (Vec::with_capacity(length), stream.take(length as u64));
+    while message.len() < length {
+        match upload.next(frame.read_buf(&mut message)).await?? {
+            0 => return Err(io::Error::from(ErrorKind::UnexpectedEof).into()),
+            arrived => upload.note_arrival(arrived),
+        }
+    }
+    Ok(message)
+}
