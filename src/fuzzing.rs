@@ -1,9 +1,11 @@
 //! What the targets in `fuzz/` run. Each function panics if it finds a fault.
 
 mod avro;
+mod network;
 mod storage;
 
 pub use avro::avro;
+pub use network::{http, syslog, thrift};
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 
 use crate::Agent;

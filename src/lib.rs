@@ -30,6 +30,8 @@ mod tls;
 mod wal;
 
 pub use agent::{Agent, AgentBuilder, AgentError, LifecycleState};
+#[cfg(feature = "kafka")]
+pub use channel::KafkaConfig;
 pub use channel::{
     Channel, Consumer, Edits, Error, ErrorKind, Events, FileConfig, Marks, MemoryConfig,
     OnCorruption, Producer, Put, Stats, Take, Ticket,

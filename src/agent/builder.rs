@@ -107,7 +107,7 @@ impl AgentBuilder {
         }
         let in_files = |channel| match channel {
             ChannelConfig::File(config) => Some(config),
-            ChannelConfig::Memory(_) => None,
+            _ => None,
         };
         Ok(channels.into_values().flatten().filter_map(in_files).collect())
     }

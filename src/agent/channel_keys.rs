@@ -1,4 +1,4 @@
-//! The keys of the memory and file channels.
+//! The keys of the memory and file channels, and the settings of any channel.
 
 use std::path::PathBuf;
 
@@ -6,11 +6,13 @@ use crate::channel::{self, Channel, FileConfig, MemoryConfig, OnCorruption};
 use crate::config::{Invalid, Key, Problem, Section, choices};
 use crate::host::Host;
 
-/// The settings of a channel of either kind.
+/// The settings of a channel of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum ChannelConfig {
     Memory(MemoryConfig),
     File(FileConfig),
+    #[cfg(feature = "kafka")]
+    Kafka(Box<channel::KafkaConfig>),
 }
 
 impl ChannelConfig {
@@ -18,6 +20,8 @@ impl ChannelConfig {
         match self {
             Self::Memory(config) => &config.name,
             Self::File(config) => &config.name,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(config) => &config.name,
         }
     }
 
@@ -25,6 +29,8 @@ impl ChannelConfig {
         match &mut self {
             Self::Memory(config) => config.name = name.into(),
             Self::File(config) => config.name = name.into(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(config) => config.name = name.into(),
         }
         self
     }
@@ -33,6 +39,8 @@ impl ChannelConfig {
         let events = match self {
             Self::Memory(config) => config.transaction_capacity,
             Self::File(config) => config.transaction_capacity,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(_) => u64::MAX,
         };
         events.try_into().unwrap_or(usize::MAX)
     }
@@ -52,6 +60,8 @@ impl ChannelConfig {
         match self {
             Self::Memory(config) => Channel::memory_on(host, config),
             Self::File(config) => Channel::open_on(host, config),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(config) => Channel::kafka_on(host, config),
         }
     }
 }
@@ -76,6 +86,16 @@ fn transaction_capacity(
 /// As in Flume, a byte capacity of zero or less is no limit.
 fn byte_limit(bytes: i64) -> Option<u64> {
     (bytes > 0).then_some(bytes.unsigned_abs())
+}
+
+#[cfg(feature = "kafka")]
+pub(super) mod kafka {
+    use super::*;
+    pub(in crate::agent) use crate::channel::kafka::KEYS;
+
+    pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
+        Ok(ChannelConfig::Kafka(Box::new(channel::kafka::configure(section)?)))
+    }
 }
 
 pub(super) mod memory {

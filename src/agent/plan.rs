@@ -109,6 +109,13 @@ impl Plan {
         let wired: BTreeSet<&str> = wired.map(String::as_str).collect();
         let (channels, unwired): (Vec<_>, Vec<_>) =
             channels.into_values().flatten().partition(|channel| wired.contains(channel.name()));
+        #[cfg(feature = "kafka")]
+        let channels = Vec::from_iter(channels.into_iter().map(|mut channel| {
+            if let ChannelConfig::Kafka(config) = &mut channel {
+                config.is_drained = sinks.iter().any(|sink| sink.channel == config.name);
+            }
+            channel
+        }));
         // After an error, a channel's source or sink may only be missing because of that.
         if !problems.has_errors() {
             for channel in unwired.iter().map(ChannelConfig::name) {

@@ -53,6 +53,7 @@ fn routing_chapters() -> String {
 }
 
 #[test]
+#[cfg_attr(not(feature = "kafka"), ignore = "the page covers every feature")]
 fn the_page_matches_the_declarations() {
     let registry = Registry::built_in();
     let page = [
@@ -74,6 +75,12 @@ fn the_page_matches_the_declarations() {
         format!("\n## Sink groups\n\nEvery group has these keys.\n\n{}", table(&[group::KEYS])),
         format!("\n### The `failover` processor\n\n{}", table(&[group::FAILOVER_KEYS])),
         format!("\n### The `load_balance` processor\n\n{}", table(&[group::LOAD_BALANCE_KEYS])),
+        #[cfg(feature = "kafka")]
+        format!(
+            "\n## Kafka\n\nSee [Kafka](kafka.md).\n\n{}\n### On a sink or a channel\n\n{}",
+            table(&[crate::kafka::KEYS]),
+            table(&[crate::kafka::LAYOUT_KEYS])
+        ),
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),

@@ -43,6 +43,14 @@ impl Registry {
         add!(all.sink("logger", "sink.LoggerSink") from logger);
         add!(all.sink("null", "sink.NullSink") from null);
         add!(all.sink("thrift", "sink.ThriftSink") from thrift);
+
+        #[cfg(feature = "kafka")]
+        {
+            use super::channel_keys::kafka;
+            all.channel(["kafka", "channel.kafka.KafkaChannel"], kafka::KEYS, kafka::configure);
+            add!(all.source("kafka", "source.kafka.KafkaSource") from kafka);
+            add!(all.sink("kafka", "sink.kafka.KafkaSink") from kafka);
+        }
         all
     }
 }

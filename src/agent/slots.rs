@@ -83,7 +83,13 @@ impl Slots {
         }
         let leaving = self.0.values().filter(|slot| !new.channels.contains(&slot.config));
         let leaving: Vec<_> = leaving.map(|slot| (slot.clone(), slot.current())).collect();
-        // Their folders may be wanted again.
+        // Their folders, or their place in a group, may be wanted again.
+        for (slot, _) in
+            leaving.iter().filter(|it| !matches!(it.0.config, ChannelConfig::Memory(_)))
+        {
+            // Recovery copes with whatever a failed close leaves behind.
+            let _ = slot.close();
+        }
         close_for_recovery(&Vec::from_iter(leaving.iter().map(|(slot, _)| slot.clone())));
 
         let slot = |config: &ChannelConfig| match self.0.get(config.name()) {
@@ -146,6 +152,9 @@ fn report_abandoned(config: &ChannelConfig, events: u64) {
              with those folders",
             config.data_dirs
         ),
+        // They are still in the topic.
+        #[cfg(feature = "kafka")]
+        ChannelConfig::Kafka(_) => {}
     }
 }
 

@@ -16,7 +16,7 @@ impl Channel {
     /// Queues the events, or refuses them all. They are lost if the channel fails before its commit.
     pub(crate) fn put_at_once(&self, batch: Arc<Batch>) -> Result<(), Error> {
         let engine = self.engine();
-        engine.check_size(&batch)?;
+        engine.check_batch(&batch)?;
         let load = Load { events: batch.len() as u64, bytes: engine.store.cost(&batch) };
         let medium = engine.store.check_room();
         let mut queue = engine.shared.queue.lock();

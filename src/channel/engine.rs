@@ -11,9 +11,9 @@ use parking_lot::{Mutex, MutexGuard};
 use super::change::{Change, ChannelId};
 use super::error::{Error, ErrorKind};
 use super::queue::{Commit, Load, Queue, Shared};
-use super::store::Store;
+use super::store::{Medium, Store};
 use crate::event::Batch;
-use crate::host::{Host, Scheduling, Signal};
+use crate::host::{Host, Scheduling};
 
 pub(crate) const DEFAULT_MAX_EVENT_SIZE: usize = 16 << 20;
 /// The most bytes of events in one transaction.
@@ -66,8 +66,6 @@ pub(super) struct Engine {
     /// Held while dead letters are replayed or dropped, so that none is replayed twice.
     pub dead_letter_work: Mutex<()>,
     limits: Mutex<Limits>,
-    /// Wakes the background thread.
-    work: Signal,
 }
 
 /// Room for one batch, given back unless it is submitted.
@@ -87,16 +85,7 @@ impl Engine {
         store: Box<dyn Store>,
     ) -> Engine {
         let (host, name, limits) = (host.clone(), name.to_owned(), Mutex::new(limits));
-        Engine {
-            host,
-            name,
-            id,
-            shared,
-            store,
-            limits,
-            dead_letter_work: Mutex::default(),
-            work: Signal::default(),
-        }
+        Engine { host, name, id, shared, store, limits, dead_letter_work: Mutex::default() }
     }
 
     pub fn limits(&self) -> Limits {
@@ -113,7 +102,7 @@ impl Engine {
     }
 
     pub fn has_thread(&self) -> bool {
-        self.store.is_durable() && self.host.scheduling == Scheduling::Threads
+        self.store.medium() != Medium::Memory && self.host.scheduling == Scheduling::Threads
     }
 
     pub fn check_size(&self, batch: &Batch) -> Result<(), Error> {
@@ -126,6 +115,12 @@ impl Engine {
             return Ok(());
         };
         Err(self.error(ErrorKind::TooLarge, reason))
+    }
+
+    /// Refuses a whole batch that could never be stored.
+    pub fn check_batch(&self, batch: &Batch) -> Result<(), Error> {
+        self.check_size(batch)?;
+        self.store.objection(batch).map_or(Ok(()), |why| Err(self.error(ErrorKind::TooLarge, why)))
     }
 
     /// Refuses changes that would grow cursors and sink states past what a snapshot may hold.
@@ -170,7 +165,7 @@ impl Engine {
             self.shared.queue.lock().check_open()?;
             return Ok(Reservation { engine: self, batch: None, load: Load::default() });
         }
-        self.check_size(batch)?;
+        self.check_batch(batch)?;
         let load = Load { events: batch.len() as u64, bytes: self.store.cost(batch) };
         self.shared.queue.lock().counts.put_attempts += load.events;
         let mut waiting_since = None;
@@ -234,10 +229,10 @@ impl Engine {
 
     /// Sees to it that a submitted transaction commits although nobody waits for it.
     pub fn hurry(&self, transaction: u64) -> Result<(), Error> {
-        if !self.store.is_durable() {
+        if self.store.medium() == Medium::Memory {
             return self.wait(transaction);
         }
-        self.work.raise();
+        self.shared.work.raise();
         Ok(())
     }
 
@@ -320,13 +315,14 @@ impl Engine {
     pub fn run(&self) {
         while self.shared.queue.lock().ended.is_none() {
             if !self.step() {
-                self.work.wait(TICK);
+                self.shared.work.wait(TICK);
             }
         }
     }
 
     /// Commits what was submitted, refuses the rest, and lets go of the store.
     pub fn close(&self) -> Result<(), Error> {
+        self.store.hasten();
         let mut queue = self.shared.queue.lock();
         let flushed = self.await_commit(queue.submitted, &mut queue);
         self.shared.changed.wait_while(&mut queue, |queue| queue.writing);
@@ -339,7 +335,7 @@ impl Engine {
         });
         drop(queue);
         self.shared.update(|queue| queue.pending.clear());
-        self.work.raise();
+        self.shared.work.raise();
         flushed.and(closed)
     }
 }

@@ -14,7 +14,7 @@ use super::marks::{Edits, Marks};
 use super::queue::{Commit, Queue, Shared};
 use super::ranges::Ranges;
 use super::state::State;
-use super::store::{DeadLetter, Store};
+use super::store::{DeadLetter, Medium, Store};
 use super::{Channel, Engine};
 use crate::event::{Batch, EventRef};
 use crate::host::Host;
@@ -171,8 +171,8 @@ fn refund(queue: &Queue, commit: &Commit) -> u64 {
 }
 
 impl Store for MemoryStore {
-    fn home(&self) -> Option<&std::path::Path> {
-        None
+    fn medium(&self) -> Medium<'_> {
+        Medium::Memory
     }
 
     fn cost(&self, batch: &Batch) -> u64 {

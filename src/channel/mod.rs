@@ -16,6 +16,8 @@ mod engine;
 mod error;
 mod fanout;
 mod file;
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 mod marks;
 mod memory;
 mod producer;
@@ -41,6 +43,8 @@ pub(crate) use file::{
     CheckpointUse, Fault, Letter, Note, Report, Waiting, check, letters, locate, repair, summarise,
 };
 pub use file::{FileConfig, OnCorruption};
+#[cfg(feature = "kafka")]
+pub use kafka::KafkaConfig;
 pub use marks::{Edits, Marks};
 pub use memory::MemoryConfig;
 pub use producer::Producer;
@@ -174,7 +178,10 @@ impl Channel {
     /// A file channel's first data folder, where a sink may keep what must share the log's fate.
     #[cfg(feature = "s3")]
     pub(crate) fn home(&self) -> Option<&std::path::Path> {
-        self.engine().store.home()
+        match self.engine().store.medium() {
+            store::Medium::Disk(home) => Some(home),
+            _ => None,
+        }
     }
 
     #[cfg(test)]

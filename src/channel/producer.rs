@@ -12,6 +12,7 @@ use super::fanout::{Ballot, reserve_numbers, resume};
 use super::marks::{Edits, Marks};
 use super::queue::Claim;
 use super::sequel::{Sequel, Sequels};
+use super::store::Medium;
 use super::ticket::Ticket;
 use super::{Channel, Claimed};
 use crate::event::Batch;
@@ -152,6 +153,10 @@ impl Producer {
             if apart {
                 transaction =
                     channel.engine().submit_changes(vec![change(newest.batch, cursor)])?;
+            }
+            // Kafka keeps no cursor that could show a crash to have left it without this batch.
+            if fans_out && channel.engine().store.medium() == Medium::Kafka {
+                channel.engine().wait(transaction)?;
             }
             ticket.parts.push((channel.clone(), transaction));
         }

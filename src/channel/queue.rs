@@ -13,12 +13,14 @@ use super::fanout::Ballot;
 use super::ranges::Ranges;
 use super::state::{State, acknowledged_by};
 use crate::event::Batch;
-use crate::host::WeakSignal;
+use crate::host::{Signal, WeakSignal};
 
 /// The queue, and the condition on which everyone waits for it to change.
 pub(super) struct Shared {
     pub queue: Mutex<Queue>,
     pub changed: Condvar,
+    /// Wakes the background thread.
+    pub work: Signal,
 }
 
 #[derive(Default)]
@@ -87,7 +89,11 @@ impl Shared {
     pub fn new(state: State) -> Arc<Shared> {
         let (available, marks_size) = (state.available(), state.marks_size());
         let queue = Queue { state, available, marks_size, ..Queue::default() };
-        Arc::new(Shared { queue: Mutex::new(queue), changed: Condvar::new() })
+        Arc::new(Shared {
+            queue: Mutex::new(queue),
+            changed: Condvar::new(),
+            work: Signal::default(),
+        })
     }
 
     /// Changes the queue, then wakes whoever that may concern.

@@ -8,17 +8,32 @@ use super::marks::Marks;
 use super::ranges::Ranges;
 use crate::event::{Batch, EventRef};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Medium<'a> {
+    Memory,
+    /// With the first data folder.
+    Disk(&'a Path),
+    /// It keeps the events, and nothing else.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    Kafka,
+}
+
 /// A store takes transactions from its queue's `pending`, in order, and applies them to it.
 pub(super) trait Store: Send + Sync {
-    /// The first data folder, if committed transactions outlive the process.
-    fn home(&self) -> Option<&Path>;
+    fn medium(&self) -> Medium<'_>;
 
+    /// Whether committed transactions, with their cursors and states, outlive the process.
     fn is_durable(&self) -> bool {
-        self.home().is_some()
+        matches!(self.medium(), Medium::Disk(_))
     }
 
     /// What a batch counts against `byteCapacity` until it is committed.
     fn cost(&self, batch: &Batch) -> u64;
+
+    /// Why the medium could never hold one of the events.
+    fn objection(&self, _batch: &Batch) -> Option<String> {
+        None
+    }
 
     /// Refuses, with `Full`, while the medium has no room for new events.
     fn check_room(&self) -> Result<(), Error>;
@@ -39,6 +54,9 @@ pub(super) trait Store: Send + Sync {
 
     /// Removes the copies of dead letters that have been forgotten.
     fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error>;
+
+    /// Has a step that waits for the medium give up soon, since the channel is about to close.
+    fn hasten(&self) {}
 
     /// Lets go of the medium, after a last write if the channel is `sound`.
     fn close(&self, sound: bool) -> Result<(), Error>;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::channel_args::{ChannelArgs, open_existing, refuse};
 use super::output;
 use crate::host::Host;
-use crate::sink::avro;
+use crate::sink::leftover;
 
 /// Free the events that wait for a dead Avro collector. Stop the agent first
 ///
@@ -30,12 +30,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
         let is_wanted = |sink: &String| args.sink.as_ref().is_none_or(|wanted| wanted == sink);
         for sink in channel.sinks().into_iter().filter(is_wanted) {
             let mut consumer = channel.consumer(&sink).map_err(refuse)?;
-            let Some(collector) = avro::awaited_collector(&consumer).map_err(refuse)? else {
+            let Some(collector) = leftover::awaited(&consumer).map_err(refuse)? else {
                 continue;
             };
             let (events, collector) = (consumer.pinned(), collector.escape_debug());
             let what = if args.sink.is_some() {
-                avro::release(&mut consumer, "an operator released them").map_err(refuse)?;
+                leftover::release(&mut consumer, "an operator released them").map_err(refuse)?;
                 format!("released {events} events that waited for {collector}")
             } else {
                 format!("{events} events wait for {collector}")

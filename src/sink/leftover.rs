@@ -5,9 +5,10 @@
 //! to an *heir*, a configured sink that has the same destination.
 
 use std::any::Any;
+use std::fmt::Display;
 
 use super::{Configured, avro};
-use crate::channel::{Consumer, Marks};
+use crate::channel::{self, Consumer, Marks};
 use crate::component::Failure;
 use crate::host::Host;
 
@@ -18,24 +19,64 @@ type Finish = fn(&Host, &mut Consumer) -> Result<(), Failure>;
 struct Kind {
     name: &'static str,
     finish: Finish,
-    /// Whether a sink with this configuration can learn what became of the pinned events.
+    asks: Option<Asks>,
+}
+
+/// About the pinned events of a sink that asks its destination what it has.
+struct Asks {
+    /// Whether a sink with this configuration can learn what became of them.
     can_settle: fn(&dyn Any, &Marks) -> bool,
+    /// The destination that they wait for.
+    awaited: fn(&Marks) -> String,
+    release: fn(&mut Consumer, &dyn Display) -> Result<(), channel::Error>,
 }
 
 const KINDS: &[Kind] = &[
-    Kind { can_settle: avro::can_settle, ..Kind::new("avro", avro::finish_leftover) },
+    Kind::asking(
+        "avro",
+        Asks { can_settle: avro::can_settle, awaited: avro::awaited, release: avro::release },
+    ),
     Kind::new("file_roll", super::file_roll::finish_leftover),
     Kind::new("hdfs", super::hdfs::finish_leftover),
+    #[cfg(feature = "kafka")]
+    Kind::asking("kafka", {
+        use super::kafka::{awaited, can_settle, release};
+        Asks { can_settle, awaited, release }
+    }),
 ];
 
 impl Kind {
     const fn new(name: &'static str, finish: Finish) -> Kind {
-        Kind { name, finish, can_settle: |_, _| false }
+        Kind { name, finish, asks: None }
+    }
+
+    const fn asking(name: &'static str, asks: Asks) -> Kind {
+        let finish: Finish = |_, consumer| {
+            Ok(release(consumer, "their destination has left the configuration").map(drop)?)
+        };
+        Kind { name, finish, asks: Some(asks) }
     }
 
     fn wrote(&self, state: &Marks) -> bool {
         state.keys().any(|key| key.starts_with(self.name.as_bytes()))
     }
+}
+
+fn asker(state: &Marks) -> Option<&'static Asks> {
+    KINDS.iter().filter(|kind| kind.wrote(state)).find_map(|kind| kind.asks.as_ref())
+}
+
+/// The destination that the sink's pinned events wait for, if it has any.
+pub(crate) fn awaited(consumer: &Consumer) -> Result<Option<String>, channel::Error> {
+    let state = consumer.state()?;
+    Ok(asker(&state).filter(|_| consumer.pinned() > 0).map(|it| (it.awaited)(&state)))
+}
+
+/// Gives up on asking for a sink's pinned events: any sink may send them again, and they count as
+/// possible duplicates. Returns how many there were.
+pub(crate) fn release(consumer: &mut Consumer, why: impl Display) -> Result<u64, channel::Error> {
+    let (Some(asks), pinned) = (asker(&consumer.state()?), consumer.pinned()) else { return Ok(0) };
+    (asks.release)(consumer, &why).map(|()| pinned)
 }
 
 /// The sink to start under the consumer's name, and to tend until nothing is pinned.
@@ -45,7 +86,7 @@ pub(crate) fn heir<'a>(
 ) -> Result<Option<&'a Configured>, Failure> {
     let state = consumer.state()?;
     let is_heir =
-        |sink: &&Configured| KINDS.iter().any(|it| (it.can_settle)(&*sink.config, &state));
+        |sink: &&Configured| asker(&state).is_some_and(|it| (it.can_settle)(&*sink.config, &state));
     Ok(sinks.iter().find(is_heir).filter(|_| consumer.pinned() > 0))
 }
 

@@ -8,6 +8,8 @@ pub(crate) mod group;
 mod growing;
 pub(crate) mod hdfs;
 pub(crate) mod http;
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 pub(crate) mod leftover;
 pub(crate) mod logger;
 pub(crate) mod null;

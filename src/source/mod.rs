@@ -4,6 +4,8 @@ pub(crate) mod avro;
 pub(crate) mod exec;
 pub(crate) mod http;
 pub(crate) mod intake;
+#[cfg(feature = "kafka")]
+pub(crate) mod kafka;
 mod memory;
 pub(crate) mod netcat;
 pub(crate) mod netcat_udp;

@@ -37,3 +37,19 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
         }
     })
 }
+
+#[test]
+fn each_line_is_an_event_that_names_its_sender() {
+    use super::rig::{PATIENCE, Running, channel, wait_until};
+
+    let settings = "bind = 127.0.0.1\nport = PORT\nremoteAddress = from";
+    let source = Running::new((KEYS, configure, start), channel(9, PATIENCE), settings);
+    let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    for datagram in [&b"a\r\n\xff\n"[..], b"b"] {
+        socket.send_to(datagram, ("127.0.0.1", source.port)).unwrap();
+    }
+    wait_until(|| source.channel.stats().waiting == 3);
+    let from = format!("/{}", socket.local_addr().unwrap());
+    let event = |body: &[u8]| crate::Event::new(body).with_header("from", &from);
+    assert_eq!(source.take(), [event(b"a\r"), event(b"\xff"), event(b"b")]);
+}

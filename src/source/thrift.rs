@@ -152,3 +152,82 @@ async fn read(
     }
     Ok(message)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+    use crate::event::Batch;
+    use crate::rpc::thrift::{Outgoing, Wire, read_reply};
+    use crate::source::rig::{Running, channel, golden_event};
+
+    fn listen(capacity: u64, settings: &str) -> Running {
+        let settings = format!("bind = 127.0.0.1\nport = PORT\n{settings}");
+        Running::new((KEYS, configure, start), channel(capacity, Duration::ZERO), &settings)
+    }
+
+    fn golden(name: &str) -> Vec<u8> {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/thrift-rpc");
+        std::fs::read(format!("{folder}/{name}")).unwrap()
+    }
+
+    #[test]
+    fn replies_and_events_match_flume_byte_for_byte() {
+        for (name, capacity) in [("compact", 100), ("binary", 100), ("channel-full", 3)] {
+            let source = listen(capacity, "");
+            let replies = source.exchange(&golden(&format!("{name}.c2s.bin")));
+            assert_eq!(replies, golden(&format!("{name}.s2c.bin")), "{name}");
+            let told: serde_json::Value =
+                serde_json::from_slice(&golden(&format!("{name}.json"))).unwrap();
+            let stored = told["calls"].as_array().unwrap().iter().filter(|it| it["status"] == "OK");
+            let events = stored.flat_map(|call| call["events"].as_array().unwrap());
+            assert_eq!(source.take(), Vec::from_iter(events.map(golden_event)), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_bad_call_gets_an_exception_and_the_connection_goes_on() {
+        let (source, mut batch) = (listen(100, ""), Batch::new());
+        batch.push_body(b"fine");
+        let mut call = Outgoing::new(Wire::Compact);
+        call.push_within(batch.iter().next().unwrap(), usize::MAX);
+        let mut stream = source.connect();
+        for (message, expected) in [
+            (&b"\x82\x21\x01\x04ping\x00"[..], "neither `append`"),
+            (b"\x82\x21\x01\x06append\x1c\x1b\x00\x00\x00", "without `headers` or `body`"),
+            (b"\x82\x21\x01\x0bappendBatch\x19\xfc\xff\xff\xff\x7f", "ends inside a value"),
+            (
+                &[b"\x82\x21\x01\x06append\x2c".as_slice(), &[0x1c; 999]].concat(),
+                "nested too deeply",
+            ),
+            (&call.frame(1)[4..], "Ok(Ok)"),
+        ] {
+            stream.write_all(&[&(message.len() as u32).to_be_bytes(), message].concat()).unwrap();
+            let mut length = [0; 4];
+            stream.read_exact(&mut length).unwrap();
+            let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+            stream.read_exact(&mut reply).unwrap();
+            let reply = format!("{:?}", read_reply(&reply, 1).unwrap());
+            assert!(reply.contains(expected), "{reply}");
+        }
+        assert_eq!(source.bodies(), ["fine"]);
+    }
+
+    #[test]
+    fn oversized_foreign_slow_and_surplus_peers_are_cut_off() {
+        let source = listen(100, "requestTimeout = 300");
+        for start in
+            [&b"\x7f\xff\xff\xff"[..], b"GET / HTTP/1.1\r\n", b"\0\0\0\x01x", b"\0\0\0\x09x"]
+        {
+            let mut stream = source.connect();
+            stream.write_all(start).unwrap();
+            assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+        }
+        assert_eq!(source.metrics.read_failures.get(), 4);
+        let source = listen(100, "maxConnections = 1");
+        let _first = source.connect();
+        assert_eq!(source.exchange(&golden("compact.c2s.bin")), b"");
+        assert_eq!(source.take(), []);
+    }
+}

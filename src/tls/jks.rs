@@ -17,7 +17,11 @@ const TRUSTED_CERTIFICATE: u32 = 2;
 const WHITENER: &[u8] = b"Mighty Aphrodite";
 
 /// Without a password, the file's checksum is not verified and its keys stay locked.
-pub(super) fn read(bytes: &[u8], password: Option<&str>) -> Result<Contents, Flaw> {
+pub(super) fn read(
+    bytes: &[u8],
+    password: Option<&str>,
+    key_password: Option<&str>,
+) -> Result<Contents, Flaw> {
     let damaged = || Flaw::Damaged("its entries are cut short or garbled".into());
     let (body, checksum) = bytes.split_last_chunk::<SHA1_OUTPUT_LEN>().ok_or_else(damaged)?;
     let (mut contents, locked_keys) = entries(body).ok_or_else(damaged)?;
@@ -25,12 +29,13 @@ pub(super) fn read(bytes: &[u8], password: Option<&str>) -> Result<Contents, Fla
         contents.locked = (!locked_keys.is_empty()).then_some(Flaw::NoPassword);
         return Ok(contents);
     };
-    let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let wide = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes));
+    let (password, key_password) = (wide(password), wide(key_password.unwrap_or(password)));
     if sha1(&[&password, WHITENER, body]).as_ref() != checksum {
         return Err(Flaw::WrongPassword);
     }
     for locked in locked_keys {
-        match unlock(locked, &password) {
+        match unlock(locked, &key_password) {
             Some(key) => contents.keys.push(PrivatePkcs8KeyDer::from(key).into()),
             None => contents.locked = Some(Flaw::OtherKeyPassword),
         }

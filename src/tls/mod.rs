@@ -6,6 +6,8 @@
 mod client;
 mod error;
 mod jks;
+#[cfg(feature = "kafka")]
+mod pem;
 mod policy;
 mod server;
 mod store;
@@ -15,4 +17,6 @@ mod trust;
 
 pub(crate) use client::{Client, server_name};
 pub(crate) use error::{Error, explain};
+#[cfg(feature = "kafka")]
+pub(crate) use pem::{identity_as_pem, trusted_as_pem};
 pub(crate) use server::Server;

@@ -41,9 +41,11 @@ const DER_SEQUENCE: u8 = 0x30;
 
 /// Where a store is, and how to open it.
 #[derive(Clone)]
-struct Store {
-    path: PathBuf,
-    password: Option<String>,
+pub(super) struct Store {
+    pub path: PathBuf,
+    pub password: Option<String>,
+    /// For a JKS file whose key has a password of its own.
+    pub key_password: Option<String>,
 }
 
 impl fmt::Debug for Store {
@@ -64,13 +66,15 @@ impl Store {
         };
         let path = section.get(path)?.or_else(|| global("", "_PATH").map(PathBuf::from));
         let password = section.get(password)?.or_else(|| global("Password", "_PASSWORD"));
-        Ok(path.map(|path| Store { path, password }))
+        Ok(path.map(|path| Store { path, password, key_password: None }))
     }
 
     fn read(&self, disk: &dyn Disk) -> Result<Contents, Error> {
         let (bytes, password) = (disk.read(&self.path, MAX_STORE_BYTES)?, self.password.as_deref());
         let contents = match &bytes[..] {
-            bytes if bytes.starts_with(jks::MAGIC) => jks::read(bytes, password),
+            bytes if bytes.starts_with(jks::MAGIC) => {
+                jks::read(bytes, password, self.key_password.as_deref())
+            }
             bytes if bytes.starts_with(JCEKS_MAGIC) => Err(Flaw::Jceks),
             bytes if memmem::find(bytes, b"-----BEGIN ").is_some() => read_pem(bytes),
             [DER_SEQUENCE, ..] => read_pkcs12(&bytes, password),
@@ -87,15 +91,19 @@ impl Store {
 /// What an end proves itself with.
 #[derive(Clone, Debug)]
 pub(super) struct Keystore {
-    store: Store,
-    private_key: Option<Store>,
+    pub store: Store,
+    pub private_key: Option<Store>,
 }
 
 impl Keystore {
     pub fn configure(section: &Section) -> Result<Option<Keystore>, Invalid> {
         let globals = ("javax.net.ssl.keyStore", "FLUME_SSL_KEYSTORE");
         let store = Store::configure(section, (KEYSTORE, KEYSTORE_PASSWORD), globals)?;
-        let private_key = section.get(PRIVATE_KEY)?.map(|path| Store { path, password: None });
+        let private_key = section.get(PRIVATE_KEY)?.map(|path| Store {
+            path,
+            password: None,
+            key_password: None,
+        });
         Ok(store.map(|store| Keystore { store, private_key }))
     }
 
@@ -104,23 +112,27 @@ impl Keystore {
         section.is_set(KEYSTORE)
     }
 
-    /// The first key that can be used, with its chain of certificates.
     pub fn load(&self, disk: &dyn Disk) -> Result<Arc<SingleCertAndKey>, Error> {
+        Ok(Arc::new(self.select(disk)?.1.into()))
+    }
+
+    /// The first key that can be used: as it is stored, and with its chain of certificates.
+    pub fn select(&self, disk: &dyn Disk) -> Result<(PrivateKeyDer<'static>, CertifiedKey), Error> {
         let Contents { certificates, mut keys, mut locked, .. } = self.store.read(disk)?;
         if let Some(apart) = &self.private_key {
             Contents { keys, locked, .. } = apart.read(disk)?;
         }
         let of_key = self.private_key.as_ref().unwrap_or(&self.store);
         let mut error = of_key.flawed(locked.unwrap_or(Flaw::NoKey));
-        for key in &keys {
-            let completed = certificates.iter().filter_map(|it| with_public_point(key, it));
-            let mut forms = std::iter::once(key.clone_key()).chain(completed);
+        for stored in keys {
+            let completed = certificates.iter().filter_map(|it| with_public_point(&stored, it));
+            let mut forms = std::iter::once(stored.clone_key()).chain(completed);
             let Some(key) = forms.find_map(|key| any_supported_type(&key).ok()) else {
                 error = of_key.flawed(Flaw::UnsupportedKey);
                 continue;
             };
             match key.public_key().and_then(|public| chain_of(&public, &certificates)) {
-                Some(chain) => return Ok(Arc::new(CertifiedKey::new(chain, key).into())),
+                Some(chain) => return Ok((stored.clone_key(), CertifiedKey::new(chain, key))),
                 None => error = self.store.flawed(Flaw::NoMatchingCertificate),
             }
         }
@@ -170,7 +182,7 @@ fn chain_of(
 
 /// Whom an end believes.
 #[derive(Clone, Debug)]
-pub(super) struct Truststore(Store);
+pub(super) struct Truststore(pub Store);
 
 impl Truststore {
     pub fn configure(section: &Section) -> Result<Option<Truststore>, Invalid> {

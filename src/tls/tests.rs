@@ -213,10 +213,10 @@ fn an_unusable_keystore_is_explained_without_its_password() {
 fn a_damaged_jks_file_is_refused_wherever_the_damage_is() {
     let whole = std::fs::read(format!("{STORES}server.jks")).unwrap();
     for at in 0..whole.len() {
-        assert!(jks::read(&whole[..at], Some("changeit")).is_err());
+        assert!(jks::read(&whole[..at], Some("changeit"), None).is_err());
         let mut garbled = whole.clone();
         garbled[at] ^= 0xff;
-        assert!(jks::read(&garbled, Some("changeit")).is_err());
+        assert!(jks::read(&garbled, Some("changeit"), None).is_err());
     }
 }
 

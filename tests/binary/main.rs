@@ -14,6 +14,8 @@ mod flume;
 mod folders;
 mod groups;
 mod hdfs;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod kills;
 mod monitoring;
 mod reload;

@@ -17,7 +17,7 @@ use crate::channel::error::{Error, ErrorKind};
 use crate::channel::marks::Marks;
 use crate::channel::queue::{Commit, Shared};
 use crate::channel::ranges::Ranges;
-use crate::channel::store::{DeadLetter, Store};
+use crate::channel::store::{DeadLetter, Medium, Store};
 use crate::event::Batch;
 use crate::host::Host;
 use crate::wal::{Folders, Lock};
@@ -69,8 +69,8 @@ impl FileStore {
 }
 
 impl Store for FileStore {
-    fn home(&self) -> Option<&std::path::Path> {
-        self.config.data_dirs.first().map(AsRef::as_ref)
+    fn medium(&self) -> Medium<'_> {
+        Medium::Disk(&self.config.data_dirs[0])
     }
 
     fn cost(&self, batch: &Batch) -> u64 {

@@ -124,7 +124,7 @@ impl Delivery {
         tracing::warn!("{failure}");
         let name = self.senders[place].0.clone();
         self.senders.remove(place);
-        avro::release(&mut self.channel.consumer(&name)?, "another collector takes over")?;
+        avro::release(&mut self.channel.consumer(&name)?, &"another collector takes over")?;
         Ok(())
     }
 }

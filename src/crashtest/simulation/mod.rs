@@ -37,6 +37,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("avro to a failing collector", hops::to_a_failing_collector),
     ("fan-out", fanout::build),
     ("taildir to hdfs", |world| flow::build(world, flow::tailed, flow::bucketed)),
+    ("http to file_roll", |world| flow::build(world, flow::posted, flow::rolled)),
 ];
 
 /// A run in which a promise was broken.

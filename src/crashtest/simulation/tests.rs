@@ -181,6 +181,11 @@ fn counting_survives_a_crash_or_an_error_at_every_call() {
 }
 
 #[test]
+fn keyed_requests_survive_a_crash_or_an_error_at_every_call() {
+    strike_every_call("http to file_roll", &["lines delivered"]);
+}
+
+#[test]
 fn the_hdfs_sink_survives_a_crash_or_an_error_at_every_call() {
     strike_every_call("taildir to hdfs", &["lines delivered"]);
 }

@@ -4,6 +4,7 @@
 mod binary;
 mod codec;
 mod container;
+mod event;
 mod schema;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -14,6 +15,9 @@ use std::io;
 pub(crate) use binary::{put_bytes, put_long, read_long};
 pub(crate) use codec::Codec;
 pub(crate) use container::{Block, Header, MAGIC};
+pub(crate) use event::put_event;
+#[cfg(feature = "kafka")]
+pub(crate) use event::read_event;
 pub(crate) use schema::Schema;
 pub(crate) use writer::Writer;
 

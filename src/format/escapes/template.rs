@@ -46,6 +46,11 @@ impl Template {
         }
     }
 
+    #[cfg(feature = "kafka")]
+    pub fn is_fixed(&self) -> bool {
+        self.pieces.len() == 1 && !self.uses_time
+    }
+
     /// Whether an event needs a time. As in Flume, any one-character escape does, even `%%`.
     pub fn uses_time(&self) -> bool {
         self.uses_time

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Refusal;
 use crate::event::EventRef;
-use crate::format::avro::{Codec, Schema, Writer, put_bytes, put_long};
+use crate::format::avro::{Codec, Schema, Writer, put_event};
 use crate::host::Random;
 
 const URL_HEADER: &str = "flume.avro.schema.url";
@@ -84,7 +84,7 @@ impl Layout {
             }
         };
         let block_len = file.writer.append(|block| match self.content {
-            Content::Events => put_event(event, block),
+            Content::Events => put_event(block, event),
             Content::Bodies { .. } => block.extend_from_slice(event.body()),
         });
         if block_len >= self.block_len {
@@ -158,14 +158,4 @@ impl Schemas {
         self.known[usize::from(is_url)].insert(key.to_owned(), found.clone());
         Ok(found)
     }
-}
-
-fn put_event(event: EventRef<'_>, out: &mut Vec<u8>) {
-    let count = event.headers().count();
-    if count > 0 {
-        put_long(out, count as i64);
-        event.headers().flat_map(<[&str; 2]>::from).for_each(|it| put_bytes(out, it.as_bytes()));
-    }
-    put_long(out, 0);
-    put_bytes(out, event.body());
 }

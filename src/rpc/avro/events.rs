@@ -1,7 +1,8 @@
 //! The events in a call.
 
-use super::binary::{Decoder, Malformed, begin_items, put_bytes};
+use super::binary::{Decoder, Malformed};
 use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
+use crate::format::avro::put_event;
 
 /// What an event takes in memory besides its bytes, rounded up.
 const EVENT_OVERHEAD: usize = 32;
@@ -141,13 +142,7 @@ impl Outgoing {
     /// Adds an event, unless all would then take more than `limit` bytes.
     pub fn push_within(&mut self, event: EventRef<'_>, limit: usize) -> bool {
         let (start, out) = (self.encoded.len(), &mut self.encoded);
-        begin_items(out, event.headers().count());
-        for (name, value) in event.headers() {
-            put_bytes(out, name.as_bytes());
-            put_bytes(out, value.as_bytes());
-        }
-        out.push(0);
-        put_bytes(out, event.body());
+        put_event(out, event);
         let fits = out.len() <= limit;
         if fits {
             self.count += 1;

@@ -77,19 +77,15 @@ pub(super) fn erase(consumer: &mut Consumer) -> Result<Ticket, Error> {
     consumer.release_pinned(0, Edits::new().remove(KEY))
 }
 
-/// The collector that the sink's pinned events wait for, if it is an Avro sink and has any.
-pub(crate) fn awaited_collector(consumer: &Consumer) -> Result<Option<String>, Error> {
-    let intent = consumer.state()?.get(KEY).map(|bytes| Intent::decode(bytes).unwrap_or_default());
-    Ok(intent.filter(|_| consumer.pinned() > 0).map(|intent| intent.collector))
+pub(crate) fn awaited(state: &Marks) -> String {
+    state.get(KEY).and_then(|bytes| Intent::decode(bytes)).unwrap_or_default().collector
 }
 
-/// Gives up on asking for an Avro sink's pinned events: any sink may send them again, and they
-/// count as possible duplicates. Returns how many there were.
-pub(crate) fn release(consumer: &mut Consumer, why: impl Display) -> Result<u64, Error> {
+/// Gives up on asking for the pinned events, and removes the state.
+pub(crate) fn release(consumer: &mut Consumer, why: &dyn Display) -> Result<(), Error> {
     if !consumer.state()?.contains_key(KEY) {
-        return Ok(0);
+        return Ok(());
     }
-    let pinned = consumer.pinned();
-    risk_duplicates(consumer, pinned, why);
-    erase(consumer)?.wait().map(|()| pinned)
+    risk_duplicates(consumer, consumer.pinned(), why);
+    erase(consumer)?.wait()
 }

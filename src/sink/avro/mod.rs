@@ -12,14 +12,11 @@ mod tcp;
 
 use std::io;
 
-use crate::channel::Consumer;
 use crate::component::{Failure, SinkContext};
-use crate::host::Host;
 use crate::rpc::avro::{Layers, Role};
 use crate::tls;
 pub(crate) use config::{Config, KEYS, configure, configure_client};
-pub(crate) use intent::awaited_collector;
-pub(crate) use intent::{can_settle, release};
+pub(crate) use intent::{awaited, can_settle, release};
 pub(crate) use sender::Sender;
 use tcp::Socket;
 
@@ -37,9 +34,4 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Sender, Fai
         Ok(layers.over(Socket::connect(&own.address, own.connect_timeout, &wake)?))
     };
     Sender::new(config, context, Box::new(dial))
-}
-
-pub(super) fn finish_leftover(_: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
-    release(consumer, "their collector has left the configuration")?;
-    Ok(())
 }

@@ -346,7 +346,7 @@ impl Sender {
             }
             Some(since) if is_over(since) => {
                 let address = &self.config.address;
-                release(consumer, format_args!("{address} has not answered for inDoubtTimeout"))?;
+                release(consumer, &format_args!("{address} has not answered for inDoubtTimeout"))?;
             }
             Some(_) => {}
         }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
 
-use super::collector::{Collector, STORES, keys};
+use super::collector::{Collector, keys};
 use crate::support::free_port;
 
 pub const WITH_HEADERS: &str = "sinks.out.sink.serializer=header_and_text";
@@ -99,7 +99,7 @@ fn takes_its_truststore_from_a_property() {
     collector
         .scratch
         .write("p", format!("hosts=h\nhosts.h=localhost:{}\nssl=true", collector.port));
-    fs::copy(format!("{STORES}trust.jks"), collector.scratch.path("trust.jks")).unwrap();
+    fs::copy(format!("{}/trust.jks", crate::support::STORES), collector.scratch.path("trust.jks")).unwrap();
     collector.client("-P p -Djavax.net.ssl.trustStore=trust.jks", "secret").unwrap();
     collector.expect_output("secret\n");
 }

@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 
+pub use crate::support::keys;
 use crate::support::lines::rolled_files;
 use crate::support::{PATIENCE, Process, Scratch, free_port};
 
-pub const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/tls/");
 /// What Flume's SDK sent: a handshake and a batch of three events, and then two more calls.
 pub const CALLS: &[u8] = include_bytes!("../../golden/avro-rpc/plain.c2s.bin");
 pub const FIRST_CALL: &[u8] = CALLS.split_at(139).0;
@@ -18,12 +18,6 @@ pub struct Collector {
     pub agent: Process,
     pub scratch: Scratch,
     pub port: u16,
-}
-
-/// One setting for each of the `;`-separated `settings`, in which `@` is the folder of the stores.
-pub fn keys(prefix: &str, settings: &str) -> String {
-    let settings = settings.split(';').filter(|it| !it.is_empty());
-    settings.map(|it| format!("{prefix}{}\n", it.replace('@', STORES))).collect()
 }
 
 pub fn text_in(folder: &Path) -> String {

@@ -1,19 +1,13 @@
 //! Hadoop's own servers, run by `tests/peers/hadoop/Cluster.java`.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::fs;
+use std::process::Command;
 
-use super::{JavaPeer, Scratch};
+use super::{Driven, JavaPeer, Scratch};
 
-/// It ends when its input does, so also with the tests' process.
-pub struct Hadoop {
-    pipes: RefCell<(Child, BufReader<ChildStdout>)>,
-    home: Scratch,
-}
+/// Among its files are the folder `site`, and keytabs.
+pub struct Hadoop(Driven);
 
 impl Hadoop {
     pub fn start(args: &[&str]) -> Hadoop {
@@ -21,32 +15,14 @@ impl Hadoop {
     }
 
     pub fn start_with(jvm: fn(&JavaPeer) -> Command, args: &[&str]) -> Hadoop {
-        let (peer, home) = (JavaPeer::fetch("hadoop"), Scratch::new());
+        let peer = JavaPeer::fetch("hadoop");
         let mut java = jvm(&peer);
         java.args(["-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]);
         java.arg("--add-opens=java.security.jgss/sun.security.krb5=ALL-UNNAMED");
-        java.arg(peer.file("Cluster.java")).args(args).current_dir(home.path(""));
-        java.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = java.stderr(File::create(home.path("log")).unwrap()).spawn().unwrap();
-        let answers = BufReader::new(child.stdout.take().unwrap());
-        let hadoop = Hadoop { pipes: RefCell::new((child, answers)), home };
+        java.arg(peer.file("Cluster.java")).args(args);
+        let hadoop = Hadoop(Driven::start(java, Scratch::new()));
         hadoop.ask("list /");
         hadoop
-    }
-
-    /// One of its files, such as the folder `site` or a keytab.
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.home.path(name)
-    }
-
-    #[track_caller]
-    pub fn ask(&self, command: &str) -> String {
-        let (child, answers) = &mut *self.pipes.borrow_mut();
-        writeln!(child.stdin.as_ref().unwrap(), "{command}").unwrap();
-        let answer = answers.lines().map(Result::unwrap).find(|line| line.starts_with('='));
-        let answer = answer.unwrap_or_else(|| fs::read_to_string(self.path("log")).unwrap());
-        let Some(answer) = answer.strip_prefix("=ok ") else { panic!("{command}: {answer}") };
-        answer.to_owned()
     }
 
     pub fn list(&self, folder: &str) -> BTreeMap<String, u64> {
@@ -61,10 +37,10 @@ impl Hadoop {
     }
 }
 
-impl Drop for Hadoop {
-    fn drop(&mut self) {
-        let child = &mut self.pipes.get_mut().0;
-        let _ = child.kill();
-        let _ = child.wait();
+impl std::ops::Deref for Hadoop {
+    type Target = Driven;
+
+    fn deref(&self) -> &Driven {
+        &self.0
     }
 }

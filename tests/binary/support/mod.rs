@@ -1,28 +1,40 @@
 //! What the tests of the binary share.
 
+#[cfg(any(feature = "hdfs", feature = "kafka"))]
+mod driven;
 mod flume;
 #[cfg(feature = "hdfs")]
 mod hadoop;
 mod image;
 mod job;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[path = "../../../src/crashtest/live/lines.rs"]
 pub mod lines;
 mod peer;
 mod process;
 mod scratch;
 
-use std::net::TcpListener;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+#[cfg(any(feature = "hdfs", feature = "kafka"))]
+pub use driven::Driven;
 pub use flume::Flume;
 #[cfg(feature = "hdfs")]
 pub use hadoop::Hadoop;
 pub use image::{FileSystem, Image, PowerCut};
 pub use job::Job;
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
 pub use peer::JavaPeer;
 pub use process::Process;
 pub use scratch::Scratch;
+
+/// Keystores and certificates.
+pub const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/tls");
 
 /// How long anything may take on a loaded machine before a test gives up.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -52,4 +64,22 @@ pub fn free_port() -> u16 {
 /// A count that an environment variable can raise for a long run.
 pub fn count_from_env(variable: &str, default: u64) -> u64 {
     env::var(variable).map_or(default, |count| count.parse().expect(variable))
+}
+
+/// One setting for each of the `;`-separated `settings`, in which `@` is the folder of the stores.
+pub fn keys(prefix: &str, settings: &str) -> String {
+    let settings = settings.split(';').filter(|it| !it.is_empty());
+    settings.map(|it| format!("{prefix}{}\n", it.replace('@', &format!("{STORES}/")))).collect()
+}
+
+/// Posts to a loopback port, and gives the status. `fields` are whole lines of the head.
+pub fn post(port: u16, fields: &str, body: String) -> io::Result<u16> {
+    let (mut stream, length) = (TcpStream::connect(("127.0.0.1", port))?, body.len());
+    let head = format!("POST / HTTP/1.1\r\nHost: h\r\n{fields}Content-Length: {length}\r\n\r\n");
+    stream.write_all((head + &body).as_bytes())?;
+    let mut line = String::new();
+    BufReader::new(stream).read_line(&mut line)?;
+    line.get(9..12)
+        .and_then(|status| status.parse().ok())
+        .ok_or(io::ErrorKind::UnexpectedEof.into())
 }

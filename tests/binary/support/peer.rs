@@ -52,7 +52,7 @@ impl JavaPeer {
     }
 
     /// A file of the peer's own folder, such as a Java source file for `java` to run.
-    #[cfg(feature = "hdfs")]
+    #[cfg(any(feature = "hdfs", feature = "kafka"))]
     pub fn file(&self, name: &str) -> PathBuf {
         self.sources.join(name)
     }

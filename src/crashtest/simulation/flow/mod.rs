@@ -7,6 +7,7 @@ mod bucketed;
 mod counted;
 mod lines;
 mod log_writer;
+mod posted;
 mod rolled;
 mod spooled;
 mod tailed;
@@ -25,6 +26,7 @@ use lines::{Stream, audit};
 
 pub(super) use bucketed::bucketed;
 pub(super) use counted::counted;
+pub(super) use posted::posted;
 pub(super) use rolled::rolled;
 pub(super) use spooled::spooled;
 pub(super) use tailed::tailed;

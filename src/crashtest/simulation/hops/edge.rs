@@ -9,7 +9,8 @@ use crate::crashtest::simulation::world::{Verdict, World, require};
 use crate::event::{Batch, Event};
 use crate::host::Signal;
 use crate::rpc::avro::{Compression, Role};
-use crate::sink::avro::{Config, KEYS, Sender, configure, release};
+use crate::sink::avro::{Config, KEYS, Sender, configure};
+use crate::sink::leftover::release;
 
 const NEXT: &[u8] = b"next";
 

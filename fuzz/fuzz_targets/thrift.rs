@@ -1,0 +1,5 @@
+//! A Thrift call.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| flumers::fuzzing::thrift(bytes));

@@ -1,0 +1,248 @@
+//! A client's settings. Reading them touches no file; making a client reads its stores.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+use super::properties::{self, Translation};
+use super::{Error, jaas};
+use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
+use crate::disk::Disk;
+use crate::format::lacks_feature;
+use crate::tls;
+
+keys! {
+    /// Some of the brokers, as `host:port`, separated by commas.
+    SERVERS: Option<String> = "kafka.bootstrap.servers", alias(&["brokerList"]);
+    /// A property of Java's producer, for a sink or a channel.
+    PRODUCER: String = "kafka.producer.<property>";
+    /// A property of Java's consumer, for a source or a channel.
+    CONSUMER: String = "kafka.consumer.<property>";
+    /// Brokers are not looked up in ZooKeeper, nor are offsets taken from it.
+    ZOOKEEPER: Ignored = "zookeeperConnect";
+    /// The same.
+    MIGRATE_OFFSETS: Ignored = "migrateZookeeperOffsets";
+}
+
+const MAX_JAAS_BYTES: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Java's defaults where librdkafka's differ, and bounds on memory.
+const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
+    ("acks", "all"),
+    ("delivery.report.only.error", "true"),
+    ("delivery.timeout.ms", "120000"),
+    ("linger.ms", "2"),
+    ("message.max.bytes", "1048576"),
+    ("partitioner", "murmur2_random"),
+    ("queue.buffering.max.kbytes", "16384"),
+    ("retry.backoff.ms", "20"),
+    ("topic.metadata.propagation.max.ms", "10000"),
+];
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    ("allow.auto.create.topics", "true"),
+    ("check.crcs", "true"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("fetch.max.bytes", "8388608"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("group.id", "flume"),
+    ("isolation.level", "read_committed"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("session.timeout.ms", "10000"),
+    ("statistics.interval.ms", "5000"),
+    ("topic.metadata.refresh.interval.ms", "30000"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Producer,
+    Consumer,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Settings {
+    /// By librdkafka's names.
+    native: BTreeMap<&'static str, String>,
+    /// By Java's names.
+    own: BTreeMap<&'static str, String>,
+    jaas_file: Option<PathBuf>,
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.servers())
+    }
+}
+
+impl Side {
+    fn key(self) -> Key<String> {
+        if self == Side::Producer { PRODUCER } else { CONSUMER }
+    }
+}
+
+impl Settings {
+    /// `defaults` are Java's properties that the component's older keys, or its nature, imply.
+    pub fn configure(
+        section: &Section,
+        side: Side,
+        defaults: &[(&str, Option<String>)],
+    ) -> Result<Settings, Invalid> {
+        section.declare(KEYS);
+        let usual = if side == Side::Producer { PRODUCER_DEFAULTS } else { CONSUMER_DEFAULTS };
+        let mut native =
+            BTreeMap::from_iter(usual.iter().map(|(name, it)| (*name, it.to_string())));
+        native.insert("client.id", "flumers".into());
+        let mut settings = Settings { native, own: BTreeMap::new(), jaas_file: None };
+        let implied =
+            defaults.iter().filter_map(|(name, it)| Some((name.to_string(), it.clone()?)));
+        let properties = implied.chain(section.family(side.key())?);
+        // An error in one must not hide the problems of the next.
+        let added = Vec::from_iter(properties.map(|it| settings.add(section, side, &it.0, &it.1)));
+        settings.native.insert("bootstrap.servers", servers(section)?);
+        added.into_iter().collect::<Result<(), _>>()?;
+        settings.complete_security(section, side)?;
+        Ok(settings)
+    }
+
+    fn add(
+        &mut self,
+        section: &Section,
+        side: Side,
+        name: &str,
+        value: &str,
+    ) -> Result<(), Invalid> {
+        let key = || side.key().of(name);
+        let refuse = |why: &dyn fmt::Display| section.error(key(), format_args!("`{name}`: {why}"));
+        match properties::translate(side, name, value).map_err(|why| refuse(&why))? {
+            Translation::Native(native) => {
+                for (name, value) in native {
+                    let checked = ClientConfig::new().set(name, &value).create_native_config();
+                    checked.map_err(|why| refuse(&Error::from(why)))?;
+                    self.native.insert(name, value);
+                }
+            }
+            Translation::Own("max.block.ms") if value.parse::<u32>().is_err() => {
+                return Err(refuse(&"expected a whole number of milliseconds"));
+            }
+            Translation::Own(name) => drop(self.own.insert(name, value.to_owned())),
+            Translation::Untranslatable => {
+                section
+                    .warn(key(), format_args!("librdkafka has nothing like `{name}`; ignoring it"));
+            }
+            Translation::Unknown => {
+                let message = format!("`{name}` is no Kafka property that applies; ignoring it");
+                section.report(
+                    key(),
+                    Problem::warning(message).suggest(name, properties::names(side)),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes from the process what Java's client would, and refuses what can't work.
+    fn complete_security(&mut self, section: &Section, side: Side) -> Result<(), Invalid> {
+        let protocol = self.get("security.protocol").unwrap_or_default().to_ascii_lowercase();
+        for (name, property, variable) in [
+            ("ssl.keystore.location", "keyStore", "KEYSTORE_PATH"),
+            ("ssl.keystore.password", "keyStorePassword", "KEYSTORE_PASSWORD"),
+            ("ssl.truststore.location", "trustStore", "TRUSTSTORE_PATH"),
+            ("ssl.truststore.password", "trustStorePassword", "TRUSTSTORE_PASSWORD"),
+        ] {
+            let global = (format!("javax.net.ssl.{property}"), format!("FLUME_SSL_{variable}"));
+            let value = self.own.remove(name).or_else(|| section.global(&global.0, &global.1));
+            self.own.extend(value.filter(|_| protocol.ends_with("ssl")).map(|it| (name, it)));
+        }
+        if !protocol.starts_with("sasl") {
+            return Ok(());
+        }
+        let has_login = section.is_set(side.key().of("sasl.jaas.config"));
+        let file = section.global("java.security.auth.login.config", "").filter(|_| !has_login);
+        self.jaas_file = file.map(PathBuf::from);
+        let mechanism = self.native.entry("sasl.mechanism").or_insert("GSSAPI".into());
+        let why = match &**mechanism {
+            "GSSAPI" if !cfg!(feature = "kafka-kerberos") => lacks_feature("kafka-kerberos"),
+            "GSSAPI" | "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => {
+                if has_login || self.jaas_file.is_some() {
+                    return Ok(());
+                }
+                "SASL needs `sasl.jaas.config`, or -Djava.security.auth.login.config=FILE".into()
+            }
+            _ => "`sasl.mechanism` must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or GSSAPI".into(),
+        };
+        Err(section.error(side.key().of("security.protocol"), why))
+    }
+
+    pub fn servers(&self) -> &str {
+        self.get("bootstrap.servers").unwrap_or_default()
+    }
+
+    /// By librdkafka's name.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.native.get(name).map(String::as_str)
+    }
+
+    pub fn parsed<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.get(name)?.to_ascii_lowercase().parse().ok()
+    }
+
+    /// How long one call to the cluster may take.
+    pub(super) fn patience(&self) -> Duration {
+        let millis = self.own.get("max.block.ms").and_then(|it| it.parse().ok());
+        millis.map_or(PATIENCE, Duration::from_millis)
+    }
+
+    pub(super) fn load(&self, disk: &dyn Disk) -> Result<ClientConfig, Error> {
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Warning);
+        let mut native = self.native.clone();
+        let own = |name| self.own.get(name).map(String::as_str);
+        let failed = |error: tls::Error| Error::Failed(error.to_string());
+        if let Some(path) = own("ssl.truststore.location") {
+            let pem = tls::trusted_as_pem(disk, Path::new(path), own("ssl.truststore.password"));
+            native.insert("ssl.ca.pem", pem.map_err(failed)?);
+        }
+        if let Some(path) = own("ssl.keystore.location") {
+            let passwords = [own("ssl.keystore.password"), own("ssl.key.password")];
+            let [chain, key] =
+                tls::identity_as_pem(disk, Path::new(path), passwords).map_err(failed)?;
+            native.extend([("ssl.certificate.pem", chain), ("ssl.key.pem", key)]);
+        }
+        if let Some(path) = &self.jaas_file {
+            let bytes =
+                disk.read(path, MAX_JAAS_BYTES).map_err(|it| Error::Failed(it.to_string()))?;
+            let login = jaas::file(&String::from_utf8_lossy(&bytes));
+            native
+                .extend(login.map_err(|why| Error::Failed(format!("cannot use {path:?}: {why}")))?);
+        }
+        config.extend(native.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        Ok(config)
+    }
+}
+
+fn servers(section: &Section) -> Result<String, Invalid> {
+    let Some(list) = section.get(SERVERS)? else {
+        let help = "set `kafka.bootstrap.servers = host:9092`";
+        return Err(match section.is_set(ZOOKEEPER) {
+            true => {
+                let problem = Problem::error("flumers does not look up brokers in ZooKeeper");
+                section.refuse(ZOOKEEPER, problem.help(help))
+            }
+            false => section.refuse(SERVERS, Problem::error("it names no broker").help(help)),
+        });
+    };
+    let servers = Vec::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
+    let has_port = |it: &&str| it.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
+    match !servers.is_empty() && servers.iter().all(has_port) {
+        true => Ok(servers.join(",")),
+        false => {
+            Err(section.error(SERVERS, "expected `host:port`, or several with commas between"))
+        }
+    }
+}

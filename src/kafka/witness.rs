@@ -1,0 +1,78 @@
+//! What librdkafka says in the background: its errors, and its log.
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use crate::host::{Clock, SystemClock, Throttle};
+
+pub(super) struct Witness {
+    /// Whether nobody else will report that the cluster can't be reached.
+    speaks_up: bool,
+    clock: SystemClock,
+    heard: Mutex<Heard>,
+}
+
+#[derive(Default)]
+struct Heard {
+    /// The latest cause, which says more than a timeout does.
+    trouble: Option<String>,
+    is_cut_off: bool,
+    warnings: Throttle,
+}
+
+impl Witness {
+    pub fn new(speaks_up: bool) -> Witness {
+        Witness { speaks_up, clock: SystemClock::new(), heard: Mutex::default() }
+    }
+
+    /// Why no broker can be used, if that has been heard since `forget`.
+    pub fn cut_off(&self) -> Option<String> {
+        let heard = self.heard.lock();
+        heard.trouble.clone().filter(|_| heard.is_cut_off)
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.heard.lock().trouble.clone()
+    }
+
+    pub fn forget(&self) {
+        let mut heard = self.heard.lock();
+        (heard.trouble, heard.is_cut_off) = (None, false);
+    }
+
+    pub fn warn(&self, message: &str) {
+        if self.heard.lock().warnings.allows(self.clock.uptime()) {
+            tracing::warn!("Kafka: {}", printable(message));
+        }
+    }
+}
+
+impl ClientContext for Witness {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {}", printable(message));
+        if facility == "FAIL" {
+            self.heard.lock().trouble = Some(printable(message));
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, mut heard) = (error.rdkafka_error_code(), self.heard.lock());
+        heard.is_cut_off |= matches!(code, Some(Code::AllBrokersDown | Code::Authentication));
+        if code != Some(Code::AllBrokersDown) || heard.trouble.is_none() {
+            heard.trouble = Some(printable(reason));
+        }
+        drop(heard);
+        if let Some(why) = self.cut_off().filter(|_| self.speaks_up) {
+            self.warn(&format!("{why}; trying again"));
+            self.forget();
+        }
+    }
+}
+
+/// librdkafka starts some lines with its thread's name, and may quote a broker.
+fn printable(message: &str) -> String {
+    let rest = message.strip_prefix("[thrd:").and_then(|it| it.split_once("]: "));
+    rest.map_or(message, |(_, rest)| rest).replace(char::is_control, " ")
+}

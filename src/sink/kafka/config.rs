@@ -1,0 +1,91 @@
+//! The sink's keys.
+
+use std::time::Duration;
+
+use crate::config::{Ignored, Invalid, Seconds, Section, choices, keys};
+use crate::format::escapes::Template;
+use crate::kafka::{Layout, Settings, Side, Strength, is_topic_name};
+
+keys! {
+    /// The topic of events that name none. It may hold escapes, such as `%{app}`.
+    TOPIC: Template = "kafka.topic", default("default-flume-topic"), alias(&["topic"]);
+    /// Whether a header can name an event's topic, and whether `kafka.topic` has escapes.
+    ALLOWS_OVERRIDE: bool = "allowTopicOverride", default("true");
+    /// The name of that header.
+    TOPIC_HEADER: String = "topicHeader", default("topic");
+    /// Events in one batch. Batches that are already waiting share a transaction.
+    BATCH_SIZE: usize = "flumeBatchSize", default("100"), alias(&["batchSize"]), batch_size();
+    /// The older name of `kafka.producer.acks`, whose default is `all`.
+    ACKS: Option<String> = "requiredAcks";
+    /// Whether a value is the whole event in Avro, rather than its body.
+    IS_AVRO: bool = "useFlumeEventFormat", default("false");
+    /// A header that holds the record's time, in milliseconds.
+    TIMESTAMP_HEADER: Option<String> = "timestampHeader";
+    /// The Kafka header that an event's header is copied to.
+    HEADERS: String = "header.<name>";
+    /// Whether to use transactions, and if so whether to wait rather than go on without them.
+    TRANSACTIONS: Transactions = "transactions", default("preferred");
+    /// How long events wait for a silent cluster that may have them, before any sink may send them
+    /// again. 0 is for ever.
+    IN_DOUBT_TIMEOUT: Seconds = "inDoubtTimeout", default("0");
+    /// Keys are text, and values are bytes.
+    SERIALIZERS: Ignored = "serializer.class", alias(&["key.serializer.class"]);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transactions {
+    Preferred,
+    Required,
+    Off,
+}
+choices!(Transactions { "preferred" => Preferred, "required" => Required, "off" => Off });
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(super) settings: Settings,
+    pub(super) layout: Layout,
+    pub(super) topic: Template,
+    pub(super) topic_header: Option<String>,
+    pub(super) timestamp_header: Option<String>,
+    pub(super) copied_headers: Vec<(String, String)>,
+    pub(super) batch_size: usize,
+    pub(super) transactions: Transactions,
+    pub(super) in_doubt_timeout: Option<Duration>,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let settings = Settings::configure(section, Side::Producer, &[("acks", section.get(ACKS)?)]);
+    let layout = Layout::configure(section, section.get(IS_AVRO)?);
+    let (topic, allows_override) = (section.get(TOPIC)?, section.get(ALLOWS_OVERRIDE)?);
+    if !topic.is_fixed() && !allows_override {
+        return Err(section.error(TOPIC, "escapes need `allowTopicOverride = true`"));
+    } else if !is_topic_name(topic.fixed_prefix()) && !topic.fixed_prefix().is_empty() {
+        return Err(section.error(TOPIC, "a topic has only letters, digits, `.`, `_` and `-`"));
+    }
+    let config = Config {
+        settings: settings?,
+        layout: layout?,
+        topic,
+        topic_header: allows_override.then_some(section.get(TOPIC_HEADER)?),
+        timestamp_header: section.get(TIMESTAMP_HEADER)?,
+        copied_headers: section.family(HEADERS)?,
+        batch_size: section.get(BATCH_SIZE)?,
+        transactions: section.get(TRANSACTIONS)?,
+        in_doubt_timeout: Some(section.get(IN_DOUBT_TIMEOUT)?).filter(|it| !it.is_zero()),
+    };
+    if config.transactions == Transactions::Required && config.strength() != Strength::Transactional
+    {
+        return Err(section.error(TRANSACTIONS, "transactions need `acks = all` and idempotence"));
+    }
+    Ok(config)
+}
+
+impl Config {
+    /// The strongest that the settings allow.
+    pub(super) fn strength(&self) -> Strength {
+        match (Strength::allowed_by(&self.settings), self.transactions) {
+            (Strength::Transactional, Transactions::Off) => Strength::Idempotent,
+            (allowed, _) => allowed,
+        }
+    }
+}

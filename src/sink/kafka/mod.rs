@@ -1,0 +1,372 @@
+//! The Kafka sink: produce, pin, commit, acknowledge, and after any unclear result, ask.
+//!
+//! - Each transaction carries a random token, the *marker*, as the metadata of a private offset.
+//! - Its events are pinned with that token, durably, before the commit is asked for. Until then the
+//!   transaction can only abort, so a failure leaves them free for any sink.
+//! - A new producer first fences the old one, so the marker that it then reads is final.
+//! - It commits a marker before its first events, so a missing one means that it has expired.
+
+mod blame;
+mod config;
+mod intent;
+mod records;
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::doubt::{DeadLetters, risk_duplicates};
+use crate::channel::{self, Edits};
+use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::kafka::{self, Fit, Sent, Strength, Writer};
+use blame::{Blame, Fault};
+use config::Transactions;
+pub(crate) use config::{Config, KEYS, configure};
+use intent::Intent;
+pub(super) use intent::{awaited, can_settle, release};
+use records::Records;
+
+/// How long a transaction goes on taking events, if there are always more.
+const TRANSACTION_TIME: Duration = Duration::from_millis(500);
+/// Without transactions, a crash repeats all that one step has taken.
+const PLAIN_EVENTS: u64 = 10_000;
+const MAX_DEAD_LETTERS: u64 = 256;
+/// How often a sink that has had to make do with less tries for more.
+const SECOND_THOUGHTS: Duration = Duration::from_secs(600);
+
+pub(crate) struct Kafka {
+    config: Config,
+    context: SinkContext,
+    records: Records,
+    dead: DeadLetters,
+    intent: Intent,
+    line: Option<Line>,
+    strength: Strength,
+    blame: Blame,
+    /// Since when `strength` or the size of batches has been lowered.
+    lowered_at: Option<Duration>,
+}
+
+struct Line {
+    writer: Writer,
+    /// Whether this producer has committed the marker that the intent names.
+    has_marker: bool,
+}
+
+/// What one step has taken.
+#[derive(Default)]
+struct Taken {
+    records: u64,
+    dead: u64,
+    last: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Kafka(#[from] kafka::Error),
+    #[error(transparent)]
+    Channel(#[from] channel::Error),
+    #[error(transparent)]
+    Random(#[from] std::io::Error),
+}
+
+pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Failure> {
+    for name in ["KafkaEventSendTimer", "RollbackCount"] {
+        context.metrics.extras.counter(name);
+    }
+    let mut sink = Kafka {
+        config: config.clone(),
+        records: Records::new(config, &context)?,
+        dead: DeadLetters::of(&context),
+        intent: Intent::of(&context.consumer.state()?).unwrap_or_default(),
+        line: None,
+        strength: Strength::Plain,
+        blame: Blame::default(),
+        lowered_at: None,
+        context,
+    };
+    sink.strength = sink.strongest();
+    if sink.context.consumer.pinned() > 0 && !sink.intent.is_sound(&sink.context.consumer)? {
+        sink.give_up(&"the record of where they went is damaged")?;
+    }
+    Ok(sink)
+}
+
+impl Sink for Kafka {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        self.tend()?;
+        if self
+            .lowered_at
+            .take_if(|at| self.context.host.clock.uptime() > *at + SECOND_THOUGHTS)
+            .is_some()
+        {
+            self.hang_up();
+            (self.strength, self.blame.batch_bytes) = (self.strongest(), None);
+        }
+        let mut taken = Taken::default();
+        match self.deliver(&mut taken) {
+            Ok(progress) => Ok(progress),
+            Err(Trouble::Kafka(error)) => self.recover(error, &taken),
+            Err(other) => {
+                self.context.metrics.channel_failures.increment();
+                Err(other.into())
+            }
+        }
+    }
+
+    fn tend(&mut self) -> Result<Progress, Failure> {
+        self.line.iter().for_each(|line| line.writer.serve());
+        let pinned = self.context.consumer.pinned();
+        match if pinned > 0 { self.settle() } else { Ok(()) } {
+            Ok(()) => Ok(Progress::Idle),
+            Err(Trouble::Kafka(error)) => {
+                self.context.metrics.connections_failed.increment();
+                self.doubt()?;
+                Err(self.failure(&error))
+            }
+            Err(other) => Err(other.into()),
+        }
+    }
+}
+
+impl Kafka {
+    /// Only a log that outlives the process can keep the intent.
+    fn strongest(&self) -> Strength {
+        match self.config.strength() {
+            Strength::Transactional if !self.context.consumer.channel().is_durable() => {
+                Strength::Idempotent
+            }
+            allowed => allowed,
+        }
+    }
+
+    /// Asks the cluster whether it has the pinned events, and acknowledges or frees them.
+    fn settle(&mut self) -> Result<(), Trouble> {
+        let writer = self.connect(Strength::Transactional)?;
+        let marker = writer.marker(&self.intent.topic)?;
+        let (consumer, servers) = (&mut self.context.consumer, self.config.settings.servers());
+        let (pinned, is_delivered) =
+            (consumer.pinned(), self.intent.is_delivered(marker.as_deref()));
+        match is_delivered {
+            Some(true) => info!("{servers} has the {pinned} events that were in doubt"),
+            Some(false) => info!("{servers} lacks the {pinned} events that were in doubt"),
+            None => {
+                let why = format_args!("{servers} no longer has the marker that would tell");
+                risk_duplicates(consumer, pinned, why);
+            }
+        }
+        let delivered = if is_delivered == Some(true) { pinned } else { 0 };
+        self.intent.in_doubt_since = None;
+        consumer.release_pinned(delivered, &self.intent.edits())?.wait()?;
+        self.context.metrics.events_drained.add(delivered);
+        Ok(())
+    }
+
+    /// Keeps the pinned events for a cluster that may have them, until `inDoubtTimeout`.
+    fn doubt(&mut self) -> Result<(), channel::Error> {
+        let now = self.context.host.clock.epoch_millis();
+        let Some(since) = self.intent.in_doubt_since else {
+            self.intent.in_doubt_since = Some(now);
+            return self.context.consumer.record(&self.intent.edits()).map(drop);
+        };
+        let waited = Duration::from_millis(now.saturating_sub(since));
+        match self.config.in_doubt_timeout.is_some_and(|timeout| waited >= timeout) {
+            true => self.give_up(&"Kafka has not answered for inDoubtTimeout"),
+            false => Ok(()),
+        }
+    }
+
+    /// The id is kept, so that the next producer ends any transaction that is still open.
+    fn give_up(&mut self, why: &dyn std::fmt::Display) -> Result<(), channel::Error> {
+        let consumer = &mut self.context.consumer;
+        risk_duplicates(consumer, consumer.pinned(), why);
+        self.intent.in_doubt_since = None;
+        consumer.release_pinned(0, &self.intent.edits())?.wait()
+    }
+
+    fn deliver(&mut self, taken: &mut Taken) -> Result<Progress, Trouble> {
+        if self.line.is_none() {
+            self.open_line()?;
+        }
+        let began = self.context.host.clock.uptime();
+        self.produce(taken, began + TRANSACTION_TIME)?;
+        self.context
+            .metrics
+            .count_take((taken.records + taken.dead) as usize, self.config.batch_size);
+        let (Some(line), consumer) = (&self.line, &mut self.context.consumer) else {
+            return Ok(Progress::Idle);
+        };
+        if consumer.taken() == 0 {
+            return Ok(Progress::Idle);
+        } else if self.strength == Strength::Transactional && taken.records > 0 {
+            let token = format!("{:032x}", u128::from_be_bytes(self.context.host.random.bytes()?));
+            line.writer.mark(&self.intent.topic, &token)?;
+            line.writer.flush()?;
+            self.intent.previous = std::mem::replace(&mut self.intent.token, token);
+            self.intent.events = taken.records;
+            consumer.pin(&self.intent.edits())?.wait()?;
+            line.writer.commit()?;
+            consumer.acknowledge_pinned(taken.records, &Edits::new())?;
+        } else {
+            line.writer.commit()?;
+            consumer.submit(&Edits::new())?;
+        }
+        self.blame.forget_through(taken.last);
+        let SinkContext { metrics, host, .. } = &self.context;
+        metrics.events_drained.add(taken.records);
+        let spent = host.clock.uptime().as_millis() - began.as_millis();
+        metrics.extras.counter("KafkaEventSendTimer").add(spent as u64);
+        Ok(Progress::Busy)
+    }
+
+    /// Takes events and queues their records, until there are no more or the step has had enough.
+    fn produce(&mut self, taken: &mut Taken, until: Duration) -> Result<(), Trouble> {
+        let Kafka { config, context, records, dead, intent, line: Some(line), blame, .. } = self
+        else {
+            return Ok(());
+        };
+        let (consumer, is_transactional) =
+            (&mut context.consumer, self.strength == Strength::Transactional);
+        while let Some(events) = consumer.next_events(config.batch_size)? {
+            for (position, (event, number)) in events.iter().zip(events.numbers()).enumerate() {
+                let fault = match (blame.of(number).cloned(), records.of(event, config)) {
+                    (Some(fault), _) => Some(fault),
+                    (None, Err(why)) => Some(Fault::Refused(why)),
+                    (None, Ok(record)) => {
+                        if is_transactional && !line.has_marker {
+                            line.first_marker(record.topic, intent, context.host.random.bytes()?)?;
+                        }
+                        match line.writer.send(record, number)? {
+                            Sent::Queued => None,
+                            Sent::NoSuchPartition => Some(Fault::NoSuchPartition),
+                            Sent::TooLarge => {
+                                let why = "it is above `max.request.size` or `buffer.memory`";
+                                Some(Fault::Refused(why.into()))
+                            }
+                        }
+                    }
+                };
+                match fault {
+                    None => taken.records += 1,
+                    Some(Fault::NoSuchPartition)
+                        if config.layout.named_partition(event).is_none() =>
+                    {
+                        let why = "the topic lacks the partition that `defaultPartitionId` names";
+                        return Err(kafka::Error::Failed(why.into()).into());
+                    }
+                    Some(fault) => {
+                        dead.mark(consumer, &events, position, fault);
+                        taken.dead += 1;
+                    }
+                }
+                taken.last = number;
+                if blame.ends_at(number) || taken.dead >= MAX_DEAD_LETTERS {
+                    consumer.rollback_to(taken.records + taken.dead);
+                    return Ok(());
+                }
+            }
+            line.writer.check()?;
+            let has_enough = !is_transactional && taken.records >= PLAIN_EVENTS;
+            if has_enough || context.host.clock.uptime() >= until {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn open_line(&mut self) -> Result<(), Trouble> {
+        let settings = &self.config.settings;
+        let prefix = format!("{}-", settings.get("transactional.id").unwrap_or("flumers"));
+        let is_new =
+            !self.intent.id.starts_with(&prefix) || self.intent.servers != settings.servers();
+        if self.strength == Strength::Transactional && is_new {
+            let id =
+                format!("{prefix}{:032x}", u128::from_be_bytes(self.context.host.random.bytes()?));
+            self.intent = Intent { servers: settings.servers().into(), id, ..Intent::default() };
+            self.context.consumer.record(&self.intent.edits())?;
+        }
+        // A new id must be durable before it opens a transaction, and the last acknowledgement
+        // before a new marker replaces the one that vouches for it.
+        self.context.consumer.record(&Edits::new())?.wait()?;
+        self.line = Some(Line { writer: self.connect(self.strength)?, has_marker: false });
+        let metrics = &self.context.metrics;
+        metrics.connections_created.increment();
+        metrics.extras.gauge("ExactlyOnce").set((self.strength == Strength::Transactional).into());
+        Ok(())
+    }
+
+    fn connect(&self, strength: Strength) -> Result<Writer, kafka::Error> {
+        let (id, batch_bytes, stop) = (&self.intent.id, self.blame.batch_bytes, &self.context.wake);
+        let fit = Fit { strength, id, batch_bytes, is_patient: false, stop };
+        Writer::new(&self.config.settings, &*self.context.host.disk, fit)
+    }
+
+    fn hang_up(&mut self) -> Option<Writer> {
+        let line = self.line.take()?;
+        self.context.metrics.connections_closed.increment();
+        Some(line.writer)
+    }
+
+    /// Goes on if the error showed a way that may work, and otherwise fails.
+    fn recover(&mut self, error: kafka::Error, taken: &Taken) -> Result<Progress, Failure> {
+        let writer = self.hang_up();
+        let SinkContext { consumer, metrics, host, .. } = &mut self.context;
+        if writer.is_some() { &metrics.write_failures } else { &metrics.connections_failed }
+            .increment();
+        metrics.extras.counter("RollbackCount").add((consumer.taken() > 0).into());
+        consumer.rollback();
+        if consumer.pinned() > 0 {
+            return Err(self.failure(&error));
+        } else if self.strength != Strength::Transactional {
+            risk_duplicates(consumer, taken.records, &error);
+            consumer.submit(&Edits::new())?;
+        }
+        let configured = self.config.settings.parsed("batch.size");
+        let has_learned = writer.is_some_and(|it| self.blame.learn(it.into_refusals(), configured));
+        match (&error, self.strength) {
+            _ if has_learned => {}
+            (kafka::Error::Denied(_), Strength::Transactional)
+                if self.config.transactions == Transactions::Preferred =>
+            {
+                warn!(
+                    "delivering at least once, not exactly once, since Kafka allows no \
+                     transactions: {error}. To wait instead, set `transactions = required`"
+                );
+                self.strength = Strength::Idempotent;
+            }
+            (kafka::Error::Denied(_), Strength::Idempotent) => {
+                warn!("Kafka allows no idempotence, so a retry may repeat events: {error}");
+                self.strength = Strength::Plain;
+            }
+            _ => return Err(self.failure(&error)),
+        }
+        self.lowered_at = Some(host.clock.uptime());
+        Ok(Progress::Busy)
+    }
+
+    fn failure(&self, error: &kafka::Error) -> Failure {
+        let failure = format!("cannot deliver to {}: {error}", self.config.settings.servers());
+        match self.context.consumer.pinned() {
+            0 => failure.into(),
+            pinned => format!("{failure}; {pinned} events wait to learn if it has them").into(),
+        }
+    }
+}
+
+impl Line {
+    /// This also shows, before any event is at stake, whether the cluster allows all that it takes.
+    fn first_marker(
+        &mut self,
+        topic: &str,
+        intent: &mut Intent,
+        random: [u8; 16],
+    ) -> Result<(), kafka::Error> {
+        let token = format!("{:032x}", u128::from_be_bytes(random));
+        self.writer.await_topic(topic)?;
+        self.writer.mark(topic, &token)?;
+        self.writer.commit()?;
+        (intent.topic, intent.token, self.has_marker) = (topic.to_owned(), token, true);
+        Ok(())
+    }
+}

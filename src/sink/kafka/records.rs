@@ -1,0 +1,58 @@
+//! Makes the sink's records.
+
+use std::io;
+
+use rdkafka::message::{Header, OwnedHeaders};
+
+use super::Config;
+use crate::component::SinkContext;
+use crate::event::EventRef;
+use crate::format::escapes::{Expander, Timing};
+use crate::kafka::{Record, is_topic_name};
+use crate::metrics::Tally;
+
+pub(super) struct Records {
+    topics: Expander,
+    buffer: Vec<u8>,
+    bad_times: Tally,
+}
+
+impl Records {
+    pub fn new(config: &Config, context: &SinkContext) -> io::Result<Records> {
+        let bad_times =
+            Tally::new(&context.host, context.metrics.extras.counter("BadTimestampCount"));
+        let topics = Expander::text(&config.topic, &Timing::default())?;
+        Ok(Records { topics, buffer: Vec::new(), bad_times })
+    }
+
+    /// An error says why the event can never be a record.
+    pub fn of<'a>(
+        &'a mut self,
+        event: EventRef<'a>,
+        config: &Config,
+    ) -> Result<Record<'a>, String> {
+        let header = |name: &Option<String>| event.header(name.as_ref()?);
+        let topic = match header(&config.topic_header) {
+            Some(topic) => topic,
+            None => self.topics.expand(event, 0).map_err(|why| why.to_string())?,
+        };
+        if !is_topic_name(topic) {
+            return Err(format!("{:.300} can't be a topic's name", format!("{topic:?}")));
+        }
+        let mut record = config.layout.record(event, topic, &mut self.buffer)?;
+        if let Some(text) = header(&config.timestamp_header) {
+            record.timestamp = text.parse().ok().filter(|millis| *millis > 0);
+            self.bad_times.add(
+                record.timestamp.is_none().into(),
+                format_args!("`timestampHeader` does not hold milliseconds; using the clock"),
+            );
+        }
+        for (name, key) in &config.copied_headers {
+            if let value @ Some(_) = event.header(name) {
+                let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
+                record.headers = Some(headers.insert(Header { key, value }));
+            }
+        }
+        Ok(record)
+    }
+}

@@ -1,0 +1,271 @@
+//! The Kafka source. Offsets commit in the same record as their events, and the group gets a copy.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Headers as _};
+
+use super::outbox::Outbox;
+use crate::channel::{Edits, Marks};
+use crate::component::{Failure, Progress, Source, SourceContext};
+use crate::config::{CommaList, Ignored, Invalid, Section, keys};
+use crate::event::{Batch, Headers};
+use crate::format::java_regex::JavaRegex;
+use crate::kafka::{KEY_HEADER, Offsets, Reader, Settings, Side, Topics, is_topic_name, unpack};
+use crate::metrics::Tally;
+
+keys! {
+    /// The topics to read, separated by commas.
+    TOPICS: Option<CommaList<String>> = "kafka.topics", alias(&["topic"]);
+    /// A pattern for whole topic names, in place of the list.
+    PATTERN: Option<JavaRegex> = "kafka.topics.regex";
+    /// The older name of `kafka.consumer.group.id`, whose default is `flume`.
+    GROUP: Option<String> = "groupId";
+    /// The most events in one transaction.
+    BATCH_SIZE: usize = "batchSize", default("1000"), batch_size();
+    /// Whether a value is a whole event in Avro, as a Kafka channel or sink can write it.
+    IS_AVRO: bool = "useFlumeEventFormat", default("false");
+    /// Whether an event gets its topic as a header.
+    SETS_TOPIC: bool = "setTopicHeader", default("true");
+    /// The name of that header.
+    TOPIC_HEADER: String = "topicHeader", default("topic");
+    /// The Kafka header that an event's header is copied from.
+    HEADERS: String = "header.<name>";
+    /// A batch is what has arrived, and waits for no more.
+    BATCH_DURATION: Ignored = "batchDurationMillis";
+}
+
+/// The cursor's keys, besides a `topic/partition` for each offset. No topic has a space.
+const CLUSTER: &[u8] = b"of cluster";
+const INSTANCE: &[u8] = b"as member";
+const MAX_BATCH_BYTES: usize = 4 << 20;
+const MIRROR_INTERVAL: Duration = Duration::from_millis(200);
+const SOON: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    settings: Settings,
+    topics: Topics,
+    batch_size: usize,
+    is_avro: bool,
+    topic_header: Option<String>,
+    copied_headers: Vec<(String, String)>,
+}
+
+pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    let settings =
+        Settings::configure(section, Side::Consumer, &[("group.id", section.get(GROUP)?)]);
+    let topics = match (section.get(PATTERN)?, section.get(TOPICS)?.unwrap_or_default()) {
+        (Some(pattern), _) => Topics::Matching(pattern),
+        (None, listed) if listed.is_empty() => {
+            return Err(section.error(TOPICS, "set `kafka.topics` or `kafka.topics.regex`"));
+        }
+        (None, listed) => match listed.iter().find(|name| !is_topic_name(name)) {
+            Some(name) => return Err(section.error(TOPICS, format!("`{name}` can't be a topic"))),
+            None => Topics::Listed(listed),
+        },
+    };
+    Ok(Config {
+        settings: settings?,
+        topics,
+        batch_size: section.get(BATCH_SIZE)?,
+        is_avro: section.get(IS_AVRO)?,
+        topic_header: section.get(SETS_TOPIC)?.then_some(section.get(TOPIC_HEADER)?),
+        copied_headers: section.family(HEADERS)?,
+    })
+}
+
+pub(crate) struct Kafka {
+    context: SourceContext,
+    reader: Reader,
+    unpacker: Unpacker,
+    outbox: Outbox,
+    /// Known once a broker has answered.
+    cluster: Option<Vec<u8>>,
+    mirrored_at: Duration,
+}
+
+pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Kafka, Failure> {
+    let SourceContext { outlet, host, wake, metrics, .. } = &context;
+    let stored = outlet.cursor()?.remove(INSTANCE).and_then(|it| String::from_utf8(it).ok());
+    let instance = match stored {
+        None if outlet.is_durable() => {
+            let name = format!("flumers-{:032x}", u128::from_be_bytes(host.random.bytes()?));
+            outlet.submit(&Default::default(), Edits::new().set(INSTANCE, &*name))?.wait()?;
+            Some(name)
+        }
+        stored => stored,
+    };
+    let surroundings = (&*host.disk, wake, &metrics.extras);
+    let reader = Reader::new(&config.settings, &config.topics, instance.as_deref(), surroundings)?;
+    for name in ["KafkaEventGetTimer", "KafkaCommitTimer", "KafkaEmptyCount"] {
+        metrics.extras.counter(name);
+    }
+    let tally = |name| Tally::new(host, metrics.extras.counter(name));
+    let unpacker = Unpacker {
+        config: config.clone(),
+        max_event_size: outlet.max_event_size(),
+        headers: Headers::new(),
+        undecodable: tally("UndecodableRecordCount"),
+        oversized: tally("RecordSplitCount"),
+    };
+    let (outbox, mirrored_at) = Default::default();
+    Ok(Kafka { context, reader, unpacker, outbox, cluster: None, mirrored_at })
+}
+
+impl Source for Kafka {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        if self.cluster.is_none() && !self.resume()? {
+            return Ok(Progress::IdleFor(MIRROR_INTERVAL));
+        }
+        let may_have_more = self.outbox.is_empty() && self.read()?;
+        let has_moved = self.outbox.flush(&self.context.outlet, &self.context.metrics)?;
+        if self.now() >= self.mirrored_at + MIRROR_INTERVAL {
+            self.mirror()?;
+        }
+        Ok(if has_moved || may_have_more {
+            Progress::Busy
+        } else if self.outbox.has_uncommitted() || !self.outbox.is_empty() {
+            Progress::IdleFor(SOON)
+        } else {
+            Progress::IdleFor(MIRROR_INTERVAL)
+        })
+    }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        self.context.outlet.flush()?;
+        self.mirror()
+    }
+}
+
+impl Kafka {
+    fn resume(&mut self) -> Result<bool, Failure> {
+        let Some(cluster) = self.reader.cluster() else { return Ok(false) };
+        let outlet = &self.context.outlet;
+        let mut cursor = outlet.cursor()?;
+        match cursor.insert(CLUSTER.into(), cluster.clone().into()) {
+            Some(before) if before == cluster.as_bytes() => {}
+            before => {
+                if before.is_some() {
+                    tracing::warn!("the stored offsets are of another cluster; using the group's");
+                }
+                cursor.retain(|key, _| [CLUSTER, INSTANCE].contains(&&**key));
+                outlet.submit(&Default::default(), &Edits::replacing_all(&cursor))?.wait()?;
+            }
+        }
+        self.reader.resume_at(offsets_in(&cursor));
+        self.cluster = Some(cluster.into());
+        Ok(true)
+    }
+
+    /// Says whether there may be more at once.
+    fn read(&mut self) -> Result<bool, Failure> {
+        let (mut batch, began, most) = (Batch::new(), self.now(), self.unpacker.config.batch_size);
+        let polled = self.reader.poll(|record| {
+            self.unpacker.push(record, &mut batch);
+            batch.len() < most && batch.byte_len() < MAX_BATCH_BYTES
+        });
+        let metrics = &self.context.metrics;
+        let (moved, may_have_more) = polled.inspect_err(|_| metrics.read_failures.increment())?;
+        metrics.extras.counter("KafkaEventGetTimer").add(self.millis_since(began));
+        if moved.is_empty() {
+            metrics.extras.counter("KafkaEmptyCount").increment();
+            return Ok(false);
+        }
+        let mut edits = Edits::new();
+        for (topic, partition, offset) in moved.iter() {
+            edits.set(format!("{topic}/{partition}"), offset.to_string());
+        }
+        self.outbox.push(batch, edits);
+        Ok(may_have_more)
+    }
+
+    fn mirror(&mut self) -> Result<(), Failure> {
+        self.mirrored_at = self.now();
+        let settled = self.context.outlet.settled();
+        // Behind a memory channel, what has settled may still be of the cluster before.
+        if settled.get(CLUSTER) == self.cluster.as_ref() {
+            self.reader.mirror(&offsets_in(&settled))?;
+        }
+        let spent = self.millis_since(self.mirrored_at);
+        self.context.metrics.extras.counter("KafkaCommitTimer").add(spent);
+        Ok(())
+    }
+
+    /// Counted between ticks of the clock, so that short spans add up.
+    fn millis_since(&self, began: Duration) -> u64 {
+        (self.now().as_millis() - began.as_millis()) as u64
+    }
+
+    fn now(&self) -> Duration {
+        self.context.host.clock.uptime()
+    }
+}
+
+fn offsets_in(cursor: &Marks) -> Offsets {
+    let mut offsets = Offsets::default();
+    let stored = cursor.iter().filter_map(|(key, value)| {
+        let (topic, partition) = str::from_utf8(key).ok()?.rsplit_once('/')?;
+        Some((topic, partition.parse().ok()?, str::from_utf8(value).ok()?.parse().ok()?))
+    });
+    stored.for_each(|(topic, partition, offset)| offsets.set(topic, partition, offset));
+    offsets
+}
+
+/// Makes events of records. No record is skipped, whatever it holds.
+struct Unpacker {
+    config: Config,
+    max_event_size: usize,
+    headers: Headers,
+    undecodable: Tally,
+    oversized: Tally,
+}
+
+impl Unpacker {
+    fn push(&mut self, record: &BorrowedMessage<'_>, batch: &mut Batch) {
+        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        // Of two headers with one name, the later stands.
+        let mut pairs: Vec<(Cow<str>, Cow<str>)> = vec![
+            ("timestamp".into(), record.timestamp().to_millis().unwrap_or(-1).to_string().into()),
+            ("partition".into(), partition.to_string().into()),
+            ("offset".into(), offset.to_string().into()),
+        ];
+        pairs.extend(self.config.topic_header.iter().map(|name| (name.into(), topic.into())));
+        let own = pairs.len();
+        let body =
+            unpack(record.payload(), self.config.is_avro, &mut pairs).unwrap_or_else(|raw| {
+                self.undecodable.add(
+                    1,
+                    format_args!(
+                        "record {offset} of {topic}/{partition} is not an Avro event, so its bytes \
+                     become the body; check `useFlumeEventFormat`"
+                    ),
+                );
+                raw
+            });
+        let text = String::from_utf8_lossy;
+        for (name, wanted) in &self.config.copied_headers {
+            let all =
+                record.headers().into_iter().flat_map(|it| (0..it.count()).map(move |at| (it, at)));
+            let named = all.filter_map(|(it, at)| it.try_get(at)).filter(|it| it.key == wanted);
+            pairs.extend(named.last().and_then(|it| it.value).map(|it| (name.into(), text(it))));
+        }
+        pairs.extend(record.key().map(|key| (KEY_HEADER.into(), text(key))));
+
+        let header_bytes: usize = pairs.iter().map(|it| it.0.len() + it.1.len() + 10).sum();
+        if header_bytes > self.max_event_size {
+            pairs.truncate(own);
+        }
+        self.oversized.add(
+            (header_bytes.max(body.len()) > self.max_event_size).into(),
+            format_args!(
+                "record {offset} of {topic}/{partition} is above the channel's `maxEventSize`, so \
+                 its body is split, or its key and headers are left out"
+            ),
+        );
+        self.headers.refill(&mut pairs);
+        batch.share_headers(&self.headers);
+        batch.push_split(body, self.max_event_size);
+    }
+}

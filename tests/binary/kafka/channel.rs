@@ -1,0 +1,95 @@
+//! The channel, with only a source or only a sink, and beside Java Flume.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::time::Duration;
+
+use super::source::{TO_FILES, output};
+use super::{awaited, flow};
+use crate::support::lines::{LogWriter, line};
+use crate::support::{Flume, Kafka, Scratch, count_from_env, free_port, post};
+
+const TAIL: &str = "type=TAILDIR;filegroups=a;filegroups.a=logs/app.log;positionFile=state/position.json;writePosInterval=50";
+
+fn channel(kafka: &Kafka, topic: &str, settings: &str) -> String {
+    let class = "org.apache.flume.channel.kafka.KafkaChannel";
+    format!(
+        "type={class};kafka.bootstrap.servers={};kafka.topic={topic};{settings}",
+        kafka.servers()
+    )
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn kills_on_both_sides_lose_nothing() {
+    let (kafka, [edge, collector]) = (Kafka::shared(), [(); 2].map(|()| Scratch::new()));
+    kafka.ask("create buffer 1");
+    let channel = channel(
+        &kafka,
+        "buffer",
+        "parseAsFlumeEvent=false;groupId=buffer;kafka.consumer.group.instance.id=one",
+    );
+    let (putting, taking) = (flow(TAIL, &channel, ""), flow("", &channel, TO_FILES));
+    let mut log = LogWriter::create(&edge.path("logs"), "app").unwrap();
+    fs::create_dir(collector.path("out")).unwrap();
+    let (mut random, kills) = (fastrand::Rng::with_seed(1), count_from_env("FLUMERS_KILLS", 5));
+    for _ in 0..kills {
+        let agents = [edge.start_agent(&putting), collector.start_agent(&taking)];
+        for _ in 0..100 {
+            log.append(10).unwrap();
+            std::thread::sleep(Duration::from_micros(random.u64(..15_000)));
+        }
+        agents.into_iter().for_each(|mut agent| agent.kill());
+    }
+    let (mut edge_agent, mut agent) = (edge.start_agent(&putting), collector.start_agent(&taking));
+    log.append(1).unwrap();
+    let written =
+        Vec::from_iter((0..=kills * 1000).map(|number| line("app", number).trim_end().to_owned()));
+    let arrived = output(&collector, &mut agent, &written[written.len() - 1]);
+    assert!(written.iter().all(|line| arrived.binary_search(line).is_ok()));
+    let stored = awaited(&kafka, &mut edge_agent, "buffer", written.len());
+    assert!(BTreeSet::from_iter(&stored) == BTreeSet::from_iter(&written));
+    agent.wait_until("the group is told", |_| {
+        kafka.ask("offsets buffer") == stored.len().to_string()
+    });
+    println!(
+        "{kills} kills: {} lines, 0 lost, {} repeated",
+        written.len(),
+        arrived.len() - written.len()
+    );
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn java_flume_and_flumers_read_each_others_events() {
+    let (kafka, [ours, theirs]) = (Kafka::shared(), [(); 2].map(|()| Scratch::new()));
+    kafka.ask("create both 3");
+    let ports = [free_port(), free_port()];
+    let conf = |side: usize, scratch: &Scratch| {
+        fs::create_dir(scratch.path("out")).unwrap();
+        let channel = channel(&kafka, "both", &format!("groupId=side-{side};partitionIdHeader=p"));
+        let source = format!("type=http;bind=127.0.0.1;port={}", ports[side]);
+        flow(&source, &channel, &format!("{TO_FILES};sink.serializer=header_and_text"))
+    };
+    let mut agents =
+        [ours.start_agent(&conf(0, &ours)), Flume::fetch().start_agent(&theirs, &conf(1, &theirs))];
+    let send = |side: usize, partition: &str| {
+        post(
+            ports[side],
+            "",
+            format!(r#"[{{"headers":{{"key":"k","p":"{partition}"}},"body":"from {side}"}}]"#),
+        )
+    };
+    (0..2).for_each(|side| {
+        agents[side].wait_until("it listens", |_| send(side, "2").is_ok_and(|it| it == 200))
+    });
+    assert_eq!(send(0, "x").unwrap(), 413);
+    for (scratch, agent) in [&ours, &theirs].into_iter().zip(&mut agents) {
+        assert_eq!(
+            output(scratch, agent, "from 1"),
+            ["{p=2, key=k} from 0", "{p=2, key=k} from 1"]
+        );
+    }
+    assert!(kafka.records("both").iter().all(|it| it[0] == 2 && it[1] == "k"));
+    agents[0].stop();
+}

@@ -1,0 +1,43 @@
+//! The Kafka sink, source and channel, against a real broker.
+
+mod channel;
+mod crashes;
+mod relay;
+mod security;
+mod sink;
+mod source;
+
+use std::thread;
+use std::time::Duration;
+
+use crate::support::{Kafka, Process, keys};
+
+const FILE: &str = "type=file;dataDirs=state/data;checkpointDir=state/checkpoint";
+const SOURCE: &str = "type=org.apache.flume.source.kafka.KafkaSource";
+const SINK: &str = "type=org.apache.flume.sink.kafka.KafkaSink";
+
+/// An agent of one flow. Each part is `key=value;key=value`, and an empty one is left out.
+fn flow(source: &str, channel: &str, sink: &str) -> String {
+    let mut conf = format!("a1.channels = c1\n{}", keys("a1.channels.c1.", channel));
+    if !source.is_empty() {
+        conf += &keys("a1.", "sources=r1;sources.r1.channels=c1");
+        conf += &keys("a1.sources.r1.", source);
+    }
+    if !sink.is_empty() {
+        conf += &keys("a1.", "sinks=k1;sinks.k1.channel=c1");
+        conf += &keys("a1.sinks.k1.", sink);
+    }
+    conf
+}
+
+/// The topic's values, once it has at least so many.
+#[track_caller]
+fn awaited(kafka: &Kafka, agent: &mut Process, topic: &str, count: usize) -> Vec<String> {
+    let mut values = String::new();
+    agent.wait_until(&format!("{topic} has {count} records"), |_| {
+        thread::sleep(Duration::from_millis(100));
+        values = kafka.values(topic);
+        values.lines().count() >= count
+    });
+    values.lines().map(Into::into).collect()
+}

@@ -1,0 +1,120 @@
+//! The source, fed by Java's producer.
+
+use std::fs;
+
+use super::{FILE, SOURCE, flow};
+use crate::support::lines::rolled_files;
+use crate::support::{Kafka, Process, Scratch};
+
+pub const TO_FILES: &str = "type=file_roll;sink.directory=out";
+
+fn reading(kafka: &Kafka, scratch: &Scratch, channel: &str, settings: &str, sink: &str) -> Process {
+    fs::create_dir_all(scratch.path("out")).unwrap();
+    let source = format!("{SOURCE};kafka.bootstrap.servers={};{settings}", kafka.servers());
+    scratch.start_agent(&flow(&source, channel, sink))
+}
+
+/// The lines under `out/`, sorted, once one of them ends with `last`.
+#[track_caller]
+pub fn output(scratch: &Scratch, agent: &mut Process, last: &str) -> Vec<String> {
+    let read = || {
+        String::from_iter(
+            rolled_files(&scratch.path("out")).unwrap().iter().flat_map(fs::read_to_string),
+        )
+    };
+    agent.wait_until(&format!("{last} arrives"), |_| read().contains(&format!("{last}\n")));
+    let mut lines = Vec::from_iter(read().lines().map(String::from));
+    lines.sort();
+    lines
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn it_goes_on_from_the_groups_offset_reads_only_commits_and_keeps_the_group_told() {
+    let (kafka, scratch) = (Kafka::shared(), Scratch::new());
+    kafka.ask("create taken-over 1");
+    kafka.write("taken-over", "flume had this\nk\tone\n", "none");
+    kafka.ask("commit heirs taken-over 1");
+    kafka.write("taken-over", "aborted\n", "abort");
+    kafka.write("taken-over", "two\n", "commit");
+    let (settings, sink) =
+        ("topic=taken-over;groupId=heirs;header.by=From", "sink.serializer=header_and_text");
+    let mut agent = reading(&kafka, &scratch, FILE, settings, &format!("{TO_FILES};{sink}"));
+    let (lines, records) = (output(&scratch, &mut agent, "two"), kafka.records("taken-over"));
+    assert_eq!(lines.len(), 2);
+    let one = lines.iter().find(|line| line.ends_with("} one")).unwrap();
+    for header in [
+        "by=java",
+        "key=k",
+        "offset=1",
+        "partition=0",
+        "topic=taken-over",
+        &format!("timestamp={}", records[1][3]),
+    ] {
+        assert!(one.contains(header), "{one}");
+    }
+    agent.wait_until("the group is told", |_| kafka.ask("offsets heirs") == "5");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_new_group_starts_at_the_end_and_then_misses_nothing() {
+    let (kafka, scratch) = (Kafka::shared(), Scratch::new());
+    ["pattern-1", "no-pattern-1"]
+        .iter()
+        .for_each(|topic| drop(kafka.ask(&format!("create {topic} 1"))));
+    kafka.write("pattern-1", "old\n", "none");
+    let settings =
+        r"kafka.topics.regex=pattern-\\d;groupId=patterns;kafka.consumer.metadata.max.age.ms=500";
+    let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    agent.wait_until("it has a place", |_| kafka.ask("offsets patterns") == "1");
+    agent.kill();
+    kafka.ask("grow pattern-1 4");
+    kafka.write("no-pattern-1", "unwanted\n", "none");
+    kafka.write("pattern-1", "1\ta\n2\tb\n3\tc\n4\td\n", "none");
+    let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    ["a", "b", "c", "d"].iter().for_each(|line| drop(output(&scratch, &mut agent, line)));
+    kafka.write("pattern-2", "e\n", "none");
+    assert_eq!(output(&scratch, &mut agent, "e"), ["a", "b", "c", "d", "e"]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn behind_a_memory_channel_the_group_follows_delivery() {
+    let (kafka, scratch) = (Kafka::shared(), Scratch::new());
+    kafka.write("volatile", "raw, not Avro\n", "none");
+    let settings = "kafka.topics=volatile;groupId=volatile;useFlumeEventFormat=true;kafka.consumer.auto.offset.reset=earliest";
+    let mut stuck = reading(&kafka, &scratch, "type=memory", settings, "");
+    stuck.wait_for_log("is not an Avro event");
+    stuck.stop();
+    assert_eq!(kafka.ask("offsets volatile"), "0");
+    let mut agent = reading(&kafka, &scratch, "type=memory", settings, TO_FILES);
+    assert_eq!(output(&scratch, &mut agent, "Avro"), ["raw, not Avro"]);
+    agent.wait_until("the group is told", |_| kafka.ask("offsets volatile") == "1");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_member_that_gets_a_partition_back_resumes_at_the_greater_offset() {
+    let (kafka, [first, second]) = (Kafka::shared(), [(); 2].map(|()| Scratch::new()));
+    kafka.ask("create handed 1");
+    let settings = "kafka.topics=handed;groupId=handed;kafka.consumer.auto.offset.reset=earliest;\
+                    kafka.consumer.group.instance.id=taking-turns";
+    for (scratch, line, expected) in
+        [(&first, "a", &["a"][..]), (&second, "b", &["b"]), (&first, "c", &["a", "c"])]
+    {
+        kafka.write("handed", line, "none");
+        let mut agent = reading(&kafka, scratch, FILE, settings, TO_FILES);
+        assert_eq!(output(scratch, &mut agent, line), expected);
+        agent.stop();
+    }
+    kafka.write("handed", "d", "none");
+    let mut agent = reading(
+        &kafka,
+        &first,
+        FILE,
+        &settings.replace("groupId=handed", "groupId=fresh"),
+        TO_FILES,
+    );
+    assert_eq!(output(&first, &mut agent, "d"), ["a", "c", "d"]);
+}
