@@ -8,24 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::channel::Consumer;
+pub use crate::config::Guarantee;
 use crate::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::Outlet;
 
 /// Why a component can't go on. The text is for the operator, and names the cause.
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
-
-/// What becomes of each event when the agent or its machine crashes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Guarantee {
-    /// It may be lost.
-    BestEffort,
-    /// It is not lost, and may be repeated.
-    AtLeastOnce,
-    /// It is neither lost nor repeated.
-    ExactlyOnce,
-}
 
 /// When a component wants its next step. Raising its `wake` signal ends any wait early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

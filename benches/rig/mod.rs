@@ -72,10 +72,17 @@ impl Rig {
 
     /// Starts the agent `name`. It finds Hadoop's site files, if any, in `site/`.
     pub fn start(&self, conf: &str, name: &str) -> io::Result<Agent> {
+        self.start_with(conf, name, &[])
+    }
+
+    pub fn start_with(&self, conf: &str, name: &str, flags: &[String]) -> io::Result<Agent> {
         let (file, log) = (format!("{name}.conf"), self.path(&format!("{name}.log")));
         fs::write(self.path(&file), conf)?;
         let mut command = Command::new(env!("CARGO_BIN_EXE_flumers"));
-        command.args(["agent", "-n", name, "-f", &file, "-c", "site"]).current_dir(self.path(""));
+        command
+            .args(["agent", "-n", name, "-f", &file, "-c", "site"])
+            .args(flags)
+            .current_dir(self.path(""));
         Ok(Agent { child: command.stderr(File::create(&log)?).spawn()?, log })
     }
 

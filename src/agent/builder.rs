@@ -23,6 +23,7 @@ pub struct AgentBuilder {
     pub(super) inputs: Vec<Input>,
     system_properties: BTreeMap<String, String>,
     lenient: bool,
+    is_rehearsal: bool,
     pub(super) registry: Registry,
 }
 
@@ -43,6 +44,7 @@ impl AgentBuilder {
             inputs: Vec::new(),
             system_properties: BTreeMap::new(),
             lenient: false,
+            is_rehearsal: false,
             registry: Registry::built_in(),
         }
     }
@@ -73,6 +75,17 @@ impl AgentBuilder {
     pub fn lenient(mut self, lenient: bool) -> Self {
         self.lenient = lenient;
         self
+    }
+
+    /// Keeps planning from running the commands of filters.
+    pub(crate) fn rehearsal(mut self) -> Self {
+        self.is_rehearsal = true;
+        self
+    }
+
+    /// The names of all agents in the configuration.
+    pub(crate) fn agents(&self) -> Vec<String> {
+        self.properties(&mut Problems::default()).agents().into_iter().map(String::from).collect()
     }
 
     /// Validates the configuration, opens the channels, and starts the sinks and sources.
@@ -112,7 +125,7 @@ impl AgentBuilder {
         Ok(channels.into_values().flatten().filter_map(in_files).collect())
     }
 
-    fn layout(&self, problems: &mut Problems) -> Option<Layout> {
+    fn properties(&self, problems: &mut Problems) -> Properties {
         let mut properties = Properties::default();
         for input in &self.inputs {
             let (path, contents) = match input {
@@ -125,10 +138,16 @@ impl AgentBuilder {
                 Err(why) => problems.push(Problem::error(format!("cannot read {path:?}: {why}"))),
             }
         }
+        properties
+    }
+
+    fn layout(&self, problems: &mut Problems) -> Option<Layout> {
+        let mut properties = self.properties(problems);
         if problems.has_errors() {
             return None;
         }
-        let variables = Variables::of_process(self.system_properties.clone());
+        let mut variables = Variables::of_process(self.system_properties.clone());
+        variables.is_rehearsal = self.is_rehearsal;
         properties.substitute(&variables);
         Layout::of(&properties, variables, &self.name, problems)
     }

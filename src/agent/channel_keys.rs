@@ -25,6 +25,15 @@ impl ChannelConfig {
         }
     }
 
+    pub(super) fn kind(&self) -> &'static str {
+        match self {
+            Self::Memory(_) => "memory",
+            Self::File(_) => "file",
+            #[cfg(feature = "kafka")]
+            Self::Kafka(_) => "kafka",
+        }
+    }
+
     pub(super) fn named(mut self, name: &str) -> Self {
         match &mut self {
             Self::Memory(config) => config.name = name.into(),
@@ -173,15 +182,22 @@ pub(super) mod file {
     }
 
     pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
+        read(section, section.get(CAPACITY)).map(ChannelConfig::File)
+    }
+
+    pub(super) fn read(
+        section: &Section,
+        capacity: Result<u64, Invalid>,
+    ) -> Result<FileConfig, Invalid> {
         let (data_dirs, checkpoint_dir) = (section.get(DATA_DIRS)?, section.get(CHECKPOINT_DIR)?);
         if data_dirs.is_empty() {
             return Err(section.error(DATA_DIRS, "`dataDirs` names no folder"));
         }
         let data_claimed = data_dirs.iter().try_for_each(|dir| section.claim(DATA_DIRS, dir));
         section.claim(CHECKPOINT_DIR, &checkpoint_dir).and(data_claimed)?;
-        let capacity = section.get(CAPACITY)?;
+        let capacity = capacity?;
         let a_second = std::time::Duration::from_secs(1);
-        Ok(ChannelConfig::File(FileConfig {
+        Ok(FileConfig {
             data_dirs,
             checkpoint_dir: Some(checkpoint_dir),
             capacity,
@@ -196,6 +212,37 @@ pub(super) mod file {
             on_corruption: section.get(ON_CORRUPTION)?,
             dead_letter_capacity: section.get(DEAD_LETTER_CAPACITY)?,
             ..FileConfig::new("")
-        }))
+        })
+    }
+}
+
+pub(super) mod spillable {
+    use super::*;
+    use crate::config::{Ignored, Seconds, keys};
+
+    keys! {
+        /// With `overflowCapacity`, the most events that the channel holds. It takes the keys of a
+        /// file channel too, and is one.
+        MEMORY_CAPACITY: u64 = "memoryCapacity", default("10000"), max(1 << 62), or_default();
+        /// The rest of its capacity.
+        OVERFLOW_CAPACITY: u64 = "overflowCapacity", default("100000000"), max(1 << 62), or_default();
+        /// How long a put waits for room.
+        OVERFLOW_TIMEOUT: Seconds = "overflowTimeout", default("3"), or_default();
+        /// These limit the part in memory, as `byteCapacity` does, and there is no such part.
+        IN_MEMORY: Ignored = "overflowDeactivationThreshold", alias(&["byteCapacityBufferPercentage", "avgEventSize"]);
+    }
+
+    pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
+        section.declare(file::KEYS);
+        section
+            .remark("a spillable channel runs as a file channel, which keeps every event on disk");
+        let capacity = match section.get(MEMORY_CAPACITY)? + section.get(OVERFLOW_CAPACITY)? {
+            // As in Flume.
+            0 => 100_000_000,
+            events => events,
+        };
+        let (config, keep_alive) =
+            (file::read(section, Ok(capacity))?, section.get(OVERFLOW_TIMEOUT)?);
+        Ok(ChannelConfig::File(FileConfig { byte_capacity: None, keep_alive, ..config }))
     }
 }

@@ -7,6 +7,7 @@
 
 mod builder;
 mod channel_keys;
+mod flows;
 mod keeper;
 pub(crate) mod monitor;
 mod plan;
@@ -28,6 +29,7 @@ use std::{fmt, io};
 
 pub use builder::AgentBuilder;
 use channel_keys::ChannelConfig;
+pub(crate) use flows::Flow;
 use monitor::{Board, Feed, Roster};
 pub(crate) use plan::Plan;
 use runner::Runner;
@@ -116,6 +118,7 @@ impl Agent {
         };
         agent.start_what_is_missing().map_err(Cause::Thread)?;
         agent.report_orphaned_cursors();
+        agent.plan.log_guarantees();
         tracing::info!("agent `{}` started", agent.plan.name);
         Ok(agent)
     }

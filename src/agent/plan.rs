@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::channel_keys::ChannelConfig;
 use super::registry::{Registry, StartSource, Types};
 use crate::config::{
-    Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Role, Section, keys,
+    Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Promise, Role, Section,
+    keys,
 };
 use crate::route::Route;
 use crate::sink::{Configured, group};
@@ -51,6 +52,7 @@ type Settings = BTreeMap<String, String>;
 #[derive(Clone)]
 pub(super) struct SourcePlan {
     pub name: String,
+    pub about: About,
     pub settings: Settings,
     pub channels: Vec<String>,
     pub route: Route,
@@ -61,9 +63,24 @@ pub(super) struct SourcePlan {
 #[derive(Clone)]
 pub(super) struct SinkPlan {
     pub name: String,
+    pub about: About,
     pub settings: Settings,
     pub channel: String,
     pub configured: Configured,
+}
+
+/// What a drawing of the flows shows of a source or a sink.
+#[derive(Clone)]
+pub(super) struct About {
+    pub kind: String,
+    pub promise: Promise,
+}
+
+impl About {
+    fn of(section: &Section, kind: &str) -> About {
+        let unstated = || Promise::at_least_once("it keeps no position in the channel");
+        About { kind: kind.into(), promise: section.promised().unwrap_or_else(unstated) }
+    }
 }
 
 /// How long a component waits when it has found nothing to do.
@@ -95,7 +112,6 @@ impl Plan {
             .filter_map(|sink| plan_sink(sink, &channels, registry, problems))
             .collect();
         let groups = plan_groups(layout.take(Role::SinkGroup), &listed_sinks, &mut sinks, problems);
-        refuse_filters(&mut layout, problems);
 
         let left_out = [
             missing(Role::Source, listed_sources, |name| sources.iter().any(|it| it.name == name)),
@@ -196,21 +212,13 @@ fn plan_groups(
     planned
 }
 
-fn refuse_filters(layout: &mut Layout, problems: &mut Problems) {
-    for Declared { name, section } in layout.take(Role::Filter) {
-        let message = format!("configuration filter `{name}`: filters are not supported");
-        section.error(TYPE, message);
-        section.abandon(problems);
-    }
-}
-
 pub(super) fn plan_channels(
     layout: &mut Layout,
     registry: &Registry,
     problems: &mut Problems,
 ) -> Channels {
     let plan = |Declared { name, section }| {
-        let config = configure(section, &registry.channels, problems, |_, config| config);
+        let config = configure(section, &registry.channels, problems, |_, _, config| config);
         let config = config.map(|config: ChannelConfig| config.named(&name));
         (name, config)
     };
@@ -226,12 +234,13 @@ fn plan_source(
     section.declare(SOURCE_KEYS);
     let wired =
         section.get(CHANNELS).and_then(|names| wire(&section, || CHANNELS, names, channels));
-    let plan = configure(section, &registry.sources, problems, |section, start| {
+    let plan = configure(section, &registry.sources, problems, |section, about, start| {
         let route = Route::configure(section, wired.as_deref().map_err(|invalid| *invalid));
         let polling =
             Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
         Ok(SourcePlan {
             name,
+            about,
             settings: section.settings(),
             channels: wired?,
             route: route?,
@@ -252,9 +261,11 @@ fn plan_sink(
     let wired =
         section.get(CHANNEL).and_then(|name| wire(&section, || CHANNEL, vec![name], channels));
     let settings = section.settings();
-    let (mut wired, configured) =
-        configure(section, &registry.sinks, problems, |_, start| Ok((wired?, start?)))?;
-    Some(SinkPlan { name, settings, channel: wired.pop()?, configured })
+    let (mut wired, about, configured) =
+        configure(section, &registry.sinks, problems, |_, about, start| {
+            Ok((wired?, about, start?))
+        })?;
+    Some(SinkPlan { name, about, settings, channel: wired.pop()?, configured })
 }
 
 /// Configures a component as its `type` says, and lets `complete` add what its role needs.
@@ -262,7 +273,7 @@ fn configure<T, P>(
     section: Section,
     types: &Types<T>,
     problems: &mut Problems,
-    complete: impl FnOnce(&Section, Result<T, Invalid>) -> Result<P, Invalid>,
+    complete: impl FnOnce(&Section, About, Result<T, Invalid>) -> Result<P, Invalid>,
 ) -> Option<P> {
     section.declare(COMPONENT_KEYS);
     let found = section
@@ -273,7 +284,8 @@ fn configure<T, P>(
         return None;
     };
     section.declare(found.keys);
-    let planned = complete(&section, (found.configure)(&section));
+    let configured = (found.configure)(&section);
+    let planned = complete(&section, About::of(&section, found.name), configured);
     section.finish(planned, problems)
 }
 

@@ -84,6 +84,7 @@ fn the_page_matches_the_declarations() {
         "\n## TLS\n\nSee [TLS](tls.md).\n".into(),
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),
+        format!("\n## Configuration filters\n\n{}", table(&[crate::config::filter::KEYS])),
         "\n## Monitoring\n\nThese are `-D` properties. See [Monitoring](monitoring.md).\n\n".into(),
         table(&[monitor::KEYS]),
         format!("\n### Over HTTP\n\n{}", table(&[monitor::HTTP_KEYS])),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::channel_keys::{ChannelConfig, file, memory};
+use super::channel_keys::{ChannelConfig, file, memory, spillable};
 use crate::component::{Failure, Sink, SinkContext, Source, SourceContext};
 use crate::config::{Invalid, Keys, Problem, Role, Section};
 use crate::sink::Configured;
@@ -21,6 +21,11 @@ impl Registry {
         let mut all = Registry::empty();
         all.channel(["memory", "channel.MemoryChannel"], memory::KEYS, memory::configure);
         all.channel(["file", "channel.file.FileChannel"], file::KEYS, file::configure);
+        all.channel(
+            ["spillablememory", "channel.SpillableMemoryChannel"],
+            spillable::KEYS,
+            spillable::configure,
+        );
 
         add!(all.source("avro", "source.AvroSource") from avro);
         add!(all.source("exec", "source.ExecSource") from exec);

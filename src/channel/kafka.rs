@@ -72,7 +72,7 @@ impl KafkaConfig {
     }
 
     pub(crate) fn waits_for_all_replicas(&self) -> bool {
-        matches!(self.producer.get("acks"), Some("all" | "-1"))
+        self.producer.waits_for_all_replicas()
     }
 
     fn max_record_size(&self) -> usize {
@@ -104,8 +104,7 @@ impl Channel {
         let id = host.random.bytes().map_err(|error| Error::new(ErrorKind::Io, error))?;
         let (shared, figures) = (Shared::new(State::default()), Extras::default());
         let topics = Topics::Listed(vec![config.topic.clone()]);
-        let reader =
-            || Reader::new(&config.consumer, &topics, None, (&*host.disk, &shared.work, &figures));
+        let reader = || Reader::new(&config.consumer, &topics, &*host.disk, &shared.work, &figures);
         let stock = Stock {
             reader: config.is_drained.then(reader).transpose()?,
             fetched: VecDeque::new(),

@@ -3,12 +3,14 @@
 mod agent;
 mod avro_client;
 mod channel_args;
+mod check;
 mod config_args;
 mod crashtest;
 mod cursor;
 mod dead_letters;
 mod dump;
 mod event_output;
+mod flume_env;
 mod flume_ng;
 mod fsck;
 mod output;
@@ -35,6 +37,7 @@ enum Command {
     #[command(alias = "node")]
     Agent(agent::Args),
     AvroClient(avro_client::Args),
+    Check(check::Args),
     Crashtest(crashtest::Args),
     Fsck(fsck::Args),
     Dump(dump::Args),
@@ -50,9 +53,14 @@ enum Command {
 
 /// Runs the command that `arguments` name. The first of them is the program's own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let arguments = match flume_env::prepare(arguments.into_iter().collect()) {
+        Ok(arguments) => arguments,
+        Err(status) => return status,
+    };
     match Cli::parse_from(flume_ng::normalise(arguments)).command {
         Command::Agent(args) => agent::run(args),
         Command::AvroClient(args) => avro_client::run(args),
+        Command::Check(args) => check::run(args),
         Command::Crashtest(args) => crashtest::run(args),
         Command::Fsck(args) => fsck::run(args),
         Command::Dump(args) => dump::run(args).unwrap_or_else(identity),

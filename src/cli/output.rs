@@ -35,9 +35,12 @@ pub(super) fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+pub(super) fn is_coloured(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none()
+}
+
 pub(super) fn show_problems(problems: &Problems) {
-    let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let shown = problems.render(coloured);
+    let shown = problems.render(is_coloured(&io::stderr()));
     if !shown.is_empty() {
         tell(format_args!("{shown}\n"));
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::filter::Filters;
 use super::problem::{Problem, Problems};
 use super::properties::{Properties, Property};
 use super::section::Shared;
@@ -31,7 +32,8 @@ pub(crate) enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 5] = [Self::Source, Self::Channel, Self::Sink, Self::SinkGroup, Self::Filter];
+    /// Filters come first, since they give the others their values.
+    const ALL: [Self; 5] = [Self::Filter, Self::Source, Self::Channel, Self::Sink, Self::SinkGroup];
 
     fn key(self) -> super::Key<Option<Names>> {
         match self {
@@ -108,6 +110,7 @@ impl Layout {
             Section::new(format!("agent `{agent}`"), format!("{agent}."), None, lists, &shared);
         lists.declare(KEYS);
         let mut components = BTreeMap::<Role, Vec<Declared>>::new();
+        let mut filters = Filters::default();
         for role in Role::ALL {
             let names = lists.get(role.key()).ok().flatten().unwrap_or_default();
             let mut of_role: BTreeMap<&str, _> = (grouped.extract_if(.., |key, _| key.0 == role))
@@ -125,9 +128,18 @@ impl Layout {
                 let path = format!("{agent}.{}.{name}.", role.list());
                 let settings = of_role.remove(&**name).unwrap_or_default();
                 let declaration = properties.by_key.get(&format!("{path}type")).or(list_of(role));
+                let filter = |it: &&Property| match role {
+                    Role::Filter => (*it).clone(),
+                    _ => filters.apply(it, &shared.variables, problems),
+                };
+                let settings = Vec::from_iter(settings.iter().map(filter));
                 let section =
-                    Section::new(format!("{role} `{name}`"), path, declaration, settings, &shared);
-                components.entry(role).or_default().push(Declared { name: name.clone(), section });
+                    Section::new(format!("{role} `{name}`"), path, declaration, &settings, &shared);
+                let declared = Declared { name: name.clone(), section };
+                match role {
+                    Role::Filter => filters.add(declared, problems),
+                    _ => components.entry(role).or_default().push(declared),
+                }
             }
             for (name, settings) in of_role {
                 let list = format!("{agent}.{}", role.list());

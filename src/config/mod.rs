@@ -38,9 +38,11 @@
 //! nothing: keys that it did not reach are checked afterwards. The options after a key's name are
 //! the methods of [`Spec`], and its type is any [`Value`].
 
+pub(crate) mod filter;
 mod key;
 mod layout;
 mod problem;
+mod promise;
 mod properties;
 mod section;
 mod substitution;
@@ -51,8 +53,10 @@ mod value;
 pub(crate) use key::{Key, Keys, Spec, keys};
 pub(crate) use layout::{Declared, Layout, Role};
 pub(crate) use problem::{Problem, Problems};
+pub use promise::Guarantee;
+pub(crate) use promise::Promise;
 pub(crate) use properties::Properties;
-pub(crate) use section::{Invalid, Section};
+pub(crate) use section::{Invalid, Section, Transport};
 pub(crate) use substitution::Variables;
 pub(crate) use value::{
     CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices,

@@ -204,13 +204,34 @@ impl Problems {
         self.0.iter().any(Problem::is_error)
     }
 
+    /// The errors, and the warnings.
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        let all = self.in_order();
+        let errors = all.iter().filter(|problem| problem.is_error()).count();
+        (errors, all.len() - errors)
+    }
+
     pub(crate) fn render(&self, coloured: bool) -> String {
         let renderer = if coloured { Renderer::styled() } else { Renderer::plain() };
+        Vec::from_iter(self.in_order().iter().map(|problem| problem.render(&renderer))).join("\n\n")
+    }
+
+    pub(crate) fn json(&self) -> Vec<serde_json::Value> {
+        let object = |problem: &Problem| {
+            let (file, line) = problem.position().unzip();
+            let severity = if problem.is_error() { "error" } else { "warning" };
+            let Problem { message, help, .. } = problem;
+            serde_json::json!({"severity": severity, "message": message, "help": help, "file": file, "line": line})
+        };
+        self.in_order().into_iter().map(object).collect()
+    }
+
+    fn in_order(&self) -> Vec<&Problem> {
         let mut sorted: Vec<_> = self.0.iter().collect();
         sorted.sort_by_key(|problem| (problem.subject.is_none(), problem.position()));
-        let mut shown: Vec<_> = sorted.iter().map(|problem| problem.render(&renderer)).collect();
-        shown.dedup();
-        shown.join("\n\n")
+        let mut seen = std::collections::BTreeSet::new();
+        sorted.retain(|&problem| seen.insert((problem.position(), &problem.message)));
+        sorted
     }
 }
 

@@ -55,6 +55,8 @@ pub(super) enum Flaw {
     DatePattern,
     #[error("a `${{env:...}}` or `${{sys:...}}` that is not set stays as it is written")]
     Unset,
+    #[error("its filter's command is not run by a check, so the value is not checked")]
+    NotFetched,
 }
 
 /// The settings of one or more files. Of two with the same key, the later one stands.

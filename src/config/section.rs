@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::key::{Key, Keys, OnBadValue, Spec};
 use super::problem::{Problem, Problems};
+use super::promise::Promise;
 use super::properties::{Flaw, Place, Properties, Property, trim};
 use super::substitution::Variables;
 use super::value::{Kind, NOT_A_NUMBER, Value};
@@ -35,21 +36,30 @@ struct Component {
     settings: BTreeMap<String, Setting>,
     declared: RefCell<Vec<(String, &'static Spec)>>,
     transaction_capacity: Cell<usize>,
+    promise: RefCell<Option<Promise>>,
     agent: Rc<Shared>,
     problems: RefCell<Problems>,
 }
 
 /// What the components of one agent share.
 pub(super) struct Shared {
-    variables: Variables,
+    pub(super) variables: Variables,
     /// The paths that components need to themselves, and who has each.
     claims: RefCell<BTreeMap<PathBuf, String>>,
+    /// The host that each port is bound on, and by whom.
+    ports: RefCell<Vec<((Transport, u16), String, String)>>,
 }
 
 impl Shared {
     pub(super) fn new(variables: Variables) -> Rc<Self> {
-        Rc::new(Self { variables, claims: RefCell::default() })
+        Rc::new(Self { variables, claims: RefCell::default(), ports: RefCell::default() })
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transport {
+    Tcp,
+    Udp,
 }
 
 struct Setting {
@@ -119,6 +129,7 @@ impl Section {
             declaration: declaration.map(|property| property.place.clone()),
             declared: RefCell::default(),
             transaction_capacity: Cell::new(usize::MAX),
+            promise: RefCell::default(),
             agent: Rc::clone(agent),
             problems: RefCell::default(),
         };
@@ -208,6 +219,48 @@ impl Section {
         Err(self.refuse(key, problem))
     }
 
+    /// Warns if `path`, which `key` names, is another component's own. It becomes this one's own if
+    /// that is wanted, and it is nobody's yet.
+    pub(crate) fn use_folder<T>(&self, key: Key<T>, path: &Path, is_own: bool) {
+        let Component { title, agent, .. } = &*self.component;
+        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let owner = agent.claims.borrow().get(&absolute).cloned();
+        match owner {
+            Some(owner) => {
+                let problem =
+                    Problem::warning(format_args!("{title} and {owner} both use {path:?}"));
+                self.report(key, problem.help("give each a folder of its own"));
+            }
+            None => agent.claims.borrow_mut().extend(is_own.then(|| (absolute, title.clone()))),
+        }
+    }
+
+    /// Warns if another component listens there too. Names are not looked up.
+    pub(crate) fn use_port<T>(&self, key: Key<T>, transport: Transport, host: &str, port: u16) {
+        let Component { title, agent, .. } = &*self.component;
+        let host = host.to_ascii_lowercase().replace("localhost", "127.0.0.1");
+        let is_any = |host: &str| matches!(host, "0.0.0.0" | "::" | "[::]");
+        let mut ports = agent.ports.borrow_mut();
+        let overlaps = |other: &str| other == host || is_any(other) || is_any(&host);
+        let rival = ports.iter().find(|it| it.0 == (transport, port) && overlaps(&it.1));
+        if let Some((.., rival)) = rival.filter(|_| port != 0) {
+            let message =
+                format!("{title} and {rival} both listen on port {port}, so one will fail");
+            self.report(key, Problem::warning(message).help("give each a port of its own"));
+        }
+        ports.push(((transport, port), host, title.clone()));
+    }
+
+    /// States what the component does for each event. The keys of its remedy are its own.
+    pub(crate) fn promise(&self, mut promise: Promise) {
+        promise.remedy.iter_mut().for_each(|(key, _)| key.insert_str(0, &self.component.path));
+        self.component.promise.replace(Some(promise));
+    }
+
+    pub(crate) fn promised(&self) -> Option<Promise> {
+        self.component.promise.borrow().clone()
+    }
+
     /// Reports an error at the line of `key`, or at the component's if `key` is not set.
     pub(crate) fn error<T>(&self, key: Key<T>, message: impl Display) -> Invalid {
         self.report(key, Problem::error(message));
@@ -217,6 +270,12 @@ impl Section {
     /// Reports a warning at the line of `key`, or at the component's if `key` is not set.
     pub(crate) fn warn<T>(&self, key: Key<T>, message: impl Display) {
         self.report(key, Problem::warning(message));
+    }
+
+    /// Reports a warning at the component's own line.
+    pub(crate) fn remark(&self, message: impl Display) {
+        let (problem, place) = (Problem::warning(message), self.component.declaration.as_ref());
+        self.push(place.into_iter().fold(problem, Problem::at_value));
     }
 
     /// Like [`Self::error`], for an error that has help.
@@ -342,6 +401,12 @@ impl Section {
             None => {}
             // It was in the comment.
             Some(Flaw::Undecodable | Flaw::BadEscape) if !text.contains('\u{fffd}') => {}
+            Some(Flaw::NotFetched) if check(text, spec).is_ok() => return Ok(text.into()),
+            Some(flaw @ Flaw::NotFetched) => {
+                report(Problem::warning(format_args!("`{name}`: {flaw}")));
+                let least = spec.min.max(1).to_string();
+                return Ok(spec.default.map_or(least.into(), |_| self.default_of(spec)));
+            }
             Some(flaw) if flaw == Flaw::Unset || !is_needed => {
                 report(Problem::warning(format_args!("`{name}`: {flaw}")));
             }

@@ -25,6 +25,8 @@ pub(crate) struct Variables {
     /// Java's system properties: the `-D` flags.
     pub(crate) system: BTreeMap<String, String>,
     pub(crate) now: ZonedDateTime,
+    /// Whether the configuration is only being checked, so that no command may run.
+    pub(crate) is_rehearsal: bool,
 }
 
 impl Variables {
@@ -44,7 +46,7 @@ impl Variables {
                 system.entry(name.into()).or_insert(value);
             }
         }
-        Self { environment, system, now: ZonedDateTime::now() }
+        Self { environment, system, now: ZonedDateTime::now(), is_rehearsal: false }
     }
 }
 

@@ -65,12 +65,12 @@ struct Places {
 }
 
 impl Reader {
-    /// `instance` lets a restarted reader take its own place in the group without waiting.
     pub fn new(
         settings: &Settings,
         topics: &Topics,
-        instance: Option<&str>,
-        (disk, wake, figures): (&dyn Disk, &Signal, &Extras),
+        disk: &dyn Disk,
+        wake: &Signal,
+        figures: &Extras,
     ) -> Result<Reader, Error> {
         let mut config = settings.load(disk)?;
         let reset = settings.get("auto.offset.reset").unwrap_or("latest").to_ascii_lowercase();
@@ -81,9 +81,6 @@ impl Reader {
         };
         // This is left only with offsets that have expired, and skipping more would lose more.
         config.set("auto.offset.reset", if beginning.is_some() { "earliest" } else { "error" });
-        if let Some(instance) = instance.filter(|_| settings.get("group.instance.id").is_none()) {
-            config.set("group.instance.id", instance);
-        }
         let mut consumer: BaseConsumer<_> = config.create_with_context(Member {
             witness: Witness::new(true),
             beginning,

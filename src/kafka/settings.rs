@@ -183,6 +183,10 @@ impl Settings {
         self.get("bootstrap.servers").unwrap_or_default()
     }
 
+    pub fn waits_for_all_replicas(&self) -> bool {
+        matches!(self.get("acks"), Some("all" | "-1"))
+    }
+
     /// By librdkafka's name.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.native.get(name).map(String::as_str)

@@ -82,8 +82,9 @@ pub(crate) struct Writer {
 impl Strength {
     /// The strongest that the user's `acks` and `enable.idempotence` allow.
     pub fn allowed_by(settings: &Settings) -> Strength {
-        let waits_for_all = matches!(settings.get("acks"), Some("all" | "-1"));
-        match waits_for_all && settings.parsed("enable.idempotence") != Some(false) {
+        match settings.waits_for_all_replicas()
+            && settings.parsed("enable.idempotence") != Some(false)
+        {
             true => Strength::Transactional,
             false => Strength::Plain,
         }

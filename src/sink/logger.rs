@@ -4,7 +4,7 @@ use tracing::info;
 
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, keys};
 use crate::format::event_dump::EventDump;
 
 keys! {
@@ -21,6 +21,8 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section
+        .promise(Promise::at_least_once("the log can't be asked what it has").even_with_memory());
     Ok(Config { max_bytes: section.get(MAX_BYTES)? })
 }
 

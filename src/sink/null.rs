@@ -4,7 +4,7 @@ use tracing::debug;
 
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, keys};
 
 keys! {
     /// Events in one batch. Batches that are already waiting share an acknowledgement.
@@ -22,6 +22,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::exactly_once().even_with_memory());
     Ok(Config { batch_size: section.get(BATCH_SIZE)?, log_every: section.get(LOG_EVERY)? })
 }
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::doubt::{DeadLetters, risk_duplicates};
 use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::config::{Ignored, Invalid, Millis, Name, Seconds, Section, keys};
+use crate::config::{Ignored, Invalid, Millis, Name, Promise, Seconds, Section, keys};
 use crate::rpc::thrift::{Outgoing, Status, Wire, read_reply};
 use crate::rpc::{self, Address, Caller, Stream};
 use crate::tls;
@@ -53,6 +53,9 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(
+        Promise::at_least_once("a Thrift collector can't be asked what it has").even_with_memory(),
+    );
     let tls = tls::Client::configure(section)?;
     if section.get(KERBEROS)? {
         return Err(

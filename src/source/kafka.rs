@@ -9,7 +9,7 @@ use rdkafka::message::{BorrowedMessage, Headers as _};
 use super::outbox::Outbox;
 use crate::channel::{Edits, Marks};
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::config::{CommaList, Ignored, Invalid, Section, keys};
+use crate::config::{CommaList, Ignored, Invalid, Promise, Section, keys};
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
 use crate::kafka::{KEY_HEADER, Offsets, Reader, Settings, Side, Topics, is_topic_name, unpack};
@@ -36,9 +36,8 @@ keys! {
     BATCH_DURATION: Ignored = "batchDurationMillis";
 }
 
-/// The cursor's keys, besides a `topic/partition` for each offset. No topic has a space.
+/// The cursor's one key besides a `topic/partition` for each offset. No topic has a space.
 const CLUSTER: &[u8] = b"of cluster";
-const INSTANCE: &[u8] = b"as member";
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(200);
 const SOON: Duration = Duration::from_millis(10);
@@ -54,6 +53,11 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(
+        Promise::exactly_once()
+            .provided("the source is the only member of its group")
+            .even_with_memory(),
+    );
     let settings =
         Settings::configure(section, Side::Consumer, &[("group.id", section.get(GROUP)?)]);
     let topics = match (section.get(PATTERN)?, section.get(TOPICS)?.unwrap_or_default()) {
@@ -88,17 +92,7 @@ pub(crate) struct Kafka {
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Kafka, Failure> {
     let SourceContext { outlet, host, wake, metrics, .. } = &context;
-    let stored = outlet.cursor()?.remove(INSTANCE).and_then(|it| String::from_utf8(it).ok());
-    let instance = match stored {
-        None if outlet.is_durable() => {
-            let name = format!("flumers-{:032x}", u128::from_be_bytes(host.random.bytes()?));
-            outlet.submit(&Default::default(), Edits::new().set(INSTANCE, &*name))?.wait()?;
-            Some(name)
-        }
-        stored => stored,
-    };
-    let surroundings = (&*host.disk, wake, &metrics.extras);
-    let reader = Reader::new(&config.settings, &config.topics, instance.as_deref(), surroundings)?;
+    let reader = Reader::new(&config.settings, &config.topics, &*host.disk, wake, &metrics.extras)?;
     for name in ["KafkaEventGetTimer", "KafkaCommitTimer", "KafkaEmptyCount"] {
         metrics.extras.counter(name);
     }
@@ -150,7 +144,7 @@ impl Kafka {
                 if before.is_some() {
                     tracing::warn!("the stored offsets are of another cluster; using the group's");
                 }
-                cursor.retain(|key, _| [CLUSTER, INSTANCE].contains(&&**key));
+                cursor.retain(|key, _| key == CLUSTER);
                 outlet.submit(&Default::default(), &Edits::replacing_all(&cursor))?.wait()?;
             }
         }

@@ -3,7 +3,7 @@
 use super::intake::Served;
 use super::udp;
 use crate::component::{Failure, SourceContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, Transport, keys};
 use crate::event::Headers;
 
 keys! {
@@ -22,6 +22,8 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::best_effort(udp::UNANSWERED));
+    section.use_port(PORT, Transport::Udp, &section.get(BIND)?, section.get(PORT)?);
     let address = (section.get(BIND)?, section.get(PORT)?);
     Ok(Config { address, sender_header: section.get(SENDER_HEADER)? })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::channel::{Edits, ErrorKind, Ticket};
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, keys};
 use crate::event::Batch;
 
 keys! {
@@ -29,6 +29,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::exactly_once().even_with_memory());
     Ok(Config {
         batch_size: section.get(BATCH_SIZE)?,
         total_events: section.get(TOTAL_EVENTS)?.unwrap_or(u64::MAX),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::outbox::Outbox;
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, keys};
 use crate::event::Batch;
 
 keys! {
@@ -34,6 +34,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::best_effort("the source keeps no position"));
     let limits = [section.get(MAX_TOTAL)?, section.get(MAX_SUCCESSFUL)?];
     let size = section.get(SIZE)?;
     Ok(Config {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::intake::{Intake, Patience, Refusal, Served};
 use super::upload::{self, Fault, Upload, Uploads};
 use crate::component::{Failure, SourceContext};
-use crate::config::{Ignored, Invalid, Seconds, Section, keys};
+use crate::config::{Ignored, Invalid, Promise, Seconds, Section, Transport, keys};
 use crate::rpc::avro::most_events;
 use crate::rpc::thrift::{self, Call, Status};
 use crate::rpc::{Listener, Protocol, Stream, close_gently};
@@ -41,6 +41,8 @@ pub(crate) struct Config {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let uploads = upload::Config::new(section, section.get(BIND), section.get(PORT))?;
+    section.use_port(PORT, Transport::Tcp, &section.get(BIND)?, section.get(PORT)?);
+    section.promise(Promise::at_least_once("a sender that missed a reply sends its batch again"));
     if section.get(KERBEROS)? {
         return Err(
             section.error(KERBEROS, "Thrift with Kerberos is not supported; use mutual TLS")

@@ -12,6 +12,7 @@ use crate::event::Batch;
 use crate::metrics::Tally;
 use crate::rpc::{Endpoint, Listener};
 
+pub(super) const UNANSWERED: &str = "a sender never learns that a datagram was lost";
 const LARGEST_DATAGRAM: usize = 1 << 16;
 const BATCH_DATAGRAMS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;

@@ -6,6 +6,7 @@ mod agent;
 mod audit;
 mod avro;
 mod channel_tools;
+mod check;
 mod crashtest;
 mod disks;
 mod examples;
@@ -17,7 +18,9 @@ mod hdfs;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod kills;
+mod launch;
 mod monitoring;
+mod network;
 mod reload;
 mod routing;
 mod spooldir;

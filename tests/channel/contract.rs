@@ -1,4 +1,4 @@
-//! The contract suite. Each test runs once for each kind of channel.
+//! The contract suite. Each test runs once for each kind of channel that it applies to.
 
 use std::thread;
 
@@ -8,34 +8,43 @@ use super::*;
 
 const PATIENT: Duration = Duration::from_secs(120);
 
-macro_rules! for_each_kind {
-    ($($test:ident),* $(,)?) => {
+macro_rules! contract {
+    (all: $($test:ident),*; with limits: $($limited:ident),*;) => {
         mod memory {
             $(#[test] fn $test() { super::$test(super::Kind::Memory) })*
+            $(#[test] fn $limited() { super::$limited(super::Kind::Memory) })*
         }
         mod file {
             $(#[test] fn $test() { super::$test(super::Kind::File) })*
+            $(#[test] fn $limited() { super::$limited(super::Kind::File) })*
+        }
+        #[cfg(feature = "kafka")]
+        mod kafka {
+            $(#[test] #[ignore = "needs Java and Maven"] fn $test() { super::$test(super::Kind::Kafka) })*
         }
     };
 }
 
-for_each_kind!(
+// A Kafka channel has no `capacity`, `transactionCapacity` or `maxEventSize`.
+contract!(
+    all:
     events_keep_their_bytes_and_headers,
     puts_are_visible_at_commit_in_commit_order,
     dropping_rolls_back,
     rolled_back_takes_return_in_order,
     empty_transactions_are_fine,
+    a_lone_event_wakes_a_waiting_taker,
+    a_cursor_and_a_state_commit_with_their_events,
+    a_name_has_one_owner,
+    many_threads_lose_and_repeat_nothing;
+    with limits:
     transaction_capacity_bounds_puts_and_takes,
     a_full_channel_refuses_the_whole_put,
     taken_events_hold_their_room_until_committed,
     a_put_waits_for_room,
     an_oversized_event_is_refused_and_the_put_goes_on,
-    a_lone_event_wakes_a_waiting_taker,
-    a_cursor_and_a_state_commit_with_their_events,
-    a_name_has_one_owner,
     a_batch_above_capacity_enters_an_empty_channel,
-    closing_ends_every_wait_and_transaction,
-    many_threads_lose_and_repeat_nothing,
+    closing_ends_every_wait_and_transaction;
 );
 
 fn events_keep_their_bytes_and_headers(kind: Kind) {
@@ -65,6 +74,7 @@ fn puts_are_visible_at_commit_in_commit_order(kind: Kind) {
     assert_eq!(next(&mut take, 9), "a b");
     slow.push(&Event::new("d")).unwrap();
     slow.commit().unwrap();
+    await_stock(channel);
     assert_eq!(next(&mut take, 9), "c d");
 }
 
@@ -188,6 +198,7 @@ fn a_cursor_and_a_state_commit_with_their_events(kind: Kind) {
         .unwrap()
         .wait()
         .unwrap();
+    await_stock(&subject.channel);
     let mut sink = subject.channel.consumer("sink").unwrap();
     sink.next_events(1).unwrap();
     sink.submit(Edits::new().set("written", "a")).unwrap();

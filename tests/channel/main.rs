@@ -2,6 +2,10 @@
 
 mod contract;
 mod model;
+#[cfg(feature = "kafka")]
+#[allow(dead_code, unused_imports, reason = "the tests of the binary use the rest")]
+#[path = "../binary/support/mod.rs"]
+mod support;
 
 use std::time::Duration;
 
@@ -12,6 +16,8 @@ use tempfile::TempDir;
 enum Kind {
     Memory,
     File,
+    #[cfg(feature = "kafka")]
+    Kafka,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +33,7 @@ const MAX_EVENT_SIZE: usize = 20_000;
 
 struct Subject {
     channel: Channel,
-    /// Absent for a memory channel.
+    /// Only a file channel has them.
     files: Option<(FileConfig, TempDir)>,
 }
 
@@ -39,6 +45,17 @@ impl Subject {
             (config.keep_alive, config.max_event_size) = (keep_alive, MAX_EVENT_SIZE);
             return Subject { channel: Channel::memory(&config).unwrap(), files: None };
         }
+        #[cfg(feature = "kafka")]
+        if kind == Kind::Kafka {
+            let (kafka, topic) = (support::Kafka::shared(), format!("t{}", fastrand::u64(..)));
+            kafka.ask(&format!("create {topic} 1"));
+            let servers = kafka.servers();
+            let settings = format!("brokerList = {servers}\ntopic = {topic}\ngroupId = {topic}");
+            return Subject {
+                channel: Channel::kafka(&flumers::KafkaConfig::parse(&settings).unwrap()).unwrap(),
+                files: None,
+            };
+        }
         let dir = tempfile::tempdir().unwrap();
         let mut config = FileConfig::new(dir.path());
         (config.capacity, config.transaction_capacity) = (capacity, transaction_capacity);
@@ -48,8 +65,9 @@ impl Subject {
         Subject { channel: Channel::open(&config).unwrap(), files: Some((config, dir)) }
     }
 
-    /// Closes a file channel and opens it again. A memory channel just goes on.
+    /// Closes a file channel and opens it again. Any other just goes on.
     fn reopen(&mut self) {
+        await_stock(&self.channel);
         if let Some((config, _)) = &self.files {
             self.channel.close().unwrap();
             self.channel = Channel::open(config).unwrap();
@@ -60,7 +78,17 @@ impl Subject {
 fn put(channel: &Channel, bodies: &str) -> Result<(), flumers::Error> {
     let mut put = channel.put();
     bodies.split_whitespace().try_for_each(|body| put.push(&Event::new(body)))?;
-    put.commit()
+    put.commit().map(|()| await_stock(channel))
+}
+
+/// A Kafka channel's events come back from the topic a moment after their commit.
+fn await_stock(channel: &Channel) {
+    let lags = |stats: flumers::Stats| stats.waiting + stats.takes < stats.puts;
+    let began = std::time::Instant::now();
+    while lags(channel.stats()) {
+        assert!(began.elapsed() < Duration::from_secs(60), "a put never became visible");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// Up to `most` bodies, joined by spaces.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::config::{Ignored, Invalid, Millis, Name, Refused, Seconds, Section, choices, keys};
+use crate::config::{
+    Ignored, Invalid, Millis, Name, Promise, Refused, Seconds, Section, choices, keys,
+};
 use crate::rpc::Address;
 use crate::rpc::avro::Compression;
 use crate::tls;
@@ -72,6 +74,11 @@ impl Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(
+        Promise::exactly_once()
+            .provided("the collector is a flumers agent with a file channel")
+            .even_with_memory(),
+    );
     let config = configure_unaddressed(section)?;
     let ClientType::Default = section.get(CLIENT_TYPE)?;
     Ok(config.towards(Address::new(&section.get(HOSTNAME)?, section.get(PORT)?)))

@@ -18,7 +18,7 @@ pub(super) use output::finish_leftover;
 
 use super::hdfs::SchemaSites;
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::config::{Invalid, Seconds, Section, keys};
+use crate::config::{Invalid, Promise, Seconds, Section, keys};
 use crate::format::output::{Encoder, Encoders, Format, Refusal};
 
 /// Bytes gathered under one sync and one acknowledgement, when that many are waiting.
@@ -54,6 +54,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::exactly_once().even_with_memory());
     let format = Format::configure_serializer(&section.nested("sink", &[]))?;
     let (prefix, extension) = (section.get(PREFIX)?, section.get(EXTENSION)?);
     for (key, text) in [(PREFIX, &prefix), (EXTENSION, &extension)] {
@@ -61,8 +62,10 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
             return Err(section.error(key, "part of a file's name can't hold `/`"));
         }
     }
+    let directory = section.get(DIRECTORY)?;
+    section.use_folder(DIRECTORY, &directory, false);
     Ok(Config {
-        directory: section.get(DIRECTORY)?,
+        directory,
         roll_interval: section.get(ROLL_INTERVAL)?,
         batch_size: section.get(BATCH_SIZE)?,
         format,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::access::{Access, Origin, Place};
 use super::names::Names;
-use crate::config::{Ignored, Invalid, Millis, Problem, Seconds, Section, Value, keys};
+use crate::config::{Ignored, Invalid, Millis, Problem, Promise, Seconds, Section, Value, keys};
 use crate::event::{Batch, Event};
 use crate::format::escapes::{Expander, TIMESTAMP_HEADER, Template, Timing};
 use crate::format::output::Format;
@@ -112,6 +112,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let folder = Template::parse(&path).map_err(|reason| section.error(PATH, reason))?;
     let bucket = Template::parse(&format!("{path}/{}", section.get(FILE_PREFIX)?));
     let is_spooled = matches!(place, Place::Bucket(_));
+    section.promise(Promise { survives_memory: !is_spooled, ..Promise::exactly_once() });
     let config = Config {
         folder,
         bucket: bucket.map_err(|reason| section.error(FILE_PREFIX, reason))?,

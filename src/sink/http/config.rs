@@ -8,7 +8,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{StatusCode, Uri};
 use percent_encoding::percent_decode_str;
 
-use crate::config::{Invalid, Key, Kind, Millis, Section, Value, keys};
+use crate::config::{Invalid, Key, Kind, Millis, Promise, Section, Value, keys};
 use crate::rpc::Address;
 use crate::tls;
 
@@ -59,6 +59,15 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let mut fixed_headers = headers;
     fixed_headers.insert(header::CONTENT_TYPE, section.get(CONTENT_TYPE)?);
     fixed_headers.insert(header::ACCEPT, section.get(ACCEPT)?);
+    let rollback = ByStatus::new(section, || ROLLBACK, false, section.get(DEFAULT_ROLLBACK)?)?;
+    let mut failures = (300..600).flat_map(StatusCode::from_u16);
+    section.promise(
+        match failures.all(|status| rollback.of(status)) {
+            true => Promise::at_least_once("an HTTP server can't be asked what it has"),
+            false => Promise::best_effort("a `rollback` key drops events that the server refused"),
+        }
+        .even_with_memory(),
+    );
     Ok(Config {
         address,
         target,
@@ -67,7 +76,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         request_timeout: section.get(REQUEST_TIMEOUT)?,
         fixed_headers,
         copied_headers: section.family(HEADERS)?,
-        rollback: ByStatus::new(section, || ROLLBACK, false, section.get(DEFAULT_ROLLBACK)?)?,
+        rollback,
         backoff: ByStatus::new(section, || BACKOFF, false, section.get(DEFAULT_BACKOFF)?)?,
         count: ByStatus::new(section, || COUNT, true, section.get(DEFAULT_COUNT)?)?,
     })

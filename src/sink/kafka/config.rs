@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Ignored, Invalid, Seconds, Section, choices, keys};
+use crate::config::{Ignored, Invalid, Promise, Seconds, Section, choices, keys};
 use crate::format::escapes::Template;
 use crate::kafka::{Layout, Settings, Side, Strength, is_topic_name};
 
@@ -77,10 +77,29 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     {
         return Err(section.error(TRANSACTIONS, "transactions need `acks = all` and idempotence"));
     }
+    section.promise(config.promise().even_with_memory());
     Ok(config)
 }
 
 impl Config {
+    fn promise(&self) -> Promise {
+        match (self.strength(), self.transactions) {
+            (Strength::Transactional, Transactions::Required) => {
+                Promise::exactly_once().provided("the topic's readers use read_committed")
+            }
+            (Strength::Transactional, _) => Promise::exactly_once()
+                .provided("Kafka allows transactions and the topic's readers use read_committed"),
+            _ if !self.settings.waits_for_all_replicas() => {
+                Promise::best_effort("without `acks = all`, a broker's crash can lose events")
+                    .mended_by("kafka.producer.acks", "all")
+            }
+            (Strength::Plain, _) => Promise::at_least_once("transactions need idempotence")
+                .mended_by("kafka.producer.enable.idempotence", true),
+            (Strength::Idempotent, _) => Promise::at_least_once("transactions are off")
+                .mended_by("transactions", "preferred"),
+        }
+    }
+
     /// The strongest that the settings allow.
     pub(super) fn strength(&self) -> Strength {
         match (Strength::allowed_by(&self.settings), self.transactions) {

@@ -366,6 +366,7 @@ impl Line {
         self.writer.await_topic(topic)?;
         self.writer.mark(topic, &token)?;
         self.writer.commit()?;
+        info!("delivering in transactions, as {}", intent.id);
         (intent.topic, intent.token, self.has_marker) = (topic.to_owned(), token, true);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::ip_filter::Rules;
-use crate::config::{Ignored, Invalid, Millis, Seconds, Section, keys};
+use crate::config::{Ignored, Invalid, Millis, Promise, Seconds, Section, Transport, keys};
 use crate::rpc::Endpoint;
 use crate::rpc::avro::Compression;
 use crate::tls;
@@ -50,6 +50,10 @@ pub(crate) struct Config {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let tls = tls::Server::configure(section)?;
+    section.use_port(PORT, Transport::Tcp, &section.get(BIND)?, section.get(PORT)?);
+    section.promise(
+        Promise::exactly_once().provided("the senders are flumers agents with file channels"),
+    );
     let missing = || section.error(IP_FILTER, "`ipFilter` needs `ipFilterRules`");
     let filter = match section.get(IP_FILTER)? {
         true => Some(section.get(IP_FILTER_RULES)?.ok_or_else(missing)?),

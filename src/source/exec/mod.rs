@@ -7,6 +7,7 @@ mod batches;
 mod group;
 mod lines;
 mod run;
+mod tail;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,6 +94,7 @@ enum Phase {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let command = section.get(COMMAND)?;
+    section.promise(tail::promise(&command));
     let split = |text: &str| text.split_ascii_whitespace().map(str::to_owned).collect::<Vec<_>>();
     let mut words = split(&section.get(SHELL)?.unwrap_or_default());
     if command.trim().is_empty() {

@@ -23,7 +23,9 @@ use tokio::time::timeout;
 use super::intake::{Intake, Key, Patience, Refusal, Retention, Served, Stored};
 use super::upload::{self, Uploads};
 use crate::component::{Failure, SourceContext};
-use crate::config::{CommaList, Ignored, Invalid, Refused, Seconds, Section, keys};
+use crate::config::{
+    CommaList, Ignored, Invalid, Promise, Refused, Seconds, Section, Transport, keys,
+};
 use crate::rpc::avro::most_events;
 use crate::rpc::{Listener, Protocol, close_gently};
 use handler::Rejection;
@@ -62,6 +64,11 @@ pub(crate) struct Config {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let uploads = upload::Config::new(section, section.get(BIND), section.get(PORT))?;
+    section.use_port(PORT, Transport::Tcp, &section.get(BIND)?, section.get(PORT)?);
+    section.promise(
+        Promise::exactly_once()
+            .provided("each request has an Idempotency-Key, and is sent until it gets 200"),
+    );
     let handler = Handler {
         format: section.get(HANDLER)?,
         mandatory_parameters: section.get(MANDATORY)?.unwrap_or_default(),

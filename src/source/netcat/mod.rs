@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 use super::intake::{Door, Intake, Patience, Refusal, Served};
 use crate::component::{Failure, SourceContext};
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, Transport, keys};
 use crate::event::Batch;
 use crate::format::charset::Charset;
 use crate::rpc::{Endpoint, Listener, Protocol, close_gently};
@@ -50,6 +50,12 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.use_port(PORT, Transport::Tcp, &section.get(BIND)?, section.get(PORT)?);
+    section.promise(match section.get(ACKNOWLEDGE)? {
+        true => Promise::at_least_once("a sender that missed an `OK` sends its line again"),
+        false => Promise::best_effort("a sender never learns that a line was lost")
+            .mended_by("ack-every-event", true),
+    });
     Ok(Config {
         endpoint: Endpoint {
             host: section.get(BIND)?,

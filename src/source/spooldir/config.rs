@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::config::{Ignored, Invalid, Millis, Section, choices, keys};
+use crate::config::{Ignored, Invalid, Millis, Promise, Section, choices, keys};
 use crate::format::charset::Charset;
 use crate::format::java_regex::JavaRegex;
 use crate::format::transcode::OnError;
@@ -146,8 +146,10 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::exactly_once().even_with_memory());
     let dir = std::path::absolute(section.get(SPOOL_DIR)?)
         .map_err(|error| section.error(SPOOL_DIR, error))?;
+    section.use_folder(SPOOL_DIR, &dir, true);
     let suffix = section.get(SUFFIX)?;
     if suffix.is_empty() || suffix.contains(['/', '\0']) {
         return Err(section.error(SUFFIX, "expected the end of a file's name, such as `.done`"));

@@ -14,7 +14,7 @@ pub(crate) mod udp;
 
 use std::net::IpAddr;
 
-use crate::config::{Invalid, Section, keys};
+use crate::config::{Invalid, Promise, Section, keys};
 use crate::event::Headers;
 #[cfg(any(test, fuzzing))]
 pub(crate) use frames::Framer;
@@ -45,6 +45,8 @@ struct Common {
 impl Common {
     fn configure(section: &Section, dialect: Dialect) -> Result<Common, Invalid> {
         section.declare(KEYS);
+        section
+            .promise(Promise::best_effort("a syslog sender never learns that a message was lost"));
         let custom = match dialect {
             Dialect::Classic => custom::Format::configure(section)?,
             Dialect::Multiport => None,

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::frames::Framer;
 use super::{Common, Dialect, Parser};
 use crate::component::{Failure, SourceContext};
-use crate::config::{Invalid, Millis, Seconds, Section, keys};
+use crate::config::{Invalid, Key, Millis, Seconds, Section, Transport, keys};
 use crate::event::{Batch, Headers};
 use crate::format::charset::Charset;
 use crate::format::transcode::{Decoder, OnError};
@@ -57,17 +57,19 @@ pub(super) struct Port {
     pub charset: Option<Charset>,
 }
 
-pub(super) fn configure(
+pub(super) fn configure<T>(
     section: &Section,
     dialect: Dialect,
-    ports: Result<Vec<Port>, Invalid>,
+    (key, ports): (fn() -> Key<T>, Result<Vec<Port>, Invalid>),
 ) -> Result<Config, Invalid> {
     section.declare(KEYS);
     let (common, tls) = (Common::configure(section, dialect), tls::Server::configure(section));
+    let (common, ports) = (common?, ports?);
+    ports.iter().for_each(|it| section.use_port(key(), Transport::Tcp, &common.host, it.number));
     let idle_timeout = section.get(IDLE_TIMEOUT)?;
     Ok(Config {
-        common: common?,
-        ports: ports?,
+        common,
+        ports,
         event_size: section.get(EVENT_SIZE)?,
         max_connections: section.get(MAX_CONNECTIONS)?,
         request_timeout: section.get(REQUEST_TIMEOUT)?,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::frames::without_line_end;
 use super::{Common, Dialect, Parser};
 use crate::component::{Failure, SourceContext};
-use crate::config::{Ignored, Invalid, Section, keys};
+use crate::config::{Ignored, Invalid, Section, Transport, keys};
 use crate::source::intake::Served;
 use crate::source::udp;
 
@@ -26,7 +26,9 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
-    Ok(Config { common: Common::configure(section, Dialect::Classic)?, port: section.get(PORT)? })
+    let (common, port) = (Common::configure(section, Dialect::Classic)?, section.get(PORT)?);
+    section.use_port(PORT, Transport::Udp, &common.host, port);
+    Ok(Config { common, port })
 }
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::group::Group;
 use super::records::Multiline;
-use crate::config::{Invalid, Millis, Names, Section, keys};
+use crate::config::{Invalid, Millis, Names, Promise, Section, keys};
 use crate::format::java_regex::JavaRegex;
 
 keys! {
@@ -78,6 +78,7 @@ impl Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    section.promise(Promise::exactly_once().even_with_memory());
     let mut groups = Vec::new();
     for name in section.get(GROUPS)? {
         let Some(pattern) = section.get(GROUP.of(&name))? else {

@@ -99,7 +99,8 @@ fn takes_its_truststore_from_a_property() {
     collector
         .scratch
         .write("p", format!("hosts=h\nhosts.h=localhost:{}\nssl=true", collector.port));
-    fs::copy(format!("{}/trust.jks", crate::support::STORES), collector.scratch.path("trust.jks")).unwrap();
+    fs::copy(format!("{}/trust.jks", crate::support::STORES), collector.scratch.path("trust.jks"))
+        .unwrap();
     collector.client("-P p -Djavax.net.ssl.trustStore=trust.jks", "secret").unwrap();
     collector.expect_output("secret\n");
 }

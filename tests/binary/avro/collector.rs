@@ -3,11 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
 
-pub use crate::support::keys;
-use crate::support::lines::rolled_files;
 use crate::support::{PATIENCE, Process, Scratch, free_port};
+pub use crate::support::{keys, text_in};
 
 /// What Flume's SDK sent: a handshake and a batch of three events, and then two more calls.
 pub const CALLS: &[u8] = include_bytes!("../../golden/avro-rpc/plain.c2s.bin");
@@ -18,11 +16,6 @@ pub struct Collector {
     pub agent: Process,
     pub scratch: Scratch,
     pub port: u16,
-}
-
-pub fn text_in(folder: &Path) -> String {
-    let files = rolled_files(folder).unwrap().into_iter().flat_map(fs::read);
-    String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned()
 }
 
 impl Collector {

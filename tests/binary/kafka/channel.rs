@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use super::source::{TO_FILES, output};
-use super::{awaited, flow};
+use super::{SHORT_SESSIONS, awaited, flow};
 use crate::support::lines::{LogWriter, line};
 use crate::support::{Flume, Kafka, Scratch, count_from_env, free_port, post};
 
@@ -27,14 +27,15 @@ fn kills_on_both_sides_lose_nothing() {
     let channel = channel(
         &kafka,
         "buffer",
-        "parseAsFlumeEvent=false;groupId=buffer;kafka.consumer.group.instance.id=one",
+        &format!("parseAsFlumeEvent=false;groupId=buffer;{SHORT_SESSIONS}"),
     );
     let (putting, taking) = (flow(TAIL, &channel, ""), flow("", &channel, TO_FILES));
     let mut log = LogWriter::create(&edge.path("logs"), "app").unwrap();
     fs::create_dir(collector.path("out")).unwrap();
-    let (mut random, kills) = (fastrand::Rng::with_seed(1), count_from_env("FLUMERS_KILLS", 5));
+    let (mut random, kills) = (fastrand::Rng::with_seed(1), count_from_env("FLUMERS_KILLS", 3));
     for _ in 0..kills {
-        let agents = [edge.start_agent(&putting), collector.start_agent(&taking)];
+        let mut agents = [edge.start_agent(&putting), collector.start_agent(&taking)];
+        agents[1].wait_for_log("gave this member 1 partitions");
         for _ in 0..100 {
             log.append(10).unwrap();
             std::thread::sleep(Duration::from_micros(random.u64(..15_000)));

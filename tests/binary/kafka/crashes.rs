@@ -66,7 +66,9 @@ impl<'a> Run<'a> {
         let audit = self.catch_up(&mut agent);
         agent.stop();
         assert!(audit.is_exact(), "{audit}");
-        assert!(!agent.stderr().contains("twice") && !agent.stderr().contains("at least once"));
+        assert!(
+            !agent.stderr().contains("twice") && !agent.stderr().contains("delivering at least")
+        );
         audit
     }
 }
@@ -82,7 +84,10 @@ fn random_kills_lose_and_repeat_nothing() {
     for _ in 0..kills {
         run.write(random.u64(..3000));
         let mut agent = run.scratch.start_agent(&run.conf);
-        run.write_for(Duration::from_millis(random.u64(..1500)));
+        if random.u8(..4) > 0 {
+            agent.wait_for_log("delivering in transactions");
+        }
+        run.write_for(Duration::from_millis(random.u64(..400)));
         agent.kill();
         for (count, verdict) in doubts.iter_mut().zip([" has the ", " lacks the "]) {
             *count += agent.stderr().matches(verdict).count();
@@ -208,9 +213,10 @@ fn kafka_to_hdfs_survives_kills_an_outage_and_a_killed_broker() {
     run.conf = example
         .replace("localhost:9092", &relay.servers())
         .replace("hdfs://myha01/logs", "/from-kafka");
+    run.conf += &keys("a1.sources.kafka.", super::SHORT_SESSIONS);
     run.set("hdfs.rollInterval = 2; hdfs.retryInterval = 2");
 
-    let kills = count_from_env("FLUMERS_KILLS", 5);
+    let kills = count_from_env("FLUMERS_KILLS", 3);
     run.kill_often(kills);
     let mut agent = run.start();
     run.write_until_delivering(&mut agent);

@@ -13,6 +13,9 @@ use std::time::Duration;
 use crate::support::{Kafka, Process, keys};
 
 const FILE: &str = "type=file;dataDirs=state/data;checkpointDir=state/checkpoint";
+/// So that a killed member soon leaves its group.
+const SHORT_SESSIONS: &str =
+    "kafka.consumer.session.timeout.ms=2000;kafka.consumer.heartbeat.interval.ms=200";
 const SOURCE: &str = "type=org.apache.flume.source.kafka.KafkaSource";
 const SINK: &str = "type=org.apache.flume.sink.kafka.KafkaSink";
 

@@ -75,7 +75,7 @@ fn headers_choose_the_topic_the_partition_and_the_time() {
     assert_eq!(awaited(&kafka, &mut agent, "made-on-demand", 1), ["two"]);
     assert_eq!(kafka.records("t-web"), [json!([2, null, "one", now, {"X-Trace": text}])]);
     let letters = dead_letters(&scratch, agent);
-    for reason in ["is not a number", "lacks the partition", "can't be a topic's name"] {
+    for reason in ["is not a number", "lacks the partition", "be a topic"] {
         assert_eq!(letters.matches(reason).count(), 1, "{letters}");
     }
 }

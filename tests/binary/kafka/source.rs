@@ -2,26 +2,22 @@
 
 use std::fs;
 
-use super::{FILE, SOURCE, flow};
-use crate::support::lines::rolled_files;
-use crate::support::{Kafka, Process, Scratch};
+use super::{FILE, SHORT_SESSIONS, SOURCE, flow};
+use crate::support::{Kafka, Process, Scratch, text_in};
 
 pub const TO_FILES: &str = "type=file_roll;sink.directory=out";
 
 fn reading(kafka: &Kafka, scratch: &Scratch, channel: &str, settings: &str, sink: &str) -> Process {
     fs::create_dir_all(scratch.path("out")).unwrap();
-    let source = format!("{SOURCE};kafka.bootstrap.servers={};{settings}", kafka.servers());
+    let source =
+        format!("{SOURCE};kafka.bootstrap.servers={};{SHORT_SESSIONS};{settings}", kafka.servers());
     scratch.start_agent(&flow(&source, channel, sink))
 }
 
 /// The lines under `out/`, sorted, once one of them ends with `last`.
 #[track_caller]
 pub fn output(scratch: &Scratch, agent: &mut Process, last: &str) -> Vec<String> {
-    let read = || {
-        String::from_iter(
-            rolled_files(&scratch.path("out")).unwrap().iter().flat_map(fs::read_to_string),
-        )
-    };
+    let read = || text_in(&scratch.path("out"));
     agent.wait_until(&format!("{last} arrives"), |_| read().contains(&format!("{last}\n")));
     let mut lines = Vec::from_iter(read().lines().map(String::from));
     lines.sort();
@@ -98,8 +94,7 @@ fn behind_a_memory_channel_the_group_follows_delivery() {
 fn a_member_that_gets_a_partition_back_resumes_at_the_greater_offset() {
     let (kafka, [first, second]) = (Kafka::shared(), [(); 2].map(|()| Scratch::new()));
     kafka.ask("create handed 1");
-    let settings = "kafka.topics=handed;groupId=handed;kafka.consumer.auto.offset.reset=earliest;\
-                    kafka.consumer.group.instance.id=taking-turns";
+    let settings = "kafka.topics=handed;groupId=handed;kafka.consumer.auto.offset.reset=earliest";
     for (scratch, line, expected) in
         [(&first, "a", &["a"][..]), (&second, "b", &["b"]), (&first, "c", &["a", "c"])]
     {

@@ -74,6 +74,7 @@ impl Kafka {
                  transaction.state.log.min.isr = 1
                  transaction.state.log.num.partitions = 1
                  transaction.abort.timed.out.transaction.cleanup.interval.ms = 300
+                 group.min.session.timeout.ms = 500
                  group.initial.rebalance.delay.ms = 0
                  log.cleaner.enable = false
                  authorizer.class.name = org.apache.kafka.metadata.authorizer.StandardAuthorizer

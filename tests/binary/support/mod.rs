@@ -17,8 +17,9 @@ mod scratch;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 pub use driven::Driven;
@@ -82,4 +83,10 @@ pub fn post(port: u16, fields: &str, body: String) -> io::Result<u16> {
     line.get(9..12)
         .and_then(|status| status.parse().ok())
         .ok_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+/// All that a `file_roll` sink has written to `folder`.
+pub fn text_in(folder: &Path) -> String {
+    let files = lines::rolled_files(folder).unwrap().into_iter().flat_map(fs::read);
+    String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned()
 }

@@ -1,0 +1,106 @@
+//! The exactly-once Kafka sink against a bare idempotent producer: `cargo bench --bench kafka`.
+//!
+//! Both write the same lines to one partition of the tests' broker, with the same librdkafka. The
+//! producer has them in memory, so it is compared with the sink draining a full channel.
+
+mod rig;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/binary/support/mod.rs"]
+mod support;
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rig::{LINE_BYTES, RUNS, Result, Rig, Targets, median, require, summarize, wait_for};
+use support::Kafka;
+
+const JOB: &str = include_str!("../conf/taildir-to-kafka.conf");
+const FROM_KAFKA: &str = include_str!("../conf/kafka-to-hdfs.conf");
+
+fn main() -> Result<()> {
+    if !rig::is_wanted() {
+        return Ok(());
+    }
+    let (rig, kafka, topics) = (Rig::new()?, Kafka::start("", &["-Xmx1g"]), Cell::new(0));
+    let mut client = ClientConfig::new();
+    client.set("bootstrap.servers", kafka.servers());
+    let watcher: BaseConsumer = client.clone().set("isolation.level", "read_committed").create()?;
+    let new_topic = || {
+        kafka.ask(&format!("create t{} 1", topics.get()));
+        format!("t{}", topics.replace(topics.get() + 1))
+    };
+    // Markers of transactions take offsets too, but far fewer than the last transaction has records.
+    let committed = |topic: &str| {
+        thread::sleep(Duration::from_millis(10));
+        let ends = watcher.fetch_watermarks(topic, 0, Duration::from_secs(10));
+        Ok(ends.map_or(0, |(_, end)| end as u64 * LINE_BYTES as u64))
+    };
+    let job = |topic: &str| {
+        let conf = JOB.replace("localhost:9092", &kafka.servers());
+        format!(
+            "{conf}a1.sinks.kafka.kafka.topic = {topic}\na1.channels.disk.capacity = {}\n",
+            rig.lines
+        )
+    };
+
+    let (mut bare, mut drains, mut jobs, mut reads) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    // The first round warms up the broker's JVM, and is not counted.
+    for _ in 0..=RUNS {
+        bare.push(bare_producer(&rig, &client, &new_topic())?);
+
+        let topic = new_topic();
+        rig.reset()?;
+        let filler = rig.start(&format!("{}a1.sinks =\n", job(&topic)), "a1")?;
+        wait_for(rig.input.len() as u64, || position(&rig))?;
+        filler.stop()?;
+        drains.push(rig.time_from_here(&job(&topic), &["a1"], || committed(&topic))?);
+
+        let topic = new_topic();
+        jobs.push(rig.time(&job(&topic), &["a1"], || committed(&topic))?);
+        let conf = FROM_KAFKA
+            .replace("localhost:9092", &kafka.servers())
+            .replace("= logs", &format!("= {topic}"));
+        let to_files = "a1.sinks = out\na1.sinks.out.type = file_roll\na1.sinks.out.sink.directory = out\na1.sinks.out.channel = disk\n";
+        reads.push(rig.time_into_files(&(conf + to_files), &["a1"])?);
+    }
+    let bare = median(&bare[1..], |rate| *rate);
+    println!("{:<24}{bare:>9.0} lines/s", "bare producer");
+    let drain = summarize("sink alone", &drains[1..]);
+    let whole = summarize("TAILDIR to Kafka", &jobs[1..]);
+    summarize("Kafka to files", &reads[1..]);
+    println!("whole job / bare producer: {:.2}", whole.lines_per_second / bare);
+    let mut targets = Targets::default();
+    targets.at_least("sink alone / bare producer", drain.lines_per_second / bare, 0.7);
+    targets.verdict()
+}
+
+fn position(rig: &Rig) -> io::Result<u64> {
+    let text = fs::read(rig.path("state/position.json")).unwrap_or_default();
+    let files: Vec<serde_json::Value> = serde_json::from_slice(&text).unwrap_or_default();
+    Ok(files.iter().flat_map(|file| file["pos"].as_u64()).sum())
+}
+
+fn bare_producer(rig: &Rig, client: &ClientConfig, topic: &str) -> Result<f64> {
+    let (started, mut client) = (Instant::now(), client.clone());
+    client.set("enable.idempotence", "true").set("delivery.report.only.error", "true");
+    let producer: BaseProducer = client.create()?;
+    for line in rig.input.chunks(LINE_BYTES) {
+        while producer
+            .send(BaseRecord::<(), _>::to(topic).payload(&line[..LINE_BYTES - 1]))
+            .is_err()
+        {
+            thread::sleep(Duration::from_micros(250));
+        }
+    }
+    while producer.in_flight_count() > 0 {
+        producer.poll(Duration::from_millis(1));
+    }
+    let rate = rig.lines as f64 / started.elapsed().as_secs_f64();
+    let (_, end) = producer.client().fetch_watermarks(topic, 0, Duration::from_secs(10))?;
+    require(end as usize == rig.lines, "the producer lost records").map(|()| rate)
+}

@@ -1,0 +1,197 @@
+//! `flumers check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{self, REFUSED};
+use crate::agent::{Agent, AgentBuilder, Flow};
+use crate::config::{CONF_DIR_PROPERTY, Guarantee, Problems};
+
+const WIDTH: usize = 80;
+
+/// Find every fault in a configuration, and show what each flow is promised
+///
+/// It starts and changes nothing, and looks at no other host. It exits with 0 if the agent would start, and otherwise with 2.
+#[derive(clap::Args, Debug)]
+pub(super) struct Args {
+    /// A configuration file. Repeat it to merge several; later ones win
+    #[arg(short = 'f', long = "conf-file", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+
+    /// The agent to check. Without it, every agent in the files
+    #[arg(short = 'n', long, value_name = "AGENT")]
+    name: Option<String>,
+
+    /// Flume's configuration folder
+    #[arg(short = 'c', long = "conf", value_name = "DIR")]
+    conf_dir: Option<String>,
+
+    /// Set a property for ${sys:KEY}
+    #[arg(short = 'D', value_name = "KEY=VALUE")]
+    properties: Vec<String>,
+
+    /// Exit with 2 as well if a flow is promised less than this
+    #[arg(long, value_name = "GUARANTEE")]
+    require: Option<Required>,
+
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+enum Required {
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+struct Report {
+    agent: String,
+    problems: Problems,
+    /// Those of the components that have no error.
+    flows: Vec<Flow>,
+    required: Guarantee,
+}
+
+pub(super) fn run(args: Args) -> ExitCode {
+    let required = match args.require {
+        None => Guarantee::BestEffort,
+        Some(Required::AtLeastOnce) => Guarantee::AtLeastOnce,
+        Some(Required::ExactlyOnce) => Guarantee::ExactlyOnce,
+    };
+    let mut agents = args.name.clone().map_or_else(|| args.builder("").agents(), |it| vec![it]);
+    if agents.is_empty() {
+        // Checking the usual name shows what is wrong with the files.
+        agents.push("a1".into());
+    }
+    let reports = Vec::from_iter(agents.into_iter().map(|agent| {
+        let (plan, problems) = args.builder(&agent).plan();
+        Report { agent, problems, flows: plan.map(|it| it.flows()).unwrap_or_default(), required }
+    }));
+    let passes = reports.iter().all(|it| !it.problems.has_errors() && it.too_weak() == 0);
+    let printed = output::print(|out| match args.json {
+        true => {
+            let agents = Vec::from_iter(reports.iter().map(Report::json));
+            writeln!(out, "{:#}", json!({"ok": passes, "agents": agents}))
+        }
+        false => reports.iter().enumerate().try_for_each(|(at, report)| {
+            write!(out, "{}", if at > 0 { "\n" } else { "" }).and_then(|()| report.show(out))
+        }),
+    });
+    if passes { printed } else { ExitCode::from(REFUSED) }
+}
+
+impl Args {
+    fn builder(&self, agent: &str) -> AgentBuilder {
+        let given = self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let properties = given.chain(self.conf_dir.as_deref().map(|dir| (CONF_DIR_PROPERTY, dir)));
+        let builder = self.files.iter().fold(Agent::builder(agent), AgentBuilder::file);
+        properties
+            .fold(builder, |it, (key, value)| it.property(key, value))
+            .lenient(true)
+            .rehearsal()
+    }
+}
+
+impl Report {
+    fn too_weak(&self) -> usize {
+        self.flows.iter().filter(|flow| flow.guarantee() < self.required).count()
+    }
+
+    fn show(&self, out: &mut impl Write) -> io::Result<()> {
+        if !self.problems.is_empty() {
+            writeln!(out, "{}\n", self.problems.render(output::is_coloured(&io::stdout())))?;
+        }
+        for flow in &self.flows {
+            writeln!(out, "{flow}")?;
+            let conditions = flow.conditions().join(", and ");
+            let provided = if conditions.is_empty() { "" } else { ", if " };
+            wrap(out, &format!("{}{provided}{conditions}", flow.guarantee()))?;
+            for (link, at) in flow.weak_links().into_iter().zip(0..) {
+                let (role, name, promise) = (link.role, link.name.escape_debug(), &link.promise);
+                let rank =
+                    if at == 0 { "weakest link".into() } else { format!("then {}", promise.level) };
+                wrap(out, &format!("{rank}: {role} `{name}`, since {}", promise.reason))?;
+                if !promise.remedy.is_empty() {
+                    writeln!(out, "    to strengthen it:")?;
+                }
+                for line in remedy(&promise.remedy) {
+                    writeln!(out, "      {line}")?;
+                }
+            }
+            writeln!(out)?;
+        }
+        let count =
+            |number: usize, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+        let (errors, warnings) = self.problems.counts();
+        let verdict = if errors == 0 { "would start" } else { "would not start" };
+        let (agent, errors, warnings) =
+            (self.agent.escape_debug(), count(errors, "error"), count(warnings, "warning"));
+        writeln!(out, "agent `{agent}` {verdict}: {errors}, {warnings}")?;
+        match self.too_weak() {
+            0 => Ok(()),
+            flows => {
+                writeln!(out, "{} of it would be less than {}", count(flows, "flow"), self.required)
+            }
+        }
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let level = |it: Guarantee| it.to_string().replace(' ', "-");
+        let flow = |flow: &Flow| {
+            let links = flow.links.iter().map(|it| {
+                json!({
+                    "role": it.role.to_string(),
+                    "name": it.name,
+                    "type": it.kind,
+                    "guarantee": level(it.promise.level),
+                    "reason": Some(it.promise.reason).filter(|it| !it.is_empty()),
+                    "remedy": remedy(&it.promise.remedy),
+                })
+            });
+            let weakest = flow
+                .weak_links()
+                .first()
+                .map(|it| json!({"role": it.role.to_string(), "name": it.name}));
+            json!({
+                "guarantee": level(flow.guarantee()),
+                "conditions": flow.conditions(),
+                "weakest": weakest,
+                "links": Vec::from_iter(links),
+            })
+        };
+        json!({
+            "name": self.agent,
+            "starts": !self.problems.has_errors(),
+            "problems": self.problems.json(),
+            "flows": Vec::from_iter(self.flows.iter().map(flow)),
+        })
+    }
+}
+
+/// Lines that can be pasted into the file.
+fn remedy(settings: &[(String, String)]) -> Vec<String> {
+    let escape = |it: char| match it {
+        '\\' => r"\\".into(),
+        _ if it.is_control() => format!(r"\u{:04x}", u32::from(it)),
+        _ => it.to_string(),
+    };
+    settings
+        .iter()
+        .map(|(key, value)| format!("{key} = {value}").chars().map(escape).collect())
+        .collect()
+}
+
+fn wrap(out: &mut impl Write, text: &str) -> io::Result<()> {
+    let mut line = String::from(" ");
+    for word in text.split(' ') {
+        if line.chars().count() + 1 + word.chars().count() > WIDTH {
+            writeln!(out, "{}", std::mem::replace(&mut line, "   ".into()))?;
+        }
+        line.extend([" ", word]);
+    }
+    writeln!(out, "{line}")
+}

@@ -1,0 +1,71 @@
+//! What a component, as it is configured, does for each event when there is a crash.
+
+use std::fmt;
+
+/// What becomes of each event when the agent or its machine crashes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// It may be lost.
+    BestEffort,
+    /// It is not lost, and may be repeated.
+    AtLeastOnce,
+    /// It is neither lost nor repeated.
+    ExactlyOnce,
+}
+
+impl fmt::Display for Guarantee {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Guarantee::BestEffort => "best effort",
+            Guarantee::AtLeastOnce => "at least once",
+            Guarantee::ExactlyOnce => "exactly once",
+        })
+    }
+}
+
+/// A source's or a sink's promise holds beside a file channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Promise {
+    pub level: Guarantee,
+    /// Why it is no stronger.
+    pub reason: &'static str,
+    /// What it needs of a peer, which no configuration file shows. It completes "if ...".
+    pub condition: Option<&'static str>,
+    /// Keys, and the values that would make it stronger.
+    pub remedy: Vec<(String, String)>,
+    /// Whether nothing is lost even beside a memory channel: a source moves on only behind delivered
+    /// events, and a sink acknowledges only what its destination has.
+    pub survives_memory: bool,
+}
+
+impl Promise {
+    pub fn exactly_once() -> Promise {
+        Promise::of(Guarantee::ExactlyOnce, "")
+    }
+
+    pub fn at_least_once(reason: &'static str) -> Promise {
+        Promise::of(Guarantee::AtLeastOnce, reason)
+    }
+
+    pub fn best_effort(reason: &'static str) -> Promise {
+        Promise::of(Guarantee::BestEffort, reason)
+    }
+
+    pub fn of(level: Guarantee, reason: &'static str) -> Promise {
+        Promise { level, reason, condition: None, remedy: Vec::new(), survives_memory: false }
+    }
+
+    pub fn provided(self, condition: &'static str) -> Promise {
+        Promise { condition: Some(condition), ..self }
+    }
+
+    pub fn even_with_memory(self) -> Promise {
+        Promise { survives_memory: true, ..self }
+    }
+
+    pub fn mended_by(mut self, key: &str, value: impl fmt::Display) -> Promise {
+        self.remedy.push((key.to_owned(), value.to_string()));
+        self
+    }
+}
