@@ -14,7 +14,7 @@ const SHELL: &str = "shell = /bin/sh -c";
 const NO_TIMEOUT: &str = "batchTimeout = 3600000";
 
 fn conf(keys: &[&str]) -> String {
-    keys.iter().fold(AGENT.to_owned(), |conf, key| conf + &format!("a1.sources.r1.{key}\n"))
+    keys.iter().fold(AGENT.to_owned(), |conf, key| conf + &*format!("a1.sources.r1.{key}\n"))
 }
 
 fn start(scratch: &Scratch, keys: &[&str]) -> Process {

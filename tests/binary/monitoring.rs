@@ -159,7 +159,7 @@ fn routes_and_methods_answer_as_flumes_do() {
         ("not http at all", 400, ""),
     ] {
         let (answer, head, body) = monitored.ask(request);
-        assert!(answer == status && (head + &body).contains(part), "{request}: {answer} {body}");
+        assert!(answer == status && (head + &*body).contains(part), "{request}: {answer} {body}");
     }
     let (_, head, body) = Monitored::start("-Mtype=prometheus").ask("GET /metrics");
     assert!(head.contains("version=0.0.4") && body.starts_with("# HELP"));

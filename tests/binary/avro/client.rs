@@ -84,7 +84,7 @@ fn fails_over_and_balances_as_its_properties_say() {
 
     send(&first, "default_loadbalance", &numbers(8000)).unwrap();
     let expected = numbers(8000) + "moved\n";
-    let both = || first.output() + &second.output();
+    let both = || first.output() + &*second.output();
     crate::support::wait_until("all has arrived", || both().len() >= expected.len());
     let mut lines: Vec<_> = both().split_inclusive('\n').map(str::to_owned).collect();
     lines.sort();

@@ -89,7 +89,7 @@ fn batches_shrink_to_what_the_collector_accepts_and_only_a_hopeless_event_is_set
     scratch.write("input", [&good, &"x".repeat(3000), "\n", &numbers(500)].concat());
     let settings = "sinks.k.batch-size=10000;sources.r.batchSize=1000";
     let mut edge = edge(&scratch, "cat input", collector.port, settings);
-    collector.expect_output(&(good + &numbers(500)));
+    collector.expect_output(&(good + &*numbers(500)));
     edge.stop();
     let mut letters = scratch.start(&["dead-letters", "list", "-n", "a1", "-f", "agent.conf"]);
     assert!(letters.wait_for_exit().success());

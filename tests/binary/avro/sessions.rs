@@ -57,7 +57,7 @@ impl Hop {
 
     fn tool(&self, args: &[&str]) -> (Option<i32>, String) {
         let mut tool = self.layout.run("edge", args);
-        (tool.wait_for_exit().code(), tool.stdout() + &tool.stderr())
+        (tool.wait_for_exit().code(), tool.stdout() + &*tool.stderr())
     }
 }
 
