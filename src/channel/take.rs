@@ -7,7 +7,12 @@ use super::cache::Numbered;
 use super::change::Change;
 use super::error::{Error, ErrorKind};
 use super::ranges::{Sequence, Span};
+use super::store::DeadLetter;
 use crate::event::{Batch, Event, EventRef};
+
+/// The most rejected events that one take moves to the dead-letter store. Each costs a sync, and a
+/// sink must get back to its other work.
+const MAX_BURIED: u64 = 256;
 
 /// Events that leave a channel together or not at all. No other take sees them meanwhile. Dropping
 /// it rolls it back: its events are the next to be taken again, in their order.
@@ -103,16 +108,21 @@ impl Events {
 pub(super) struct Held {
     pub channel: Channel,
     pub events: Sequence,
+    /// How many rejected events this take has come across.
+    buried: u64,
 }
 
 impl Held {
     pub fn new(channel: Channel) -> Held {
-        Held { channel, events: Sequence::default() }
+        Held { channel, events: Sequence::default(), buried: 0 }
     }
 
     pub fn next(&mut self, most: u64) -> Result<Option<Events>, Error> {
         let engine = self.channel.engine();
         let mut loaded: Option<Numbered> = None;
+        if self.events.is_empty() {
+            self.buried = 0;
+        }
         loop {
             let mut guard = engine.shared.queue.lock();
             let queue = &mut *guard;
@@ -131,7 +141,28 @@ impl Held {
                 }
                 continue;
             };
-            let end = oldest.end.min(numbered.span().end).min(oldest.start.saturating_add(most));
+            let first_rejected = numbered.first + numbered.batch.accepted() as u64;
+            if oldest.start >= first_rejected {
+                let allowed = oldest.start + MAX_BURIED - self.buried;
+                let end = oldest.end.min(numbered.span().end).min(allowed);
+                let rejected = Events::new(numbered, oldest.start..end);
+                if rejected.is_empty() {
+                    drop(guard);
+                    // The sink is told that there is nothing more, so it needs waking.
+                    engine.shared.update(|_| {});
+                    return Ok(None);
+                }
+                queue.available.remove(rejected.numbers());
+                drop(guard);
+                self.buried += rejected.len() as u64;
+                match bury(&self.channel, &rejected) {
+                    Ok(()) => continue,
+                    // What was taken can be delivered first. The next take meets the error again.
+                    Err(_) if !self.events.is_empty() => return Ok(None),
+                    Err(error) => return Err(error),
+                }
+            }
+            let end = oldest.end.min(first_rejected).min(oldest.start.saturating_add(most));
             let events = Events::new(numbered, oldest.start..end);
             queue.available.remove(events.numbers());
             queue.counts.take_attempts += events.len() as u64;
@@ -150,6 +181,31 @@ impl Held {
             self.channel.engine().shared.update(|queue| queue.available.extend(events.iter()));
         }
     }
+}
+
+/// Moves events that an interceptor rejected to the dead-letter store, in a transaction of their
+/// own. They have been hidden from other takes, and come back after an error.
+fn bury(channel: &Channel, rejected: &Events) -> Result<(), Error> {
+    let (engine, mut held) = (channel.engine(), Held::new(channel.clone()));
+    held.events.push(rejected.numbers());
+    let letter = |((event, number), position)| DeadLetter {
+        number,
+        event,
+        reason: rejected.batch.rejection(position).unwrap_or_default(),
+    };
+    let letters = rejected.iter().zip(rejected.numbers()).zip(rejected.positions.clone());
+    let letters: Vec<_> = letters.map(letter).collect();
+    let dead = Change::Dead(held.events.iter().collect());
+    let changes: Vec<_> = held.acknowledgement().into_iter().chain([dead]).collect();
+    if planted!(RejectedLeavesBeforeItsLetter) {
+        engine.commit(changes)?;
+        held.events = Sequence::default();
+        return engine.store.keep_dead("", &letters);
+    }
+    engine.store.keep_dead("", &letters)?;
+    let transaction = engine.submit_changes(changes)?;
+    held.events = Sequence::default();
+    engine.hurry(transaction)
 }
 
 impl Drop for Held {

@@ -66,9 +66,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     match &args {
         Args::List(_) => Ok(print_readable(letters()?, |out, Letter { note, event }| {
             let About { number, time, sink, reason } = about(&note);
-            let (sink, size, reason) =
-                (sink.escape_debug(), event.body.len(), reason.escape_debug());
-            writeln!(out, "{number}  {time}  sink {sink}  {size} bytes  {reason}")
+            let by = match sink {
+                "" => "rejected".into(),
+                _ => format!("sink {}", sink.escape_debug()),
+            };
+            let (size, reason) = (event.body.len(), reason.escape_debug());
+            writeln!(out, "{number}  {time}  {by}  {size} bytes  {reason}")
         })),
         Args::Export { style, .. } => {
             Ok(print_readable(letters()?, |out, Letter { note, event }| {

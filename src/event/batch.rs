@@ -26,6 +26,8 @@ pub struct Batch {
     /// The shared headers now in force.
     shared: Range<usize>,
     largest_event: usize,
+    /// The position of the first event of each run of rejected ones, and where its reason lies.
+    rejections: Vec<(usize, Range<usize>)>,
 }
 
 /// Where an event's pieces, and the shared headers in force for it, lie in the buffer.
@@ -110,6 +112,33 @@ impl Batch {
         self.push_pieces(event.own, event.body);
     }
 
+    /// Marks all events that are added from now on as meant for the dead-letter store.
+    pub(crate) fn reject_next(&mut self, reason: &str) {
+        if self.rejection(self.len()) != Some(reason) {
+            put_piece(&mut self.bytes, Piece::Rejection, reason.as_bytes());
+            self.rejections.push((self.len(), self.bytes.len() - reason.len()..self.bytes.len()));
+        }
+    }
+
+    /// Adds the events of `rejected`, all of which have a reason.
+    pub(crate) fn append_rejected(&mut self, rejected: &Batch) {
+        for (position, event) in rejected.iter().enumerate() {
+            self.reject_next(rejected.rejection(position).unwrap_or_default());
+            self.push_ref(event);
+        }
+    }
+
+    /// How many events come before the rejected ones, which are always the last.
+    pub(crate) fn accepted(&self) -> usize {
+        self.rejections.first().map_or(self.len(), |(first, _)| *first)
+    }
+
+    /// Why the event at `position` was rejected, if it was.
+    pub(crate) fn rejection(&self, position: usize) -> Option<&str> {
+        let begun = self.rejections.partition_point(|(first, _)| *first <= position);
+        str::from_utf8(&self.bytes[self.rejections[..begun].last()?.1.clone()]).ok()
+    }
+
     /// The number of events.
     pub fn len(&self) -> usize {
         self.index.len()
@@ -156,7 +185,8 @@ impl Batch {
 
     /// The memory that the batch occupies.
     pub(crate) fn footprint(&self) -> usize {
-        size_of::<Batch>() + self.bytes.capacity() + self.index.capacity() * size_of::<Slot>()
+        let lists = self.index.capacity() + self.rejections.capacity();
+        size_of::<Batch>() + self.bytes.capacity() + lists * size_of::<Slot>()
     }
 
     pub(crate) fn encoded(&self) -> &[u8] {
@@ -166,17 +196,21 @@ impl Batch {
     /// The batch of `count` events that `bytes` encode, if they are exactly that.
     pub(crate) fn decode(bytes: Vec<u8>, count: usize) -> Option<Batch> {
         let mut index = Vec::with_capacity(count.min(bytes.len()));
-        let (mut shared, mut largest_event) = (0..0, 0);
+        let (mut shared, mut largest_event, mut rejections) = (0..0, 0, Vec::new());
         let mut rest = &bytes[..];
         while !rest.is_empty() {
             let start = bytes.len() - rest.len();
             let (piece, content) = take_piece(&mut rest)?;
-            if piece != Piece::Body && !Pairs(content).is_well_formed() {
-                return None;
-            }
+            let end = bytes.len() - rest.len();
             let size = match piece {
+                Piece::SharedHeaders | Piece::OwnHeaders if !Pairs(content).is_well_formed() => {
+                    return None;
+                }
+                Piece::Rejection => {
+                    rejections.push((index.len(), end - str::from_utf8(content).ok()?.len()..end));
+                    continue;
+                }
                 Piece::SharedHeaders => {
-                    let end = bytes.len() - rest.len();
                     shared = end - content.len()..end;
                     continue;
                 }
@@ -192,7 +226,7 @@ impl Batch {
             largest_event = largest_event.max(size);
             index.push(Slot { start, shared_start: shared.start, shared_end: shared.end });
         }
-        (index.len() == count).then_some(Batch { bytes, index, shared, largest_event })
+        (index.len() == count).then_some(Batch { bytes, index, shared, largest_event, rejections })
     }
 
     fn share(&mut self, encoded: &[u8]) {
@@ -298,6 +332,23 @@ mod tests {
                 prop_assert!(Batch::decode(cut.to_vec(), events.len()).is_none());
             }
         }
+    }
+
+    #[test]
+    fn rejected_events_keep_their_reasons_through_copying_and_encoding() {
+        let mut rejected = Batch::new();
+        for (body, reason) in [("b", "why"), ("c", "why"), ("d", "")] {
+            rejected.reject_next(reason);
+            rejected.push(&Event::new(body).with_header("of", body));
+        }
+        let mut batch = Batch::from_iter([&Event::new("a")]);
+        batch.append_rejected(&rejected);
+        let batch = Batch::decode(batch.encoded().to_vec(), 4).unwrap();
+        assert_eq!((batch.accepted(), batch.rejections.len()), (1, 2));
+        let reasons: Vec<_> = (0..4).map(|position| batch.rejection(position)).collect();
+        assert_eq!(reasons, [None, Some("why"), Some("why"), Some("")]);
+        let headers: Vec<_> = batch.iter().map(|event| event.header("of")).collect();
+        assert_eq!(headers, [None, Some("b"), Some("c"), Some("d")]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::encoding::take_varint;
-use super::{Batch, EventRef, Headers};
+use super::{Batch, Event, EventRef, Headers};
 
 /// The most bytes that the lengths of a header's name and value take.
 const LENGTHS: usize = 10;
@@ -44,6 +44,18 @@ impl<'a> Draft<'a> {
         event.own.clone_into(&mut self.headers.own.encoded);
         self.body.original = Some(event.body());
         (self.headers.limit, self.body.limit) = (limit, limit);
+    }
+
+    pub fn to_event(&self) -> Event {
+        let pairs = self.headers.shared.iter().chain(self.headers.own.iter());
+        let headers = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        Event { headers, body: self.body.get().into() }
+    }
+
+    /// At most how many bytes the event takes in a batch.
+    pub fn byte_len(&self) -> usize {
+        let headers = self.headers.shared.encoded.len() + self.headers.own.encoded.len();
+        headers + self.body.get().len() + 2 * LENGTHS
     }
 
     pub fn push_to(&self, batch: &mut Batch) {

@@ -40,6 +40,8 @@ pub(super) enum Piece {
     OwnHeaders = 1,
     /// Headers of every event up to the next piece of this kind.
     SharedHeaders = 2,
+    /// Why every event up to the next piece of this kind is meant for the dead-letter store.
+    Rejection = 3,
 }
 
 pub(super) fn put_piece(out: &mut Vec<u8>, piece: Piece, content: &[u8]) {
@@ -53,7 +55,7 @@ pub(super) fn take_piece<'a>(bytes: &mut &'a [u8]) -> Option<(Piece, &'a [u8])> 
         0 => Piece::Body,
         1 => Piece::OwnHeaders,
         2 => Piece::SharedHeaders,
-        _ => return None,
+        _ => Piece::Rejection,
     };
     Some((piece, bytes.split_off(..usize::try_from(tagged >> 2).ok()?)?))
 }

@@ -8,7 +8,7 @@ mod headers;
 use std::collections::BTreeMap;
 
 pub use batch::{Batch, EventRef};
-pub(crate) use draft::Draft;
+pub(crate) use draft::{Draft, DraftHeaders, Outgrown};
 pub use headers::Headers;
 
 /// The most headers that an event from a network peer may have.

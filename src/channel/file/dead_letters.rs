@@ -37,6 +37,7 @@ pub(crate) struct Note {
     /// The event's number in its channel.
     pub number: u64,
     pub epoch_millis: u64,
+    /// Empty if an interceptor rejected the event.
     pub sink: String,
     pub reason: String,
 }
