@@ -7,14 +7,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::Consumer;
+use crate::channel::{Consumer, Marks};
 pub use crate::config::Guarantee;
 use crate::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::Outlet;
 
 /// Why a component can't go on. The text is for the operator, and names the cause.
-pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// What the channel has committed for a source or a sink, which must go on from exactly there.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Resume {
+    /// The component's name in the configuration.
+    pub name: String,
+    /// A source's cursor or a sink's state. It is empty the first time, and on a memory channel
+    /// whenever the agent starts.
+    pub marks: Marks,
+    /// Whether damage to the log may have cost a sink newer marks. It must then destroy nothing on
+    /// their word, and rather deliver twice.
+    pub is_doubted: bool,
+}
 
 /// When a component wants its next step. Raising its `wake` signal ends any wait early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

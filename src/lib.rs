@@ -20,6 +20,7 @@ mod host;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod metrics;
+pub mod plugin;
 mod route;
 mod rpc;
 mod sink;
@@ -28,6 +29,10 @@ mod source;
 mod testing;
 mod tls;
 mod wal;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/extending.md")]
+struct Manual;
 
 pub use agent::{Agent, AgentBuilder, AgentError, LifecycleState};
 #[cfg(feature = "kafka")]

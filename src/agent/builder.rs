@@ -1,19 +1,15 @@
 //! Gathers an agent's configuration.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::channel_keys::ChannelConfig;
 use super::plan::{Plan, plan_channels};
 use super::registry::Registry;
-use super::{Agent, AgentError, Cause};
+use super::{Agent, AgentError, Cause, Plugins};
 use crate::channel::FileConfig;
-use crate::config::{Layout, Problem, Problems, Properties, Variables};
+use crate::config::{Contents, Includes, Layout, Problem, Problems, Properties, Variables, read};
 use crate::host::Host;
-
-const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The configuration of an [`Agent`] that has not started. Where several files and texts set the
 /// same key, the last one wins.
@@ -21,6 +17,7 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 pub struct AgentBuilder {
     name: String,
     pub(super) inputs: Vec<Input>,
+    pub(super) includes: Includes,
     system_properties: BTreeMap<String, String>,
     lenient: bool,
     is_rehearsal: bool,
@@ -34,14 +31,12 @@ pub(super) enum Input {
     Text(Vec<u8>),
 }
 
-/// A file's bytes, or why it could not be read.
-pub(super) type Contents = Result<Vec<u8>, String>;
-
 impl AgentBuilder {
     pub(super) fn new(name: String) -> Self {
         Self {
             name,
             inputs: Vec::new(),
+            includes: Includes::default(),
             system_properties: BTreeMap::new(),
             lenient: false,
             is_rehearsal: false,
@@ -65,9 +60,16 @@ impl AgentBuilder {
         self
     }
 
-    /// Sets what `${sys:key}` stands for, as `-Dkey=value` does on the command line.
+    /// Sets what `${sys:key}` stands for, as `-Dkey=value` does on the command line. The key
+    /// `flume.conf.dir` does what `-c` does.
     pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.system_properties.insert(key.into(), value.into());
+        self
+    }
+
+    /// Lets the configuration name these types of source, sink and interceptor.
+    pub fn plugins(mut self, plugins: &Plugins) -> Self {
+        plugins.add_to(&mut self.registry);
         self
     }
 
@@ -146,19 +148,13 @@ impl AgentBuilder {
         if problems.has_errors() {
             return None;
         }
-        let mut variables = Variables::of_process(self.system_properties.clone());
-        variables.is_rehearsal = self.is_rehearsal;
+        let variables = Variables {
+            includes: self.includes.clone(),
+            is_rehearsal: self.is_rehearsal,
+            ..Variables::of_process(self.system_properties.clone())
+        };
         properties.substitute(&variables);
+        properties.bind_classes(&self.name, &variables, problems)?;
         Layout::of(&properties, variables, &self.name, problems)
     }
-}
-
-pub(super) fn read(path: &Path) -> Contents {
-    let mut bytes = Vec::new();
-    let length =
-        File::open(path).and_then(|it| it.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    if length.map_err(|error| error.to_string())? as u64 > MAX_FILE_BYTES {
-        return Err(format!("a configuration is at most {} MiB", MAX_FILE_BYTES >> 20));
-    }
-    Ok(bytes)
 }

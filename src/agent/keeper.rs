@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Cause;
 use super::slots::{Slot, close_for_recovery, open_together};
-use super::worker::{Control, Retries, Worker, contain};
-use crate::host::Host;
+use super::worker::{Control, Retries, Worker};
+use crate::host::{Host, contain};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -11,6 +11,7 @@ mod flows;
 mod keeper;
 pub(crate) mod monitor;
 mod plan;
+mod plugins;
 #[cfg(test)]
 mod reference;
 mod registry;
@@ -32,6 +33,7 @@ use channel_keys::ChannelConfig;
 pub(crate) use flows::Flow;
 use monitor::{Board, Feed, Roster};
 pub(crate) use plan::Plan;
+pub use plugins::Plugins;
 use runner::Runner;
 use slots::Slots;
 pub(crate) use watch::{Edit, Watch};
@@ -168,7 +170,8 @@ impl Agent {
         for sink in &plan.sinks {
             if !self.sinks.contains_key(&sink.name) {
                 let metrics = self.sink_metrics.entry(sink.name.clone()).or_default().clone();
-                let runner = Runner::sink(host, sink.clone(), slots, metrics, groups);
+                let runner =
+                    Runner::sink(host, sink.clone(), slots, metrics, groups, &plan.finishers);
                 self.sinks.insert(sink.name.clone(), runner.spawn()?);
             }
         }
@@ -196,7 +199,8 @@ impl Agent {
                         || plan.left_out.contains(&(Role::Sink, sink.clone()));
                 let key = (channel.clone(), sink.clone());
                 if !is_wanted && !finishers.contains_key(&key) {
-                    let runner = Runner::finisher(host, sink, slot.clone(), heirs.clone());
+                    let runner =
+                        Runner::finisher(host, sink, slot.clone(), heirs.clone(), &plan.finishers);
                     finishers.insert(key, runner.spawn()?);
                 }
             }

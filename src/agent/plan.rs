@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::channel_keys::ChannelConfig;
-use super::registry::{Registry, StartSource, Types};
+use super::registry::{Registry, StartSource, Type, Types};
 use crate::config::{
     Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Promise, Role, Section,
     keys,
 };
 use crate::route::Route;
-use crate::sink::{Configured, group};
+use crate::sink::{Configured, custom, group};
 
 keys! {
     as COMPONENT_KEYS;
@@ -42,6 +42,7 @@ pub(crate) struct Plan {
     pub(super) sources: Vec<SourcePlan>,
     pub(super) sinks: Vec<SinkPlan>,
     pub(super) groups: Vec<group::Config>,
+    pub(super) finishers: Vec<custom::Finisher>,
     /// Listed components that will not run because of errors. Their state waits for them.
     pub(super) left_out: BTreeSet<(Role, String)>,
 }
@@ -77,9 +78,11 @@ pub(super) struct About {
 }
 
 impl About {
-    fn of(section: &Section, kind: &str) -> About {
+    fn of<T>(section: &Section, kind: &Type<T>) -> About {
+        let of_plugin = kind.guarantee.map(|level| Promise::of(level, "its plugin says so"));
         let unstated = || Promise::at_least_once("it keeps no position in the channel");
-        About { kind: kind.into(), promise: section.promised().unwrap_or_else(unstated) }
+        let promise = of_plugin.or_else(|| section.promised()).unwrap_or_else(unstated);
+        About { kind: kind.name.into(), promise }
     }
 }
 
@@ -152,6 +155,7 @@ impl Plan {
             sources,
             sinks,
             groups,
+            finishers: registry.finishers.clone(),
             left_out,
         })
     }
@@ -235,7 +239,8 @@ fn plan_source(
     let wired =
         section.get(CHANNELS).and_then(|names| wire(&section, || CHANNELS, names, channels));
     let plan = configure(section, &registry.sources, problems, |section, about, start| {
-        let route = Route::configure(section, wired.as_deref().map_err(|invalid| *invalid));
+        let listed = wired.as_deref().map_err(|invalid| *invalid);
+        let route = Route::configure_with(section, listed, &registry.interceptors);
         let polling =
             Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
         Ok(SourcePlan {
@@ -285,7 +290,7 @@ fn configure<T, P>(
     };
     section.declare(found.keys);
     let configured = (found.configure)(&section);
-    let planned = complete(&section, About::of(&section, found.name), configured);
+    let planned = complete(&section, About::of(&section, found), configured);
     section.finish(planned, problems)
 }
 

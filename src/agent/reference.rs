@@ -38,7 +38,8 @@ fn routing_chapters() -> String {
     );
     for it in interceptor::TYPES {
         let (name, class, keys) = (it.name, it.class, table(&[it.keys]));
-        text += &format!("\n### The `{name}` interceptor\n\nAlso named `{class}`.\n\n{keys}");
+        let alias = if class.is_empty() { "" } else { &format!("Also named `{class}`.\n\n") };
+        text += &format!("\n### The `{name}` interceptor\n\n{alias}{keys}");
     }
     text +=
         &format!("\n## Selectors\n\nEvery source has this key.\n\n{}", table(&[selector::KEYS]));

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::channel_keys::{ChannelConfig, file, memory, spillable};
-use crate::component::{Failure, Sink, SinkContext, Source, SourceContext};
-use crate::config::{Invalid, Keys, Problem, Role, Section};
-use crate::sink::Configured;
+use crate::component::{Failure, Guarantee, Sink, SinkContext, Source, SourceContext};
+use crate::config::{Invalid, Keys, Problem, Role, Section, no_such_type};
+use crate::route::interceptor;
+use crate::sink::{self, Configured};
 
 /// `add!(all.source("seq", "source.SequenceGeneratorSource") from seq)` registers the `KEYS`,
 /// `configure` and `start` of the module `source::seq`, under a short name and Flume's class.
@@ -66,12 +67,15 @@ const FLUME_PACKAGE: &str = "org.apache.flume.";
 pub(super) type StartSource =
     Arc<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure> + Send + Sync>;
 
-type Configure<T> = Box<dyn Fn(&Section) -> Result<T, Invalid> + Send + Sync>;
+pub(super) type Configure<T> = Box<dyn Fn(&Section) -> Result<T, Invalid> + Send + Sync>;
 
 pub(super) struct Registry {
     pub sources: Types<StartSource>,
     pub channels: Types<ChannelConfig>,
     pub sinks: Types<Configured>,
+    /// Besides the built-in ones.
+    pub interceptors: Vec<interceptor::custom::Type>,
+    pub finishers: Vec<sink::custom::Finisher>,
 }
 
 /// The types that can fill one role. Configuring one gives a `T`.
@@ -85,6 +89,8 @@ pub(super) struct Type<T> {
     pub class: String,
     pub keys: Keys,
     pub configure: Configure<T>,
+    /// What a plugin states. `None` for a built-in type.
+    pub guarantee: Option<Guarantee>,
 }
 
 impl Registry {
@@ -93,6 +99,8 @@ impl Registry {
             sources: Types { role: Role::Source, all: Vec::new() },
             channels: Types { role: Role::Channel, all: Vec::new() },
             sinks: Types { role: Role::Sink, all: Vec::new() },
+            interceptors: Vec::new(),
+            finishers: Vec::new(),
         }
     }
 
@@ -134,18 +142,27 @@ impl Registry {
 
 impl<T> Types<T> {
     fn add(&mut self, [name, class]: [&'static str; 2], keys: Keys, configure: Configure<T>) {
-        self.all.push(Type { name, class: format!("{FLUME_PACKAGE}{class}"), keys, configure });
+        let class = format!("{FLUME_PACKAGE}{class}");
+        self.all.push(Type { name, class, keys, configure, guarantee: None });
+    }
+
+    /// A plugin hides a type of its name, so that a new built-in one can never displace it.
+    pub fn plug_in(
+        &mut self,
+        name: &'static str,
+        keys: Keys,
+        guarantee: Guarantee,
+        configure: Configure<T>,
+    ) {
+        let guarantee = Some(guarantee);
+        self.all.insert(0, Type { name, class: String::new(), keys, configure, guarantee });
     }
 
     pub fn find(&self, wanted: &str) -> Result<&Type<T>, Box<Problem>> {
         let is_wanted = |it: &&Type<T>| it.name.eq_ignore_ascii_case(wanted) || it.class == wanted;
         self.all.iter().find(is_wanted).ok_or_else(|| {
-            let role = self.role;
-            let names: Vec<_> = self.all.iter().map(|it| it.name).collect();
-            let problem = Problem::error(format_args!("flumers has no {role} of type `{wanted}`"))
-                .help(format_args!("the {role} types are {}", names.join(", ")))
-                .suggest(wanted, self.all.iter().flat_map(|it| [it.name, &it.class]));
-            Box::new(problem)
+            let known: Vec<_> = self.all.iter().map(|it| (it.name, &*it.class)).collect();
+            Box::new(no_such_type(&self.role.to_string(), wanted, &known))
         })
     }
 }

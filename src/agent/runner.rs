@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use super::plan::{Polling, SinkPlan, SourcePlan};
 use super::slots::{Slot, Slots};
-use super::worker::{Control, LifecycleState, Retries, Worker, contain};
+use super::worker::{Control, LifecycleState, Retries, Worker};
 use crate::channel::{Channel, Producer};
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
-use crate::host::{Host, Signal};
+use crate::host::{Host, Signal, contain};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::{FindChannel, Outlet};
+use crate::sink::custom::Finisher;
 use crate::sink::group::{Group, Seat};
 use crate::sink::{Configured, leftover};
 
@@ -108,8 +109,9 @@ impl Runner {
         slots: &Slots,
         metrics: Arc<SinkMetrics>,
         groups: &[Arc<Group>],
+        plugins: &[Finisher],
     ) -> Runner {
-        let host = host.clone();
+        let (host, plugins) = (host.clone(), plugins.to_vec());
         let group = groups.iter().find_map(|it| Some((Arc::clone(it), it.place_of(&plan.name)?)));
         Runner {
             title: format!("sink `{}`", plan.name),
@@ -118,7 +120,7 @@ impl Runner {
             start: Box::new(move |channels, wake| {
                 let start = || {
                     let mut consumer = channels[0].consumer(&plan.name)?;
-                    leftover::make_way_for(&plan.configured, &host, &mut consumer)?;
+                    leftover::make_way_for(&plan.configured, &host, &mut consumer, &plugins)?;
                     let context = SinkContext::new(&host, consumer, wake.clone());
                     plan.configured.start(SinkContext { metrics: metrics.clone(), ..context })
                 };
@@ -137,8 +139,14 @@ impl Runner {
 
     /// Finishes the work of the sink `name`, which has left the configuration. One of `sinks` may
     /// be its heir.
-    pub fn finisher(host: &Host, name: String, slot: Arc<Slot>, sinks: Vec<Configured>) -> Runner {
-        let host = host.clone();
+    pub fn finisher(
+        host: &Host,
+        name: String,
+        slot: Arc<Slot>,
+        sinks: Vec<Configured>,
+        plugins: &[Finisher],
+    ) -> Runner {
+        let (host, plugins) = (host.clone(), plugins.to_vec());
         Runner {
             title: format!("the removed sink `{name}`"),
             slots: vec![slot],
@@ -150,7 +158,7 @@ impl Runner {
                     let sink = heir.start(SinkContext::new(&host, consumer, wake))?;
                     return Ok(Some(Component::Heir { sink, channel, name }));
                 }
-                leftover::finish(&host, &mut consumer)?;
+                leftover::finish(&host, &mut consumer, &plugins)?;
                 tracing::info!("finished the work of the removed sink `{name}`");
                 Ok(None)
             }),

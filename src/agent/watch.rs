@@ -13,9 +13,9 @@ use notify::event::{AccessKind, AccessMode, EventKindMask, ModifyKind};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 
-use super::builder::{Contents, Input, read};
+use super::builder::Input;
 use super::{AgentBuilder, Plan};
-use crate::config::Problems;
+use crate::config::{Contents, Problems, read};
 
 /// How long the files must stay the same before an edit counts.
 const SETTLING: Duration = Duration::from_millis(400);
@@ -32,8 +32,8 @@ pub(crate) struct Watch {
 
 struct Watched {
     path: PathBuf,
-    /// Its place among the builder's inputs.
-    input: usize,
+    /// Its place among the builder's inputs. `None` for a file that the settings include.
+    input: Option<usize>,
     running: Contents,
     planned: Contents,
     seen: Contents,
@@ -60,14 +60,12 @@ impl Watch {
                 *given = Input::Copy(path.clone(), seen.clone());
                 if path.is_file() {
                     let (running, planned) = (seen.clone(), seen.clone());
-                    files.push(Watched { path, input, running, planned, seen });
+                    files.push(Watched { path, input: Some(input), running, planned, seen });
                 }
             }
         }
-        let writers = Writers::of(&files).inspect_err(|error| {
-            tracing::debug!("cannot see who writes the configuration: {error}")
-        });
-        Watch { builder, files, changed_at: Instant::now(), is_held: false, writers: writers.ok() }
+        let writers = Writers::if_possible(&files, None);
+        Watch { builder, files, changed_at: Instant::now(), is_held: false, writers }
     }
 
     /// Validates the files as they were at the start, or after the last complete edit.
@@ -111,8 +109,24 @@ impl Watch {
         self.writers.as_ref().is_some_and(|writers| !writers.open.lock().is_empty())
     }
 
+    /// Begins to watch the files that planning has included, as it found them.
+    fn adopt_includes(&mut self) {
+        let known = self.files.len();
+        for path in self.builder.includes.paths() {
+            if !self.files.iter().any(|file| file.input.is_none() && file.path == path) {
+                let seen = self.builder.includes.read(&path);
+                let (running, planned) = (seen.clone(), seen.clone());
+                self.files.push(Watched { path, input: None, running, planned, seen });
+            }
+        }
+        if self.files[known..].iter().any(|file| file.seen.is_ok()) {
+            self.writers = Writers::if_possible(&self.files, self.writers.as_ref());
+        }
+    }
+
     /// Says whether any differs from when it was last read.
     fn read_files(&mut self) -> bool {
+        self.adopt_includes();
         let mut has_changed = false;
         for Watched { path, seen, .. } in &mut self.files {
             // Opening a pipe could wait for ever.
@@ -127,7 +141,11 @@ impl Watch {
     fn accept(&mut self) {
         for file in &mut self.files {
             file.planned = file.seen.clone();
-            self.builder.inputs[file.input] = Input::Copy(file.path.clone(), file.seen.clone());
+            let (path, contents) = (file.path.clone(), file.seen.clone());
+            match file.input {
+                Some(input) => self.builder.inputs[input] = Input::Copy(path, contents),
+                None => self.builder.includes.replace(path, contents),
+            }
         }
     }
 
@@ -156,14 +174,21 @@ struct Writers {
 }
 
 impl Writers {
-    fn of(files: &[Watched]) -> Result<Writers, Box<dyn std::error::Error>> {
+    fn if_possible(files: &[Watched], former: Option<&Writers>) -> Option<Writers> {
+        let open = former.map(|former| Arc::clone(&former.open)).unwrap_or_default();
+        let tell = |error| tracing::debug!("cannot see who writes the configuration: {error}");
+        Writers::of(files, open).map_err(tell).ok()
+    }
+
+    fn of(
+        files: &[Watched],
+        open: Arc<Mutex<BTreeSet<PathBuf>>>,
+    ) -> Result<Writers, Box<dyn std::error::Error>> {
         // Elsewhere, no event says that a file was closed.
         if !cfg!(target_os = "linux") {
             return Err(io::Error::from(io::ErrorKind::Unsupported).into());
         }
-        let paths = files.iter().map(|file| file.path.canonicalize());
-        let paths = paths.collect::<io::Result<BTreeSet<_>>>()?;
-        let open = Arc::<Mutex<BTreeSet<PathBuf>>>::default();
+        let paths: BTreeSet<_> = files.iter().flat_map(|file| file.path.canonicalize()).collect();
         let (shared, wanted) = (Arc::clone(&open), paths.clone());
         let note = move |event: notify::Result<notify::Event>| {
             let mut open = shared.lock();

@@ -2,14 +2,12 @@
 
 use std::fmt::Display;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::component::Failure;
 use crate::host::{Signal, Throttle};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -203,14 +201,4 @@ impl Retries {
             tracing::info!("{} was restarted", control.title());
         }
     }
-}
-
-/// Runs `work`, and treats a panic in it as a failure.
-pub(super) fn contain<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
-    // What the panic left half done is dropped, and rebuilt from the channel.
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(format!("it panicked ({text}), which is a bug").into())
-    })
 }

@@ -163,7 +163,6 @@ impl Consumer {
         self.channel().engine().shared.update(|queue| queue.watchers.push(signal.downgrade()));
     }
 
-    #[cfg(test)]
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -53,6 +53,12 @@ impl Edits {
         }
     }
 
+    /// The same changes to keys that start with `prefix`.
+    pub(crate) fn under(self, prefix: &[u8]) -> Edits {
+        let values = self.values.into_iter().map(|(key, value)| ([prefix, &key].concat(), value));
+        Edits { clear: false, values: values.collect() }
+    }
+
     pub(crate) fn apply_to(&self, marks: &mut Marks) {
         if self.clear {
             marks.clear();

@@ -3,10 +3,19 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use parking_lot::Mutex;
+
 use super::output;
-use crate::agent::{Agent, AgentBuilder};
+use crate::agent::{Agent, AgentBuilder, Plugins};
 use crate::channel::FileConfig;
 use crate::config::CONF_DIR_PROPERTY;
+
+static PLUGINS: Mutex<Plugins> = Mutex::new(Plugins::new());
+
+/// Adds types to every configuration that a command reads.
+pub(super) fn use_plugins(plugins: &Plugins) {
+    *PLUGINS.lock() = plugins.clone();
+}
 
 // Flatten it into a command as an `Option` if the command has another way to name its input.
 #[derive(clap::Args, Debug)]
@@ -19,7 +28,7 @@ pub(super) struct ConfigArgs {
     #[arg(short = 'f', long = "conf-file", value_name = "FILE", requires = "name")]
     files: Vec<PathBuf>,
 
-    /// Flume's configuration folder, which may hold Hadoop's site files
+    /// Flume's configuration folder, which may hold classes.properties, scripts and Hadoop's site files
     #[arg(short = 'c', long = "conf", value_name = "DIR", requires = "name")]
     conf_dir: Option<String>,
 
@@ -30,7 +39,8 @@ pub(super) struct ConfigArgs {
 
 impl ConfigArgs {
     pub fn builder(&self) -> AgentBuilder {
-        let builder = self.files.iter().fold(Agent::builder(&self.name), AgentBuilder::file);
+        let builder = Agent::builder(&self.name).plugins(&PLUGINS.lock());
+        let builder = self.files.iter().fold(builder, AgentBuilder::file);
         self.properties().fold(builder, |builder, (key, value)| builder.property(key, value))
     }
 

@@ -24,6 +24,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::agent::Plugins;
+
 /// Ships logs exactly once, from Apache Flume's configuration files.
 #[derive(Parser)]
 #[command(name = "flumers", bin_name = "flumers", version)]
@@ -49,6 +51,13 @@ enum Command {
     Tool(fsck::ToolArgs),
     /// Print the version
     Version,
+}
+
+/// As [`run`], for a program whose configurations may also name these types. The command line
+/// owns the process (its signals and its log), so call it once, from `main`.
+pub fn run_with(arguments: impl IntoIterator<Item = OsString>, plugins: &Plugins) -> ExitCode {
+    config_args::use_plugins(plugins);
+    run(arguments)
 }
 
 /// Runs the command that `arguments` name. The first of them is the program's own name.

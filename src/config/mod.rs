@@ -38,18 +38,23 @@
 //! nothing: keys that it did not reach are checked afterwards. The options after a key's name are
 //! the methods of [`Spec`], and its type is any [`Value`].
 
+mod classes;
 pub(crate) mod filter;
+mod includes;
 mod key;
 mod layout;
 mod problem;
 mod promise;
 mod properties;
 mod section;
+mod settings;
 mod substitution;
 #[cfg(test)]
 mod tests;
+mod unknown_type;
 mod value;
 
+pub(crate) use includes::{Contents, Includes, read};
 pub(crate) use key::{Key, Keys, Spec, keys};
 pub(crate) use layout::{Declared, Layout, Role};
 pub(crate) use problem::{Problem, Problems};
@@ -57,7 +62,9 @@ pub use promise::Guarantee;
 pub(crate) use promise::Promise;
 pub(crate) use properties::Properties;
 pub(crate) use section::{Invalid, Section, Transport};
+pub use settings::Settings;
 pub(crate) use substitution::Variables;
+pub(crate) use unknown_type::no_such_type;
 pub(crate) use value::{
     CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices,
 };

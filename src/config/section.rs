@@ -35,6 +35,10 @@ struct Component {
     declaration: Option<Place>,
     settings: BTreeMap<String, Setting>,
     declared: RefCell<Vec<(String, &'static Spec)>>,
+    /// Keys that have no declaration, and that the component has looked for.
+    sought: RefCell<Vec<String>>,
+    /// The text of each file that it has included, by the file's quoted path.
+    included: RefCell<BTreeMap<String, String>>,
     transaction_capacity: Cell<usize>,
     promise: RefCell<Option<Promise>>,
     agent: Rc<Shared>,
@@ -128,6 +132,8 @@ impl Section {
             path,
             declaration: declaration.map(|property| property.place.clone()),
             declared: RefCell::default(),
+            sought: RefCell::default(),
+            included: RefCell::default(),
             transaction_capacity: Cell::new(usize::MAX),
             promise: RefCell::default(),
             agent: Rc::clone(agent),
@@ -140,6 +146,11 @@ impl Section {
     pub(crate) fn declare(&self, keys: Keys) {
         let declared = keys.iter().map(|spec| (self.prefix.clone(), *spec));
         self.component.declared.borrow_mut().extend(declared);
+    }
+
+    /// Notes a key that was not known at compile time, to suggest it for a misspelt one.
+    pub(super) fn seek(&self, name: &str) {
+        self.component.sought.borrow_mut().push(format!("{}{name}", self.prefix));
     }
 
     /// The settings under `name`, such as `sink.serializer` or `interceptors.i1`.
@@ -184,20 +195,34 @@ impl Section {
 
     /// A setting of the whole process: the system property, or else the environment variable.
     pub(crate) fn global(&self, property: &str, variable: &str) -> Option<String> {
-        let Variables { system, environment, .. } = &self.component.agent.variables;
-        let values = [system.get(property), environment.get(variable)];
-        values.into_iter().flatten().find(|value| !value.is_empty()).cloned()
+        self.component.agent.variables.global(property, variable).cloned()
     }
 
-    /// All of the component's keys and values, which a reload compares.
+    /// All of the component's keys, values and included files, which a reload compares.
     pub(crate) fn settings(&self) -> BTreeMap<String, String> {
         let settings = self.component.settings.iter();
-        settings.map(|(name, setting)| (name.clone(), setting.property.value.clone())).collect()
+        let settings = settings.map(|(name, it)| (name.clone(), it.property.value.clone()));
+        settings.chain(self.component.included.borrow().clone()).collect()
+    }
+
+    /// The text of a file that `key` names, with LF as its line end. An edit of the file counts as
+    /// one of the component.
+    #[cfg(feature = "script")]
+    pub(crate) fn include<T>(&self, key: Key<T>, path: &Path) -> Result<String, Invalid> {
+        let text = self.component.agent.variables.includes.read(path).and_then(|bytes| {
+            match encoding_rs::UTF_8.decode(&bytes) {
+                (text, _, false) => Ok(text.replace("\r\n", "\n")),
+                _ => Err("it is not UTF-8".into()),
+            }
+        });
+        let text = text.map_err(|why| self.error(key, format!("cannot read {path:?}: {why}")))?;
+        self.component.included.borrow_mut().insert(format!("{path:?}"), text.clone());
+        Ok(text)
     }
 
     /// The folder that `-c` names.
     pub(crate) fn conf_dir(&self) -> Option<PathBuf> {
-        self.global(super::CONF_DIR_PROPERTY, "FLUME_CONF_DIR").map(PathBuf::from)
+        self.component.agent.variables.conf_dir()
     }
 
     pub(crate) fn is_set<T>(&self, key: Key<T>) -> bool {
@@ -470,6 +495,7 @@ impl Section {
             let names = std::iter::once(filled).chain(spec.names().skip(1).map(String::from));
             names.map(move |known| format!("{prefix}{known}"))
         });
+        let known = known.chain(self.component.sought.borrow().clone());
         let message = format!("{} has no key `{name}`; ignoring it", self.component.title);
         self.push(Problem::warning(message).at_key(&setting.property.place).suggest(name, known));
     }

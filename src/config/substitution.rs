@@ -1,9 +1,11 @@
 //! `${...}` in values.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use jiff::ZonedDateTime;
 
+use super::includes::Includes;
 use super::properties::{Flaw, Properties, trim};
 
 const MAX_DEPTH: usize = 32;
@@ -18,7 +20,7 @@ const STEP_COST: usize = 64;
 const BARE_NAMES_READ_ENVIRONMENT: (&str, &str) =
     ("propertiesImplementation", "org.apache.flume.node.EnvVarResolverProperties");
 
-/// What `${...}` can refer to, besides other keys.
+/// What settings can refer to, besides other keys.
 #[derive(Clone, Default)]
 pub(crate) struct Variables {
     pub(crate) environment: BTreeMap<String, String>,
@@ -27,6 +29,7 @@ pub(crate) struct Variables {
     pub(crate) now: ZonedDateTime,
     /// Whether the configuration is only being checked, so that no command may run.
     pub(crate) is_rehearsal: bool,
+    pub(crate) includes: Includes,
 }
 
 impl Variables {
@@ -46,7 +49,18 @@ impl Variables {
                 system.entry(name.into()).or_insert(value);
             }
         }
-        Self { environment, system, now: ZonedDateTime::now(), is_rehearsal: false }
+        Self { environment, system, now: ZonedDateTime::now(), ..Self::default() }
+    }
+
+    /// A setting of the whole process: the system property, or else the environment variable.
+    pub(super) fn global(&self, property: &str, variable: &str) -> Option<&String> {
+        let values = [self.system.get(property), self.environment.get(variable)];
+        values.into_iter().flatten().find(|value| !value.is_empty())
+    }
+
+    /// The folder that `-c` names.
+    pub(super) fn conf_dir(&self) -> Option<PathBuf> {
+        self.global(super::CONF_DIR_PROPERTY, "FLUME_CONF_DIR").map(PathBuf::from)
     }
 }
 
@@ -210,6 +224,7 @@ mod tests {
             environment: pairs(&[("PORT", " 7101 "), ("AGAIN", "${env:PORT}")]),
             system: pairs(&[system]),
             now: "2024-03-07T04:05:06.007[UTC]".parse().unwrap(),
+            ..Variables::default()
         };
         let mut properties = Properties::default();
         properties.add_file("test.conf", text.as_bytes());

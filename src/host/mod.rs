@@ -2,6 +2,7 @@
 
 mod clock;
 pub(crate) mod identity;
+mod panic;
 mod random;
 mod signal;
 pub(crate) mod sim;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use crate::disk::{Disk, RealDisk};
 
 pub(crate) use clock::{Clock, SystemClock};
+pub(crate) use panic::contain;
 pub(crate) use random::{Random, SystemRandom};
 pub(crate) use signal::{Signal, WeakSignal};
 pub(crate) use throttle::Throttle;

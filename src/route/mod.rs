@@ -3,6 +3,9 @@
 //! A source hands each batch to its [`Outlet`]. Interceptors edit or drop the events, and the
 //! selector divides them into shares. The required channels commit theirs as one transaction,
 //! with the source's cursor; after that, the optional channels get theirs if they have room.
+//!
+//! Events that an interceptor rejects ride at the end of one required share, so they commit with
+//! the cursor like any other. That channel makes them dead letters when a take reaches them.
 
 pub(crate) mod interceptor;
 mod optional;
@@ -13,7 +16,7 @@ pub(crate) mod selector;
 mod tests;
 
 use crate::config::{Invalid, Section};
-use interceptor::Chain;
+use interceptor::{Chain, custom};
 pub(crate) use optional::FindChannel;
 pub(crate) use outlet::Outlet;
 use selector::Selector;
@@ -31,8 +34,17 @@ impl Route {
         section: &Section,
         channels: Result<&[String], Invalid>,
     ) -> Result<Route, Invalid> {
+        Route::configure_with(section, channels, &[])
+    }
+
+    /// As `configure`, with more types of interceptor.
+    pub fn configure_with(
+        section: &Section,
+        channels: Result<&[String], Invalid>,
+        custom: &[custom::Type],
+    ) -> Result<Route, Invalid> {
         let (interceptors, selector) =
-            (Chain::configure(section), Selector::configure(section, channels));
+            (Chain::configure(section, custom), Selector::configure(section, channels));
         Ok(Route { interceptors: interceptors?, selector: selector? })
     }
 

@@ -25,6 +25,7 @@ pub(super) struct Router {
     refused: Mutex<Option<(Weak<Batch>, Routed)>>,
     filtered: Arc<Counter>,
     unrouted: Tally,
+    rejected: Tally,
     /// One for each interceptor, so that the warnings of one don't hide another's.
     failures: Vec<Tally>,
 }
@@ -32,6 +33,8 @@ pub(super) struct Router {
 struct Routed {
     outcome: Outcome,
     shares: Shares,
+    /// The channel whose dead-letter store gets the rejected events.
+    keeper: Option<String>,
 }
 
 impl Router {
@@ -53,6 +56,7 @@ impl Router {
             refused: Mutex::default(),
             filtered: metrics.extras.counter("EventFilteredCount"),
             unrouted: tally("EventUnroutedCount"),
+            rejected: tally("EventRejectedCount"),
             failures: route
                 .interceptors
                 .names()
@@ -85,12 +89,18 @@ impl Router {
         let Route { interceptors, selector } = &self.route;
         let (batch, outcome) = interceptors.apply(batch, producer.max_event_size(), &self.host);
         let mut shares = selector.divide(&batch, &self.dealer);
+        let mut required = producer.channels().iter().zip(&mut shares.required);
+        let keeper = required.find(|(it, _)| !outcome.rejected.is_empty() && it.is_durable());
+        let keeper = keeper.map(|(channel, share)| {
+            Arc::make_mut(share).append_rejected(&outcome.rejected);
+            channel.name().to_owned()
+        });
         // Where no channel is required, the producer's channels get the cursor alone.
         shares.required.resize_with(producer.channels().len(), Arc::default);
-        Routed { outcome, shares }
+        Routed { outcome, shares, keeper }
     }
 
-    fn count(&self, Routed { outcome, shares }: &Routed) {
+    fn count(&self, Routed { outcome, shares, keeper }: &Routed) {
         let source = &self.source;
         self.filtered.add(outcome.filtered);
         self.unrouted.add(
@@ -100,6 +110,16 @@ impl Router {
                  set `selector.default` to keep them"
             ),
         );
+        if let Some(reason) = outcome.rejected.rejection(0) {
+            let fate = match keeper {
+                Some(channel) => &format!("for `flumers dead-letters` in channel `{channel}`"),
+                None => "and drops them, since it has no required file channel to keep them in",
+            };
+            self.rejected.add(
+                outcome.rejected.len() as u64,
+                format_args!("source `{source}` rejects events {fate}: {}", reason.escape_debug()),
+            );
+        }
         let tallies = self.route.interceptors.names().zip(&self.failures);
         for ((name, tally), failures) in tallies.zip(&outcome.failures) {
             let Some((events, cause)) = failures else { continue };

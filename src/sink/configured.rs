@@ -11,8 +11,9 @@ type Start = dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure> + Send + Sync
 pub(crate) struct Configured {
     /// The type's short name.
     pub kind: &'static str,
+    pub(super) is_plugin: bool,
     pub(super) config: Arc<dyn Any + Send + Sync>,
-    start: Arc<Start>,
+    pub(super) start: Arc<Start>,
 }
 
 impl Configured {
@@ -24,6 +25,7 @@ impl Configured {
         let config = Arc::new(config);
         Configured {
             kind,
+            is_plugin: false,
             config: config.clone(),
             start: Arc::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))),
         }

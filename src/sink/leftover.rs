@@ -1,12 +1,13 @@
 //! Finishes what a sink left undone when it was renamed, removed or given another type.
 //!
-//! Every key of a sink's state starts with its type's name, and the values hold all that is needed
+//! Every key of a sink's state starts with its type's name (a plugin's with `plugin:`), and the values hold all that is needed
 //! to finish. Credentials are the exception: to ask a destination what it has, the state is lent
 //! to an *heir*, a configured sink that has the same destination.
 
 use std::any::Any;
 use std::fmt::Display;
 
+use super::custom::Finisher;
 use super::{Configured, avro};
 use crate::channel::{self, Consumer, Marks};
 use crate::component::Failure;
@@ -91,8 +92,13 @@ pub(crate) fn heir<'a>(
 }
 
 /// Finishes all the work of a sink that has left the configuration.
-pub(crate) fn finish(host: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
+pub(crate) fn finish(
+    host: &Host,
+    consumer: &mut Consumer,
+    plugins: &[Finisher],
+) -> Result<(), Failure> {
     finish_kinds(host, consumer, |_| true)?;
+    plugins.iter().try_for_each(|plugin| plugin.finish(consumer))?;
     match consumer.state()?.into_keys().next() {
         None => Ok(()),
         Some(key) => {
@@ -107,8 +113,14 @@ pub(crate) fn make_way_for(
     sink: &Configured,
     host: &Host,
     consumer: &mut Consumer,
+    plugins: &[Finisher],
 ) -> Result<(), Failure> {
-    match finish_kinds(host, consumer, |kind| !kind.name.eq_ignore_ascii_case(sink.kind)) {
+    let is_its =
+        |name: &str, is_plugin| name.eq_ignore_ascii_case(sink.kind) && is_plugin == sink.is_plugin;
+    let mut others = plugins.iter().filter(|plugin| !is_its(plugin.name, true));
+    let finished = finish_kinds(host, consumer, |kind| !is_its(kind.name, false))
+        .and_then(|()| others.try_for_each(|plugin| plugin.finish(consumer)));
+    match finished {
         // The type may have been changed just because the old destination is down.
         Err(failure) if consumer.pinned() == 0 && consumer.channel().failure().is_none() => {
             tracing::warn!(

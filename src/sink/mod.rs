@@ -2,6 +2,7 @@
 
 pub(crate) mod avro;
 mod configured;
+pub(crate) mod custom;
 mod doubt;
 pub(crate) mod file_roll;
 pub(crate) mod group;

@@ -93,7 +93,7 @@ impl Rig {
     /// Does what the agent does for a sink that has left the configuration.
     pub fn finish_removed(&mut self) {
         let mut consumer = self.channel().consumer("k1").unwrap();
-        super::leftover::finish(&self.machine.host(), &mut consumer).unwrap();
+        super::leftover::finish(&self.machine.host(), &mut consumer, &[]).unwrap();
     }
 
     /// Adds to a file, or creates it, as another program would.

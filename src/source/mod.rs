@@ -1,6 +1,7 @@
 //! Sources: one file or folder for each type.
 
 pub(crate) mod avro;
+pub(crate) mod custom;
 pub(crate) mod exec;
 pub(crate) mod http;
 pub(crate) mod intake;

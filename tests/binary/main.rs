@@ -21,6 +21,7 @@ mod kills;
 mod launch;
 mod monitoring;
 mod network;
+mod plugins;
 mod reload;
 mod routing;
 mod spooldir;

@@ -1,4 +1,6 @@
+mod classes;
 mod leftovers;
+mod plugins;
 mod reload;
 pub(super) mod rig;
 mod supervision;

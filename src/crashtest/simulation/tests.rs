@@ -45,6 +45,7 @@ const EXERCISED: &[&str] = &[
     "fan-out: events voided",
     "fan-out: memory channels that outlived a recovery",
     "fan-out: refusals by a full channel",
+    "fan-out: rejected events in a dead-letter store",
     "files torn by a power cut",
     "halts on damage",
     "kills",
@@ -202,7 +203,8 @@ fn an_avro_source_survives_a_crash_or_an_error_at_every_call() {
 
 #[test]
 fn fan_out_survives_a_crash_or_an_error_at_every_call() {
-    strike_every_call("fan-out", &["events delivered", "fan-out: events voided"]);
+    let rejected = "fan-out: rejected events in a dead-letter store";
+    strike_every_call("fan-out", &["events delivered", "fan-out: events voided", rejected]);
 }
 
 #[test]

@@ -1,13 +1,17 @@
-//! Interceptors, which edit or drop events between a source and its selector.
+//! Interceptors, which edit, drop, split or reject events between a source and its selector.
 //!
 //! One pass takes each event through the whole chain. An interceptor that can't process an event
 //! leaves it as it is and says why: the event goes on, so bad input neither gets lost nor blocks
 //! the source.
 
+pub(crate) mod custom;
 mod host;
+mod json;
 mod regex_extractor;
 mod regex_filter;
 mod remove_header;
+mod route;
+mod script;
 mod search_replace;
 mod static_header;
 mod timestamp;
@@ -16,12 +20,17 @@ mod uuid;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::config::{Ignored, Invalid, Keys, Kind, Name, Problem, Section, Value, keys};
-use crate::event::{Batch, Draft};
+use crate::config::{Ignored, Invalid, Keys, Kind, Name, Section, Value, keys, no_such_type};
+use crate::event::{Batch, Draft, Event, Outgrown};
 use crate::host::Host;
 
 /// Past this size a batch's events may no longer grow, or no channel would take it.
 const MAX_GROWN_BATCH: usize = 256 << 20;
+/// The most that new events, and the reasons for rejections, may add to one batch.
+const MAX_ADDED: usize = 128 << 20;
+/// The memory that an event takes besides its bytes.
+const EVENT_OVERHEAD: usize = 24;
+const MAX_REASON_BYTES: usize = 400;
 /// Room that is allocated beforehand for each event's new headers.
 const USUAL_GROWTH: usize = 32;
 
@@ -41,16 +50,17 @@ keys! {
 /// A kind of interceptor that a configuration can name.
 pub(crate) struct Type {
     pub name: &'static str,
+    /// Empty if Flume has no such interceptor.
     pub class: &'static str,
     pub keys: Keys,
     configure: fn(&Section) -> Result<Arc<dyn Interceptor>, Invalid>,
 }
 
 macro_rules! types {
-    ($($name:literal, $class:literal from $module:ident;)*) => {
+    ($($name:literal $(, $class:literal)? from $module:ident;)*) => {
         &[$(Type {
             name: $name,
-            class: concat!("org.apache.flume.", $class, "$Builder"),
+            class: concat!($("org.apache.flume.", $class, "$Builder")?),
             keys: $module::KEYS,
             configure: |section| Ok(Arc::new($module::configure(section)?)),
         }),*]
@@ -66,6 +76,9 @@ pub(crate) const TYPES: &[Type] = types! {
     "regex_filter", "interceptor.RegexFilteringInterceptor" from regex_filter;
     "regex_extractor", "interceptor.RegexExtractorInterceptor" from regex_extractor;
     "search_replace", "interceptor.SearchAndReplaceInterceptor" from search_replace;
+    "json" from json;
+    "route" from route;
+    "script" from script;
 };
 
 /// A source's connections may call it at the same time.
@@ -80,6 +93,10 @@ trait Interceptor: Send + Sync {
 enum Verdict {
     Keep,
     Drop,
+    /// These go on in its place.
+    Become(Batch),
+    /// It is for the dead-letter store, for this reason.
+    Reject(String),
 }
 
 /// Why an interceptor could not do its work on one event.
@@ -92,6 +109,23 @@ struct Context<'a> {
     now: String,
     /// For any use within one call.
     text: String,
+    max_event_size: usize,
+    /// What is left of `MAX_ADDED`.
+    room: usize,
+}
+
+impl Context<'_> {
+    /// Has `events` go on in the place of `original`, if the channels can take them.
+    fn replace(&mut self, original: &Draft<'_>, events: &[Event]) -> Result<Verdict, Trouble> {
+        let batch = Batch::from_iter(events);
+        let size = batch.byte_len() + EVENT_OVERHEAD * events.len().saturating_sub(1);
+        let added = size.saturating_sub(original.byte_len());
+        if batch.largest_event() > self.max_event_size || added > self.room {
+            return Err(Outgrown.into());
+        }
+        self.room -= added;
+        Ok(if events.is_empty() { Verdict::Drop } else { Verdict::Become(batch) })
+    }
 }
 
 /// A source's interceptors, in order, with their names.
@@ -102,16 +136,19 @@ pub(super) struct Chain(Vec<(String, Arc<dyn Interceptor>)>);
 #[derive(Default)]
 pub(super) struct Outcome {
     pub filtered: u64,
+    /// Each as it reached the interceptor that rejected it.
+    pub rejected: Batch,
     /// For each interceptor, how many events it could not process, and the first cause.
     pub failures: Vec<Option<(u64, Trouble)>>,
 }
 
 impl Chain {
-    pub fn configure(section: &Section) -> Result<Chain, Invalid> {
+    pub fn configure(section: &Section, custom: &[custom::Type]) -> Result<Chain, Invalid> {
         section.declare(KEYS);
         let names = section.get(INTERCEPTORS)?.unwrap_or_default();
         // An error in one must not hide the problems of the next.
-        let configured: Vec<_> = names.iter().map(|name| configure_one(section, name)).collect();
+        let configured: Vec<_> =
+            names.iter().map(|name| configure_one(section, name, custom)).collect();
         let named = names.into_iter().zip(configured).map(|(name, it)| Ok((name, it?)));
         named.collect::<Result<_, _>>().map(Chain)
     }
@@ -130,26 +167,18 @@ impl Chain {
         if self.0.is_empty() || batch.is_empty() {
             return (batch.clone(), Outcome::default());
         }
-        let mut outcome = Outcome { filtered: 0, failures: self.0.iter().map(|_| None).collect() };
         let now = host.clock.epoch_millis().to_string();
-        let mut context = Context { host, now, text: String::new() };
-        let mut kept =
-            Batch::with_capacity(batch.len(), batch.byte_len() + USUAL_GROWTH * batch.len());
-        let mut draft = Draft::default();
-        'events: for event in batch.iter() {
-            draft.load(event, if kept.byte_len() < MAX_GROWN_BATCH { max_event_size } else { 0 });
-            for ((_, interceptor), failures) in self.0.iter().zip(&mut outcome.failures) {
-                match interceptor.intercept(&mut draft, &mut context) {
-                    Ok(Verdict::Keep) => {}
-                    Ok(Verdict::Drop) => {
-                        outcome.filtered += 1;
-                        continue 'events;
-                    }
-                    Err(trouble) => failures.get_or_insert((0, trouble)).0 += 1,
-                }
-            }
-            draft.push_to(&mut kept);
-        }
+        let mut pass = Pass {
+            chain: self,
+            context: Context { host, now, text: String::new(), max_event_size, room: MAX_ADDED },
+            kept: Batch::with_capacity(batch.len(), batch.byte_len() + USUAL_GROWTH * batch.len()),
+            outcome: Outcome {
+                failures: self.0.iter().map(|_| None).collect(),
+                ..Outcome::default()
+            },
+        };
+        pass.run(batch, 0);
+        let Pass { mut kept, outcome, .. } = pass;
         if kept.byte_len() < batch.byte_len() / 2 {
             // A memory channel counts the events, but would hold the whole buffer. A copy is snug.
             kept = kept.clone();
@@ -158,27 +187,73 @@ impl Chain {
     }
 }
 
-fn configure_one(source: &Section, name: &str) -> Result<Arc<dyn Interceptor>, Invalid> {
-    let found = source.get(TYPE.of(name)).and_then(|wanted| {
-        let is_wanted = |it: &&Type| it.name.eq_ignore_ascii_case(&wanted) || it.class == wanted;
-        TYPES
-            .iter()
-            .find(is_wanted)
-            .ok_or_else(|| source.refuse(TYPE.of(name), no_such_type(&wanted)))
-    });
-    let keys = found.map_or(UNKNOWABLE_KEYS, |found| found.keys);
-    let section = source.nested(&format!("interceptors.{name}"), keys);
-    (found?.configure)(&section)
+/// The work on one batch.
+struct Pass<'a> {
+    chain: &'a Chain,
+    context: Context<'a>,
+    kept: Batch,
+    outcome: Outcome,
 }
 
-fn no_such_type(wanted: &str) -> Problem {
-    let names: Vec<_> = TYPES.iter().map(|it| it.name).collect();
-    let problem = Problem::error(format_args!("flumers has no interceptor of type `{wanted}`"))
-        .help(format_args!("the interceptor types are {}", names.join(", ")));
-    match TYPES.iter().find(|it| it.class.strip_suffix("$Builder") == Some(wanted)) {
-        Some(meant) => problem.help(format_args!("did you mean `{}`?", meant.name)),
-        None => problem.suggest(wanted, TYPES.iter().flat_map(|it| [it.name, it.class])),
+impl Pass<'_> {
+    /// Takes `events` through the interceptors from the one at `first` on.
+    fn run(&mut self, events: &Batch, first: usize) {
+        let (chain, mut draft) = (self.chain, Draft::default());
+        'events: for event in events.iter() {
+            let may_grow =
+                self.kept.byte_len() + self.outcome.rejected.byte_len() < MAX_GROWN_BATCH;
+            draft.load(event, if may_grow { self.context.max_event_size } else { 0 });
+            for (at, (name, interceptor)) in chain.0.iter().enumerate().skip(first) {
+                match interceptor.intercept(&mut draft, &mut self.context) {
+                    Ok(Verdict::Keep) => continue,
+                    Err(trouble) => {
+                        self.outcome.failures[at].get_or_insert((0, trouble)).0 += 1;
+                        continue;
+                    }
+                    Ok(Verdict::Drop) => self.outcome.filtered += 1,
+                    Ok(Verdict::Become(others)) => self.run(&others, at + 1),
+                    Ok(Verdict::Reject(reason)) => self.reject(&draft, name, &reason),
+                }
+                continue 'events;
+            }
+            draft.push_to(&mut self.kept);
+        }
     }
+
+    fn reject(&mut self, event: &Draft<'_>, interceptor: &str, reason: &str) {
+        let (rejected, room) = (&mut self.outcome.rejected, &mut self.context.room);
+        let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
+        let reason = format!("interceptor `{interceptor}`: {reason}");
+        match room.checked_sub(reason.len()) {
+            Some(left) => {
+                *room = left;
+                rejected.reject_next(&reason);
+            }
+            None => rejected.reject_next("its batch had no room left for the reason"),
+        }
+        event.push_to(rejected);
+    }
+}
+
+fn configure_one(
+    source: &Section,
+    name: &str,
+    custom: &[custom::Type],
+) -> Result<Arc<dyn Interceptor>, Invalid> {
+    let section = |keys| source.nested(&format!("interceptors.{name}"), keys);
+    let configured = source.get(TYPE.of(name)).and_then(|wanted| {
+        if let Some(found) = custom.iter().find(|it| it.name.eq_ignore_ascii_case(&wanted)) {
+            return Ok(found.configure(&section(custom::KEYS)));
+        }
+        let is_wanted = |it: &&Type| it.name.eq_ignore_ascii_case(&wanted) || it.class == wanted;
+        let found = TYPES.iter().find(is_wanted).ok_or_else(|| {
+            let known = custom.iter().map(|it| (it.name, ""));
+            let known: Vec<_> = known.chain(TYPES.iter().map(|it| (it.name, it.class))).collect();
+            source.refuse(TYPE.of(name), no_such_type("interceptor", &wanted, &known))
+        })?;
+        Ok((found.configure)(&section(found.keys)))
+    });
+    configured.inspect_err(|_| drop(section(UNKNOWABLE_KEYS)))?
 }
 
 /// Names separated by blanks, in which a repeat counts.

@@ -1,14 +1,20 @@
 //! A source's route, from its settings to what its channels hold.
 
+mod content;
 mod flume;
 mod interceptors;
+mod rejection;
+#[cfg(feature = "script")]
+mod script;
 mod selectors;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{FindChannel, Outlet, Route};
-use crate::channel::{Channel, Edits, Error, FileConfig, MemoryConfig, Ticket};
+use crate::channel::{
+    Channel, Edits, Error, FileConfig, Letter, MemoryConfig, Ranges, Ticket, letters,
+};
 use crate::config::Section;
 use crate::event::{Batch, Event};
 use crate::host::sim::Machine;
@@ -107,6 +113,14 @@ impl Rig {
         }
         take.commit().unwrap();
         events
+    }
+
+    /// The dead letters of a file channel.
+    fn letters(&self, channel: &str) -> Vec<Letter> {
+        let (host, config) = (self.machine.host(), FileConfig::new(format!("/{channel}")));
+        while self.channels[channel].step() {}
+        let all = letters(&host, &config, &Ranges::from_iter(Some(0..u64::MAX))).unwrap();
+        all.map(|letter| letter.unwrap().unwrap()).collect()
     }
 
     fn fill(&self, channel: &str) {

@@ -1,6 +1,6 @@
 //! A source of numbered events, and the record of which channel is owed which.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,8 +20,12 @@ pub(super) struct Feeder {
     pub name: String,
     /// For each kind of event, one bit for each channel that requires it. `None` replicates.
     mapping: Option<[u8; KINDS]>,
-    /// Each event's kind, or `None` if the interceptor drops it.
+    /// Each event's kind, or `None` if an interceptor drops or rejects it.
     events: Vec<Option<usize>>,
+    /// Those that are meant for a dead-letter store. `None` if the source has no such events.
+    rejected: Option<BTreeSet<u64>>,
+    /// The channels that have been the ones to get those.
+    keepers: BTreeSet<usize>,
     /// For each channel, the events that it may be without, since it was away or made anew.
     gaps: Vec<Vec<Range<u64>>>,
     /// The events below this were acknowledged or seen, so no crash may take them back.
@@ -52,6 +56,8 @@ impl Feeder {
             name: name.into(),
             mapping: (!world.one_in(3)).then_some(mapping),
             events: Vec::new(),
+            rejected: world.rng.bool().then(BTreeSet::new),
+            keepers: BTreeSet::new(),
             gaps: vec![Vec::new(); channels],
             promised: 0,
             next_extra: 0,
@@ -79,7 +85,11 @@ impl Feeder {
 
     pub fn add_events(&mut self, world: &mut World) {
         for _ in 0..world.rng.usize(1..5) {
-            self.events.push((!world.one_in(4)).then(|| world.rng.usize(..KINDS)));
+            let kind = (!world.one_in(4)).then(|| world.rng.usize(..KINDS));
+            if let Some(rejected) = self.rejected.as_mut().filter(|_| kind.is_none()) {
+                rejected.extend(world.rng.bool().then_some(self.events.len() as u64));
+            }
+            self.events.push(kind);
         }
     }
 
@@ -103,6 +113,8 @@ impl Feeder {
         let route = self.route_for(members)?;
         let named = |name: &String| members.iter().find(|(_, channel)| channel.name() == name);
         let required: Vec<_> = route.required().flat_map(named).map(|it| it.1.clone()).collect();
+        let keeper = route.required().flat_map(named).find(|(_, channel)| channel.is_durable());
+        self.keepers.extend(keeper.map(|(at, _)| at));
         let (extra, metrics) = (extra.clone(), SourceMetrics::default());
         let find: FindChannel = Arc::new(move |_| Some(extra.clone()));
         let started = Outlet::routed(&self.name, &route, &required, find, &world.host, &metrics)
@@ -134,7 +146,13 @@ impl Feeder {
         }
         let event = |number| {
             let kind = self.events[number as usize];
-            let event = Event::new(if kind.is_some() { "wanted" } else { "noise" });
+            let event = Event::new(match kind {
+                Some(_) => r#"["wanted"]"#,
+                None if self.rejected.iter().any(|all| all.contains(&number)) => {
+                    "wanted, but not JSON"
+                }
+                None => "noise",
+            });
             let event = event.with_header("kind", kind.unwrap_or(0).to_string());
             event.with_header("source", &self.name).with_header("number", format!("{number}"))
         };
@@ -201,6 +219,32 @@ impl Feeder {
         Ok(())
     }
 
+    /// Checks the dead letters of all channels: each event's number, and whether its channel
+    /// admits repeats.
+    pub fn saw_dead(&self, letters: &[(u64, bool)]) -> Verdict {
+        let name = &self.name;
+        for (number, _) in letters {
+            require!(self.is_rejected(*number), "{name}'s event {number} is a dead letter");
+        }
+        for number in self.rejected.iter().flatten() {
+            let copies: Vec<_> = letters.iter().filter(|(it, _)| it == number).collect();
+            let mut gaps = self.keepers.iter().flat_map(|&keeper| &self.gaps[keeper]);
+            require!(
+                !copies.is_empty() || gaps.any(|gap| gap.contains(number)),
+                "{name}'s rejected event {number} is in no dead-letter store"
+            );
+            require!(
+                copies.len() < 2 || copies.iter().any(|(_, admits_repeats)| *admits_repeats),
+                "{name}'s event {number} is a dead letter twice"
+            );
+        }
+        Ok(())
+    }
+
+    fn is_rejected(&self, number: u64) -> bool {
+        self.rejected.as_ref().is_some_and(|rejected| rejected.contains(&number))
+    }
+
     pub fn first_owed(&self, channel: usize, from: u64) -> Option<u64> {
         let is_excused = |number| self.gaps[channel].iter().any(|gap| gap.contains(&number));
         (from..self.events.len() as u64).find(|&it| self.is_for(channel, it) && !is_excused(it))
@@ -220,9 +264,9 @@ impl Feeder {
         if let Some((_, route)) = self.route.as_ref().filter(|(known, _)| *known == listed) {
             return Ok(route.clone());
         }
-        let mut settings =
-            "interceptors = i\ninterceptors.i.type = regex_filter\ninterceptors.i.regex = wanted\n"
-                .to_owned();
+        let mut settings = "interceptors = i j\ninterceptors.i.type = regex_filter\n\
+             interceptors.i.regex = wanted\ninterceptors.j.type = json\n"
+            .to_owned();
         match self.mapping {
             None => settings += &format!("selector.optional = {EXTRA}"),
             Some(mapping) => {

@@ -1,16 +1,19 @@
-//! Sources that filter their events and share them among several channels, which come and go.
+//! Sources that filter or reject their events, and share them among several channels, which come and go.
 //!
 //! Two or three channels are in files, one more may be in memory, and one is optional. After a crash
 //! one of those in files may leave the configuration, return, or be made anew.
 
 mod feeder;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
-use crate::channel::{Channel, Consumer, Edits, Error, Marks, MemoryConfig, reconcile};
+use crate::channel::{
+    Channel, Consumer, Edits, Error, Marks, MemoryConfig, Ranges, letters, reconcile,
+};
 use crate::event::EventRef;
 use feeder::{Feeder, Member, number_in};
 
@@ -217,6 +220,29 @@ impl FanOut {
         take.commit().map_err(|error| Stop::Broken(error.to_string()))
     }
 
+    fn check_dead_letters(&self, world: &mut World) -> Verdict {
+        let (host, all) = (world.onlooker(), Ranges::from_iter(Some(0..u64::MAX)));
+        let broken =
+            |why: &dyn Display| Stop::Broken(format!("a dead letter is unreadable: {why}"));
+        let mut dead = Vec::new();
+        for branch in &self.branches {
+            let (Some(site), Some(channel)) = (&branch.site, &branch.channel) else { continue };
+            let admits_repeats = channel.stats().possible_duplicates > 0;
+            for letter in letters(&host, &site.config, &all).map_err(|it| broken(&it))? {
+                let letter = letter.map_err(|it| broken(&it))?.map_err(|it| broken(&it))?;
+                dead.push((letter.event.headers, admits_repeats));
+                world.note("fan-out: rejected events in a dead-letter store");
+            }
+        }
+        self.feeders.iter().try_for_each(|feeder| {
+            let own =
+                dead.iter().filter(|(headers, _)| headers.get("source") == Some(&feeder.name));
+            let own =
+                own.filter_map(|(headers, it)| Some((headers.get("number")?.parse().ok()?, *it)));
+            feeder.saw_dead(&own.collect::<Vec<_>>())
+        })
+    }
+
     /// Edits the configuration while the agent is down. Some channel always keeps the cursor.
     fn reconfigure(&mut self, world: &mut World) -> Verdict {
         let in_files = self.branches.iter().filter(|branch| branch.site.is_some()).count();
@@ -322,6 +348,7 @@ impl Workload for FanOut {
                 require!(owed.is_none(), "{}'s event {owed:?} never reached c{at}", feeder.name);
             }
         }
+        self.check_dead_letters(world)?;
         Ok(Settling::Done)
     }
 }

@@ -1,0 +1,98 @@
+//! The types that a program adds to the built-in ones.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::registry::{Registry, StartSource};
+use crate::component::Failure;
+use crate::config::{Section, Settings};
+use crate::route::interceptor;
+use crate::route::interceptor::custom::Interceptor;
+use crate::sink::custom::{Finisher, Sink};
+use crate::source::custom::Source;
+use crate::{sink, source};
+
+type Register = Arc<dyn Fn(&mut Registry) + Send + Sync>;
+
+/// Types of source, sink and interceptor, by the names that a `type` key gives them.
+///
+/// A name matches in any letter case, and may be that of a Java class. It hides a built-in type,
+/// or an earlier plugin, of the same name.
+///
+/// Each `configure` reads one component's keys. It runs whenever the configuration is checked or
+/// reloaded, perhaps on another machine, so it should open nothing.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Plugins(Vec<(&'static str, Register)>);
+
+impl Plugins {
+    /// No types.
+    pub const fn new() -> Plugins {
+        Plugins(Vec::new())
+    }
+
+    /// Adds a type of source.
+    pub fn source<S: Source>(
+        self,
+        name: &'static str,
+        configure: impl Fn(&Settings<'_>) -> Result<S::Config, Failure> + Send + Sync + 'static,
+    ) -> Plugins {
+        let configure = Arc::new(configure);
+        self.with(name, move |registry| {
+            let configure = Arc::clone(&configure);
+            let configure = move |section: &Section| {
+                let config = Settings::lend(section, &*configure)?;
+                let start: StartSource =
+                    Arc::new(move |context| source::custom::start::<S>(&config, context));
+                Ok(start)
+            };
+            registry.sources.plug_in(name, &[], S::GUARANTEE, Box::new(configure));
+        })
+    }
+
+    /// Adds a type of sink. Its state is stored under `name`, so keep that as it is.
+    pub fn sink<S: Sink>(
+        self,
+        name: &'static str,
+        configure: impl Fn(&Settings<'_>) -> Result<S::Config, Failure> + Send + Sync + 'static,
+    ) -> Plugins {
+        let configure = Arc::new(configure);
+        self.with(name, move |registry| {
+            let configure = Arc::clone(&configure);
+            let configure = move |section: &Section| {
+                sink::custom::configure::<S>(name, section, Settings::lend(section, &*configure)?)
+            };
+            registry.sinks.plug_in(name, sink::custom::KEYS, S::GUARANTEE, Box::new(configure));
+            registry.finishers.insert(0, Finisher::of::<S>(name));
+        })
+    }
+
+    /// Adds a type of interceptor.
+    pub fn interceptor<I: Interceptor>(
+        self,
+        name: &'static str,
+        configure: impl Fn(&Settings<'_>) -> Result<I, Failure> + Send + Sync + 'static,
+    ) -> Plugins {
+        let added = interceptor::custom::Type::new(name, configure);
+        self.with(name, move |registry| registry.interceptors.insert(0, added.clone()))
+    }
+
+    pub(super) fn add_to(&self, registry: &mut Registry) {
+        self.0.iter().for_each(|(_, register)| register(registry));
+    }
+
+    fn with(
+        mut self,
+        name: &'static str,
+        register: impl Fn(&mut Registry) + Send + Sync + 'static,
+    ) -> Plugins {
+        self.0.push((name, Arc::new(register)));
+        self
+    }
+}
+
+impl fmt::Debug for Plugins {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}

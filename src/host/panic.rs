@@ -1,0 +1,15 @@
+//! Panics, as failures that the rest of the agent outlives.
+
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub(crate) fn contain<T>(
+    work: impl FnOnce() -> Result<T, Box<dyn Error + Send + Sync>>,
+) -> Result<T, Box<dyn Error + Send + Sync>> {
+    // What the panic left half done is dropped, and rebuilt from the channel.
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Err(format!("it panicked ({text}), which is a bug").into())
+    })
+}

@@ -1,0 +1,261 @@
+//! The `json` interceptor: checks that a body is JSON, and copies its fields to headers.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Context, Interceptor, Trouble, Verdict};
+use crate::config::{Invalid, Section, choices, keys};
+use crate::event::{Draft, DraftHeaders};
+use crate::format::java_regex::JavaRegex;
+use crate::format::joda::JodaPattern;
+
+keys! {
+    /// What becomes of an event whose body is not one JSON object or array.
+    ON_INVALID: OnInvalid = "onInvalid", default("dead_letter");
+    /// A regular expression for text that each body must have before its JSON.
+    PREFIX: Option<JavaRegex> = "prefix";
+    /// The field that this header gets. Dots lead into objects and arrays: `items.0.id`.
+    HEADER: String = "headers.<header>";
+    /// Whether each field of the outermost object becomes a header of its name.
+    ALL_FIELDS: bool = "allFields", default("false");
+    /// The field that has the event's time.
+    TIME_FIELD: Option<String> = "time.field";
+    /// What that field counts since 1970. It may have a fraction, and be in quotes.
+    TIME_UNIT: Unit = "time.unit", default("millis");
+    /// How the time is written, as a Joda-Time pattern, if it is no such count.
+    TIME_PATTERN: Option<JodaPattern> = "time.pattern";
+    /// The header that gets the time, in milliseconds since 1970.
+    TIME_HEADER: String = "time.header", default("timestamp");
+    /// Whether an event that has a header keeps its value.
+    PRESERVE_EXISTING: bool = "preserveExisting", default("false");
+}
+
+/// The most fields that `allFields` copies.
+const MAX_FIELDS: usize = 1000;
+/// The start of the year 10000. A later time is in the wrong unit.
+const END_OF_TIME: f64 = 253_402_300_800_000.0;
+
+enum OnInvalid {
+    DeadLetter,
+    Drop,
+    Keep,
+}
+choices!(OnInvalid { "dead_letter" => DeadLetter, "drop" => Drop, "keep" => Keep });
+
+enum Unit {
+    Millis,
+    Seconds,
+}
+choices!(Unit { "millis" | "milliseconds" => Millis, "seconds" => Seconds });
+
+pub(super) struct Json {
+    on_invalid: OnInvalid,
+    prefix: Option<JavaRegex>,
+    /// Each with the path of its field.
+    headers: Vec<(String, String)>,
+    copies_all: bool,
+    time: Option<Time>,
+    preserves_existing: bool,
+}
+
+struct Time {
+    field: String,
+    unit: Unit,
+    pattern: Option<JodaPattern>,
+    header: String,
+}
+
+pub(super) fn configure(section: &Section) -> Result<Json, Invalid> {
+    let (unit, pattern) = (section.get(TIME_UNIT)?, section.get(TIME_PATTERN)?);
+    if pattern.is_some() && section.is_set(TIME_UNIT) {
+        return Err(section.error(TIME_UNIT, "set `time.unit` or `time.pattern`, not both"));
+    }
+    let time = match section.get(TIME_FIELD)? {
+        Some(field) => Some(Time { field, unit, pattern, header: section.get(TIME_HEADER)? }),
+        None if pattern.is_some() || section.is_set(TIME_UNIT) || section.is_set(TIME_HEADER) => {
+            return Err(section.error(TIME_FIELD, "the other `time` keys need `time.field`"));
+        }
+        None => None,
+    };
+    Ok(Json {
+        on_invalid: section.get(ON_INVALID)?,
+        prefix: section.get(PREFIX)?,
+        headers: section.family(HEADER)?,
+        copies_all: section.get(ALL_FIELDS)?,
+        time,
+        preserves_existing: section.get(PRESERVE_EXISTING)?,
+    })
+}
+
+impl Interceptor for Json {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<Verdict, Trouble> {
+        match (self.parse(event.body.get())?, &self.on_invalid) {
+            (Ok(fields), _) => self.copy(&fields, &mut event.headers, &mut context.text),
+            (Err(reason), OnInvalid::DeadLetter) => Ok(Verdict::Reject(reason)),
+            (Err(_), OnInvalid::Drop) => Ok(Verdict::Drop),
+            (Err(reason), OnInvalid::Keep) => Err(reason.into()),
+        }
+    }
+}
+
+impl Json {
+    /// The inner error says why the body is invalid.
+    fn parse<'a>(&self, body: &'a [u8]) -> Result<Result<Fields<'a>, String>, Trouble> {
+        let Ok(text) = str::from_utf8(body) else { return Ok(Err("the body is not UTF-8".into())) };
+        // The first line of a file may have a byte order mark.
+        let mut text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        if let Some(prefix) = &self.prefix {
+            match prefix.find_groups(text)?.and_then(|groups| groups.get(0)) {
+                Some(found) if found.as_ptr() == text.as_ptr() => text = &text[found.len()..],
+                _ => return Ok(Err("the body does not start with `prefix`".into())),
+            }
+        }
+        // The parser's own message for this would quote the body.
+        if !text.trim_ascii_start().starts_with(['{', '[']) {
+            return Ok(Err("the body is not a JSON object or array".into()));
+        }
+        Ok(serde_json::from_str(text).map_err(|error| format!("the body is not JSON: {error}")))
+    }
+
+    /// Sets all the headers that it can, since the selector may need them.
+    fn copy(
+        &self,
+        fields: &Fields<'_>,
+        headers: &mut DraftHeaders,
+        buffer: &mut String,
+    ) -> Result<Verdict, Trouble> {
+        let mut verdict = Ok(Verdict::Keep);
+        let mut set = |header: &str, value: Result<Option<Cow<'_, str>>, Trouble>| {
+            if !(self.preserves_existing && headers.contains(header))
+                && let Err(trouble) =
+                    value.and_then(|it| Ok(it.map_or(Ok(()), |it| headers.set(header, &it))?))
+            {
+                verdict = Err(trouble);
+            }
+        };
+        // Where existing headers are kept, the first to be set stands. Otherwise the last does.
+        let mut steps = [Step::AllFields, Step::Named, Step::Time];
+        if self.preserves_existing {
+            steps.reverse();
+        }
+        for step in steps {
+            match (step, fields, &self.time) {
+                (Step::AllFields, Fields::Object(all), _) if self.copies_all => {
+                    for (name, value) in all.iter().take(MAX_FIELDS) {
+                        set(&name.0, text_of(value));
+                    }
+                    if let Some((name, _)) = all.get(MAX_FIELDS) {
+                        set(&name.0, Err(format!("the body has over {MAX_FIELDS} fields").into()));
+                    }
+                }
+                (Step::Named, ..) => {
+                    for (header, path) in &self.headers {
+                        set(header, fields.find(path).map_or(Ok(None), text_of));
+                    }
+                }
+                (Step::Time, _, Some(time)) => {
+                    buffer.clear();
+                    let written = time.millis(fields).and_then(|it| Ok(write!(buffer, "{it}")?));
+                    set(&time.header, written.map(|()| Some(buffer.as_str().into())));
+                }
+                _ => {}
+            }
+        }
+        verdict
+    }
+}
+
+/// The ways to a header, from the least specific.
+enum Step {
+    AllFields,
+    Named,
+    Time,
+}
+
+impl Time {
+    fn millis(&self, fields: &Fields<'_>) -> Result<i64, Trouble> {
+        let field = &self.field;
+        let text = fields.find(field).map_or(Ok(None), text_of)?;
+        let text = text.ok_or_else(|| format!("the body has no field `{field}`"))?;
+        let (unit, factor) = match (&self.pattern, &self.unit) {
+            (Some(pattern), _) => return Ok(pattern.epoch_millis(&text)?),
+            (None, Unit::Millis) => ("milliseconds", 1.0),
+            (None, Unit::Seconds) => ("seconds", 1000.0),
+        };
+        // An `f64` is exact to well below a millisecond in this range.
+        match text.parse().map(|count: f64| (count * factor).round()) {
+            Ok(millis) if (0.0..END_OF_TIME).contains(&millis) => Ok(millis as i64),
+            _ => Err(format!("the field `{field}` is not a time in {unit} since 1970").into()),
+        }
+    }
+}
+
+/// A string without its quotes and escapes, anything else as it is written, and `None` for null.
+fn text_of(value: &RawValue) -> Result<Option<Cow<'_, str>>, Trouble> {
+    Ok(match value.get() {
+        "null" => None,
+        text if text.starts_with('"') => Some(serde_json::from_str::<Text<'_>>(text)?.0),
+        text => Some(text.into()),
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// One level of a document. What lies below has been checked, but not built.
+enum Fields<'a> {
+    Object(Vec<(Text<'a>, &'a RawValue)>),
+    Array(Vec<&'a RawValue>),
+}
+
+impl<'a> Fields<'a> {
+    /// A name that has dots in it wins over a path.
+    fn find(&self, path: &str) -> Option<&'a RawValue> {
+        self.get(path).or_else(|| {
+            let (first, rest) = path.split_once('.')?;
+            serde_json::from_str::<Fields<'a>>(self.get(first)?.get()).ok()?.find(rest)
+        })
+    }
+
+    fn get(&self, name: &str) -> Option<&'a RawValue> {
+        match self {
+            Fields::Object(all) => all.iter().rfind(|(it, _)| it.0 == name).map(|(_, it)| *it),
+            Fields::Array(all) => all.get(name.parse::<usize>().ok()?).copied(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(FieldsVisitor)
+    }
+}
+
+struct FieldsVisitor;
+
+impl<'de> Visitor<'de> for FieldsVisitor {
+    type Value = Fields<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Fields<'de>, A::Error> {
+        let entries = std::iter::from_fn(|| map.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Fields::Object)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Fields<'de>, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Fields::Array)
+    }
+}

@@ -1,0 +1,142 @@
+//! The `route` interceptor: sets a header by what the body holds, for a selector or a path to use.
+
+use std::borrow::Cow;
+
+use super::{Context, Interceptor, Trouble, Verdict, text_of};
+use crate::config::{Invalid, Kind, Names, Section, Value, keys};
+use crate::event::Draft;
+use crate::format::java_regex::JavaRegex;
+
+keys! {
+    /// The header to set.
+    HEADER: String = "header";
+    /// Rules, in the order in which they are tried. The first whose tests all pass gives the value.
+    RULES: Option<Names> = "rules";
+    /// Passes if the text has this anywhere.
+    CONTAINS: Option<String> = "rules.<rule>.contains";
+    /// Passes if the text starts with this.
+    STARTS_WITH: Option<String> = "rules.<rule>.startsWith";
+    /// Passes if the text is exactly this.
+    EQUALS: Option<String> = "rules.<rule>.equals";
+    /// Passes if this regular expression has a match anywhere in the text.
+    REGEX: Option<JavaRegex> = "rules.<rule>.regex";
+    /// The header's value. Without it, the rule's name.
+    VALUE: Option<String> = "rules.<rule>.value";
+    /// The value for any other event. Without it, the header is left alone.
+    DEFAULT: Option<String> = "default";
+    /// Makes the text this column of the body, counted from 1. With no rules, it is the value.
+    COLUMN: Option<usize> = "column", min(1);
+    /// What separates columns, outside double quotes: one character, `tab` or `space`.
+    DELIMITER: Delimiter = "delimiter", default(",");
+}
+
+pub(super) struct Route {
+    header: String,
+    rules: Vec<Rule>,
+    default: Option<String>,
+    /// How many columns to skip, and their delimiter.
+    column: Option<(usize, char)>,
+}
+
+struct Rule {
+    contains: Option<String>,
+    starts_with: Option<String>,
+    equals: Option<String>,
+    regex: Option<JavaRegex>,
+    value: String,
+}
+
+pub(super) fn configure(section: &Section) -> Result<Route, Invalid> {
+    let rule = |name: &String| {
+        let rule = Rule {
+            contains: section.get(CONTAINS.of(name))?,
+            starts_with: section.get(STARTS_WITH.of(name))?,
+            equals: section.get(EQUALS.of(name))?,
+            regex: section.get(REGEX.of(name))?,
+            value: section.get(VALUE.of(name))?.unwrap_or_else(|| name.clone()),
+        };
+        if let Rule { contains: None, starts_with: None, equals: None, regex: None, .. } = rule {
+            let tests = "`contains`, `startsWith`, `equals` or `regex`";
+            return Err(section.error(RULES, format_args!("rule `{name}` needs {tests}")));
+        }
+        Ok(rule)
+    };
+    let rules: Vec<_> = section.get(RULES)?.iter().flatten().map(rule).collect();
+    let (rules, column) = (rules.into_iter().collect::<Result<Vec<_>, _>>()?, section.get(COLUMN)?);
+    if rules.is_empty() && column.is_none() {
+        return Err(section.error(HEADER, "a `route` interceptor needs `rules` or `column`"));
+    }
+    let delimiter = section.get(DELIMITER)?;
+    Ok(Route {
+        header: section.get(HEADER)?,
+        rules,
+        default: section.get(DEFAULT)?,
+        column: column.map(|column| (column - 1, delimiter)),
+    })
+}
+
+impl Interceptor for Route {
+    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+        let body = text_of(event.body.get());
+        // A file saved on Windows gives its first line a byte order mark, and every line a CR.
+        let body = body.strip_prefix('\u{feff}').unwrap_or(&body);
+        let body = body.strip_suffix('\r').unwrap_or(body);
+        let text = match self.column {
+            Some((skipped, delimiter)) => column_of(body, skipped, delimiter),
+            None => Some(body.into()),
+        };
+        let value = text.as_deref().map_or(Ok(None), |text| self.value_for(text))?;
+        if let Some(value) = value.or(self.default.as_deref()) {
+            event.headers.set(&self.header, value)?;
+        }
+        Ok(Verdict::Keep)
+    }
+}
+
+impl Route {
+    fn value_for<'a>(&'a self, text: &'a str) -> Result<Option<&'a str>, Trouble> {
+        for Rule { contains, starts_with, equals, regex, value } in &self.rules {
+            if contains.as_deref().is_none_or(|it| text.contains(it))
+                && starts_with.as_deref().is_none_or(|it| text.starts_with(it))
+                && equals.as_deref().is_none_or(|it| text == it)
+                && regex.as_ref().map_or(Ok(true), |it| it.is_found_in(text))?
+            {
+                return Ok(Some(value));
+            }
+        }
+        Ok((self.rules.is_empty() && !text.is_empty()).then_some(text))
+    }
+}
+
+/// A column as CSV has it: in one that starts with a quote, delimiters are text and `""` is `"`.
+fn column_of(mut line: &str, skipped: usize, delimiter: char) -> Option<Cow<'_, str>> {
+    let end_of_first = |line: &str| {
+        let (has_quotes, mut is_inside) = (line.starts_with('"'), false);
+        line.find(|c| {
+            is_inside ^= has_quotes && c == '"';
+            c == delimiter && !is_inside
+        })
+    };
+    for _ in 0..skipped {
+        line = &line[end_of_first(line)? + delimiter.len_utf8()..];
+    }
+    let column = &line[..end_of_first(line).unwrap_or(line.len())];
+    let quoted = column.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+    Some(quoted.map_or(column.into(), |it| it.replace("\"\"", "\"").into()))
+}
+
+/// One character. Blanks need names, since a value is trimmed.
+struct Delimiter;
+
+impl Value for Delimiter {
+    type Output = char;
+    const KIND: Kind = Kind::Text;
+
+    fn parse(text: &str) -> Result<char, String> {
+        match text {
+            "tab" => Ok('\t'),
+            "space" => Ok(' '),
+            _ => text.parse().map_err(|_| "expected one character, `tab` or `space`".into()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The functions that a script may call. None reaches a file, the network or the environment.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rhai::{Dynamic, Engine, EvalAltResult, FLOAT, INT, Map};
+
+use super::values;
+use crate::format::java_regex::JavaRegex;
+
+/// How many compiled patterns a script keeps.
+const MAX_PATTERNS: usize = 64;
+
+type Outcome<T> = Result<T, Box<EvalAltResult>>;
+
+pub(super) fn engine() -> Engine {
+    // Rhai is built without modules, so there is no `import`.
+    let mut engine = Engine::new();
+    engine.set_strict_variables(true).disable_symbol("eval");
+    engine.on_print(|text| tracing::info!("a script says: {}", text.escape_debug()));
+    engine.on_debug(|text, _, _| tracing::debug!("a script says: {}", text.escape_debug()));
+    // No limit could interrupt it.
+    engine.register_fn("sleep", |_: INT| no_sleep()).register_fn("sleep", |_: FLOAT| no_sleep());
+
+    // Rhai's own read only objects, and write Rust's escapes where JSON has others.
+    engine.register_fn("parse_json", parse_json);
+    engine.register_fn("to_json", |map: Map| to_json(map.into())).register_fn("to_json", to_json);
+
+    let patterns = Patterns::default();
+    engine
+        .register_fn("captures", move |text: &str, pattern: &str| patterns.captures(text, pattern));
+    engine
+}
+
+fn no_sleep() -> Outcome<()> {
+    Err("a script may not sleep".into())
+}
+
+fn parse_json(text: &str) -> Outcome<Dynamic> {
+    let parsed = serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
+    Ok(values::from_json(parsed.map_err(|error| format!("not JSON: {error}"))?))
+}
+
+fn to_json(value: Dynamic) -> Outcome<String> {
+    Ok(values::to_json(&value, 0)?.to_string())
+}
+
+#[derive(Default)]
+struct Patterns(Mutex<HashMap<String, Arc<JavaRegex>>>);
+
+impl Patterns {
+    /// The first match and its groups, or `()`.
+    fn captures(&self, text: &str, pattern: &str) -> Outcome<Dynamic> {
+        let regex = self.compiled(pattern)?;
+        let found = regex.find_groups(text).map_err(|error| error.to_string())?;
+        Ok(found.map_or(Dynamic::UNIT, |groups| {
+            let group = |at| groups.get(at).map_or(Dynamic::UNIT, Into::into);
+            Dynamic::from_array((0..=regex.group_count()).map(group).collect())
+        }))
+    }
+
+    fn compiled(&self, pattern: &str) -> Outcome<Arc<JavaRegex>> {
+        let mut known = self.0.lock();
+        if let Some(regex) = known.get(pattern) {
+            return Ok(Arc::clone(regex));
+        }
+        let regex = Arc::new(JavaRegex::new(pattern).map_err(|error| error.to_string())?);
+        if known.len() == MAX_PATTERNS {
+            known.clear();
+        }
+        known.insert(pattern.into(), Arc::clone(&regex));
+        Ok(regex)
+    }
+}

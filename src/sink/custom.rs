@@ -1,0 +1,194 @@
+//! Sinks that a program brings, and what runs them.
+
+use super::Configured;
+use crate::channel::{Consumer, Edits, Marks};
+use crate::component::{self, Failure, Guarantee, Progress, Resume, SinkContext};
+use crate::config::{Invalid, Section, keys};
+use crate::event::EventRef;
+use crate::metrics::Tally;
+
+keys! {
+    /// The most events that are written between two flushes.
+    BATCH_SIZE: usize = "batchSize", default("1000"), batch_size();
+}
+
+/// A sink of your own.
+///
+/// The agent calls `write` for each event of a batch, then `flush`, and then acknowledges the
+/// batch in one record with the sink's *state*. A crash before that brings the batch again. So a
+/// sink is exactly once if `start` takes back whatever its destination has beyond the state: it
+/// cuts a file, deletes rows or aborts a prepared transaction.
+///
+/// After an error or a panic it is dropped, and started again after a pause.
+pub trait Sink: Sized + Send + 'static {
+    /// What its keys say.
+    type Config: Send + Sync + 'static;
+
+    /// What it promises out of a file channel, for the agent to report.
+    const GUARANTEE: Guarantee = Guarantee::AtLeastOnce;
+
+    /// Opens the destination, and brings it to the state that `resume` has.
+    fn start(config: &Self::Config, resume: &Resume) -> Result<Self, Failure>;
+
+    /// Sends or buffers one event. An error means that the destination is at fault.
+    fn write(&mut self, event: EventRef<'_>) -> Result<Delivery, Failure>;
+
+    /// Makes all that was written durable, and notes in `state` how far the destination is now.
+    ///
+    /// It is also called before the first `write`, so that there is a state to go back to, and
+    /// every few seconds while there are no events.
+    fn flush(&mut self, state: &mut Edits) -> Result<(), Failure>;
+
+    /// Tells that the last flush has been committed, for a destination that has a second phase.
+    /// A crash may come first, so `start` must complete that phase too.
+    fn committed(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Does what `start` would do to the destination, for a sink that was removed, renamed or
+    /// given another type. Its keys are gone, so the state must hold all that this needs. It is
+    /// called until it succeeds, and then the state is forgotten.
+    fn finish(resume: &Resume) -> Result<(), Failure> {
+        let _ = resume;
+        Ok(())
+    }
+}
+
+/// What a [`Sink`] did with an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// The next flush makes it durable.
+    Written,
+    /// The destination can never accept it, for this reason. It becomes a dead letter.
+    Rejected(String),
+}
+
+/// Finishes the work of the sinks of one type.
+#[derive(Clone, Copy)]
+pub(crate) struct Finisher {
+    pub name: &'static str,
+    finish: fn(&Resume) -> Result<(), Failure>,
+}
+
+impl Finisher {
+    pub fn of<S: Sink>(name: &'static str) -> Finisher {
+        Finisher { name, finish: S::finish }
+    }
+
+    /// Does nothing unless a sink of its type has left state.
+    pub(super) fn finish(&self, consumer: &mut Consumer) -> Result<(), Failure> {
+        let prefix = prefix_of(self.name);
+        let resume = resume(consumer, &prefix)?;
+        if !resume.marks.is_empty() {
+            (self.finish)(&resume)?;
+            let mut forgotten = Edits::new();
+            resume.marks.into_keys().fold(&mut forgotten, Edits::remove);
+            consumer.submit(&forgotten.under(&prefix))?.wait()?;
+        }
+        Ok(())
+    }
+}
+
+/// What the stored keys of a type's state start with. The sink never sees it.
+fn prefix_of(kind: &str) -> Vec<u8> {
+    format!("plugin:{}:", kind.to_ascii_lowercase()).into()
+}
+
+fn resume(consumer: &Consumer, prefix: &[u8]) -> Result<Resume, Failure> {
+    let own = |(key, value): (Vec<u8>, _)| Some((key.strip_prefix(prefix)?.to_vec(), value));
+    Ok(Resume {
+        name: consumer.name().into(),
+        marks: consumer.state()?.into_iter().filter_map(own).collect(),
+        is_doubted: consumer.doubted()?.iter().any(|key| key.starts_with(prefix)),
+    })
+}
+
+struct Config<C> {
+    own: C,
+    prefix: Vec<u8>,
+    batch_size: usize,
+}
+
+pub(crate) fn configure<S: Sink>(
+    kind: &'static str,
+    section: &Section,
+    own: S::Config,
+) -> Result<Configured, Invalid> {
+    let config = Config { own, prefix: prefix_of(kind), batch_size: section.get(BATCH_SIZE)? };
+    Ok(Configured { is_plugin: true, ..Configured::new(kind, config, start::<S>) })
+}
+
+struct Running<S> {
+    sink: S,
+    context: SinkContext,
+    prefix: Vec<u8>,
+    batch_size: usize,
+    /// As the sink has edited it since it started.
+    state: Marks,
+    rejected: Tally,
+}
+
+fn start<S: Sink>(config: &Config<S::Config>, context: SinkContext) -> Result<Running<S>, Failure> {
+    let resume = resume(&context.consumer, &config.prefix)?;
+    let SinkContext { host, metrics, .. } = &context;
+    let sink = S::start(&config.own, &resume);
+    let sink = sink.inspect_err(|_| metrics.connections_failed.increment())?;
+    metrics.connections_created.increment();
+    let mut running = Running {
+        sink,
+        prefix: config.prefix.clone(),
+        batch_size: config.batch_size,
+        state: resume.marks,
+        rejected: Tally::new(host, metrics.extras.counter("EventRejectedCount")),
+        context,
+    };
+    running.commit(true)?;
+    Ok(running)
+}
+
+impl<S: Sink> component::Sink for Running<S> {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let SinkContext { consumer, metrics, .. } = &mut self.context;
+        let (mut taken, mut dead) = (0, 0);
+        while taken < self.batch_size
+            && let Some(events) = consumer.next_events(self.batch_size - taken)?
+        {
+            for (position, event) in events.iter().enumerate() {
+                let written = self.sink.write(event);
+                let written = written.inspect_err(|_| metrics.write_failures.increment())?;
+                if let Delivery::Rejected(reason) = written {
+                    let why = reason.escape_debug();
+                    self.rejected
+                        .add(1, format_args!("setting an event aside as a dead letter: {why}"));
+                    consumer.mark_dead(&events, position, reason);
+                    dead += 1;
+                }
+            }
+            taken += events.len();
+        }
+        metrics.count_take(taken, self.batch_size);
+        self.commit(taken > 0)?;
+        self.context.metrics.events_drained.add((taken - dead) as u64);
+        Ok(if taken > 0 { Progress::Busy } else { Progress::Idle })
+    }
+
+    fn tend(&mut self) -> Result<Progress, Failure> {
+        self.commit(false).map(|()| Progress::Idle)
+    }
+}
+
+impl<S: Sink> Running<S> {
+    /// Flushes, and commits the open take. Unless it `must`, it leaves out a state that is the same.
+    fn commit(&mut self, must: bool) -> Result<(), Failure> {
+        let SinkContext { consumer, metrics, .. } = &mut self.context;
+        let mut edits = Edits::new();
+        self.sink.flush(&mut edits).inspect_err(|_| metrics.write_failures.increment())?;
+        let before = (!must).then(|| self.state.clone());
+        edits.apply_to(&mut self.state);
+        if before.is_none_or(|before| before != self.state) {
+            consumer.submit(&edits.under(&self.prefix))?.wait()?;
+        }
+        self.sink.committed()
+    }
+}
