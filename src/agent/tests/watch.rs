@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::rig::wait_until;
 use crate::agent::{Agent, Edit, Watch};
+use crate::config::CONF_DIR_PROPERTY;
 
 fn text(capacity: u64) -> String {
     format!(
@@ -28,7 +29,9 @@ impl Watching {
     fn after(prepare: impl FnOnce(&dyn Fn(&str) -> PathBuf)) -> Watching {
         let folder = TempDir::new().unwrap();
         prepare(&|name| folder.path().join(name));
-        let watch = Watch::new(Agent::builder("a1").file(folder.path().join("agent.conf")));
+        let builder = Agent::builder("a1").file(folder.path().join("agent.conf"));
+        let watch =
+            Watch::new(builder.property(CONF_DIR_PROPERTY, folder.path().to_str().unwrap()));
         Watching { folder, watch, now: Instant::now() }
     }
 
@@ -172,4 +175,19 @@ fn a_file_that_is_still_open_for_writing_waits_however_sound_it_is() {
     file.write_all(text(12).as_bytes()).unwrap();
     drop(file);
     assert_eq!(watching.edited(), Some(12));
+}
+
+#[test]
+fn a_mapping_file_counts_once_it_appears_and_only_when_an_edit_is_complete() {
+    let mapping =
+        |events| format!("x.Queue.type = memory\nx.Queue.transactionCapacity = {events}\n");
+    let agent = text(1).replace("memory", "x.Queue").replace("a1.channels.c.transaction", "#");
+    let mut watching = Watching::after(|path| fs::write(path("agent.conf"), agent).unwrap());
+    assert_eq!(watching.capacity(), None);
+    watching.write("classes.properties", mapping(20));
+    assert_eq!(watching.edited(), Some(20));
+    watching.write("classes.properties", mapping(30));
+    assert_eq!(watching.capacity(), Some(20));
+    watching.watch.reread();
+    assert_eq!(watching.capacity(), Some(30));
 }

@@ -1,4 +1,4 @@
-//! The `json` and `route` interceptors.
+//! The interceptors that read a body's content: `json` and `route`.
 
 use super::{Rig, assert_refused, interceptor};
 use crate::event::Event;
@@ -132,4 +132,10 @@ fn settings_that_cannot_be_meant_are_refused() {
     ] {
         assert_refused(&interceptor(kind, keys), because);
     }
+}
+
+#[cfg(not(feature = "script"))]
+#[test]
+fn a_script_is_refused_without_its_feature() {
+    assert_refused(&interceptor("script", &["code = 1"]), "built without the `script` feature");
 }

@@ -8,8 +8,8 @@ use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, Position, Scope};
 use super::limits::{self, Limits};
 use super::{library, values};
 use crate::event::Event;
-use crate::route::interceptor::Trouble;
 use crate::route::interceptor::custom::{Interceptor, Verdict};
+use crate::route::interceptor::{MAX_REASON_BYTES, Trouble};
 
 pub(super) struct Program {
     /// What messages call it.
@@ -60,7 +60,8 @@ impl Program {
         let position = error.position();
         let text = self.limits.explain(error).unwrap_or_else(|| error.to_string());
         let text = text.strip_suffix(&format!(" ({position})")).unwrap_or(&text);
-        // A script may throw a part of the event.
+        // A script may throw the event itself.
+        let text = &text[..text.floor_char_boundary(MAX_REASON_BYTES)];
         located(&self.name, position, text.replace(char::is_control, " "))
     }
 }
