@@ -207,7 +207,7 @@ fn kafka_to_hdfs_survives_kills_an_outage_and_a_killed_broker() {
     let (relay, mut run) = (Relay::to(&kafka), hadoop.run("/from-kafka"));
     kafka.ask("create logs 1");
     let edge = EXAMPLE.replace("localhost:9092", &kafka.servers()).replace("state/", "edge/");
-    run.scratch.write("edge.conf", edge + &keys("a1.sinks.kafka.", SHORT_TRANSACTIONS));
+    run.scratch.write("edge.conf", edge + &*keys("a1.sinks.kafka.", SHORT_TRANSACTIONS));
     let _edge = run.scratch.start(&["agent", "-n", "a1", "-f", "edge.conf"]);
     let example = include_str!("../../../conf/kafka-to-hdfs.conf");
     run.conf = example

@@ -29,7 +29,7 @@ fn dead_letters(scratch: &Scratch, mut agent: Process) -> String {
 #[ignore = "needs Java and Maven"]
 fn a_key_lands_where_javas_producer_puts_it() {
     let (kafka, scratch) = (Kafka::shared(), Scratch::new());
-    let keys = Vec::from_iter((0..200).map(|n| "é".repeat(n % 5) + &"7".repeat(n / 5)));
+    let keys = Vec::from_iter((0..200).map(|n| "é".repeat(n % 5) + &*"7".repeat(n / 5)));
     kafka.ask("create keyed 7");
     kafka.write(
         "keyed",

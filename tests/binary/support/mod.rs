@@ -77,7 +77,7 @@ pub fn keys(prefix: &str, settings: &str) -> String {
 pub fn post(port: u16, fields: &str, body: String) -> io::Result<u16> {
     let (mut stream, length) = (TcpStream::connect(("127.0.0.1", port))?, body.len());
     let head = format!("POST / HTTP/1.1\r\nHost: h\r\n{fields}Content-Length: {length}\r\n\r\n");
-    stream.write_all((head + &body).as_bytes())?;
+    stream.write_all((head + &*body).as_bytes())?;
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     line.get(9..12)
