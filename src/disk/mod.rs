@@ -6,6 +6,7 @@
 
 mod error;
 mod real;
+mod sharing;
 pub(crate) mod sim;
 
 use std::ffi::OsString;
@@ -60,6 +61,15 @@ pub(crate) trait File: Send + Sync {
     fn stat(&self) -> io::Result<Stat>;
     /// Takes an exclusive lock until the file is closed; `false` if it is held elsewhere.
     fn try_lock(&self) -> io::Result<bool>;
+    /// As `try_lock`, with the `fcntl` lock that Java uses and that `flock` does not see. The file
+    /// must be writable. The process loses the lock when it closes any descriptor of the file.
+    fn try_lock_records(&self) -> io::Result<bool> {
+        self.try_lock()
+    }
+    /// Whether another process has the file open. This one must have it open only once.
+    fn is_open_elsewhere(&self) -> io::Result<bool> {
+        Ok(false)
+    }
     /// The whole file as memory. Only for files that nothing will shorten meanwhile.
     fn map(&self) -> io::Result<Mapping>;
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FallocateFlags, OFlags, RenameFlags};
+use rustix::fs::{CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
@@ -121,6 +121,17 @@ impl File for RealFile {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
             locked => locked.map(|()| true),
         }
+    }
+
+    fn try_lock_records(&self) -> io::Result<bool> {
+        match rustix::fs::fcntl_lock(&self.0, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(false),
+            locked => Ok(locked.map(|()| true)?),
+        }
+    }
+
+    fn is_open_elsewhere(&self) -> io::Result<bool> {
+        super::sharing::is_open_elsewhere(&self.0)
     }
 
     #[allow(unsafe_code)]

@@ -1,5 +1,6 @@
 //! Keeps a folder for one process.
 
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,21 +20,25 @@ pub(crate) struct Lock {
 impl Lock {
     pub fn acquire(host: &Host, path: &Path) -> Result<Lock, OpenError> {
         let file = host.disk.open(path, Mode::Create(Access::Private)).doing("open", path)?;
-        let mut attempts = if host.scheduling == Scheduling::Threads { ATTEMPTS } else { 1 };
-        while !file.try_lock().doing("lock", path)? {
-            attempts -= 1;
-            if attempts == 0 {
-                return Err(OpenError::Locked {
-                    dir: parent_of(path).into(),
-                    holder: holder(&*file),
-                });
-            }
-            std::thread::sleep(PAUSE);
+        if !patiently(host, || file.try_lock()).doing("lock", path)? {
+            return Err(OpenError::Locked { dir: parent_of(path).into(), holder: holder(&*file) });
         }
         // Only for the message above, so a full disk must not make it fail.
         let _ = file.write_at(format!("{:10}\n", std::process::id()).as_bytes(), 0);
         Ok(Lock { _file: file })
     }
+}
+
+/// Tries for a lock until it is had, or a killed holder would be gone.
+pub(crate) fn patiently(host: &Host, try_lock: impl Fn() -> io::Result<bool>) -> io::Result<bool> {
+    let attempts = if host.scheduling == Scheduling::Threads { ATTEMPTS } else { 1 };
+    for _ in 1..attempts {
+        if try_lock()? {
+            return Ok(true);
+        }
+        std::thread::sleep(PAUSE);
+    }
+    try_lock()
 }
 
 fn holder(file: &dyn File) -> String {
