@@ -21,6 +21,7 @@ mod host;
 mod kafka;
 mod metrics;
 pub mod plugin;
+mod migrate;
 mod route;
 mod rpc;
 mod sink;

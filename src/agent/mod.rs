@@ -8,6 +8,7 @@
 mod builder;
 mod channel_keys;
 mod flows;
+mod handover;
 mod keeper;
 pub(crate) mod monitor;
 mod plan;
@@ -81,6 +82,8 @@ pub struct Agent {
     sources: BTreeMap<String, Worker>,
     sinks: BTreeMap<String, Worker>,
     keepers: Vec<Worker>,
+    /// By channel.
+    imports: BTreeMap<String, Worker>,
     finishers: BTreeMap<FormerSink, Worker>,
     /// Sinks that may have left state, in case their channel is recovering and can't tell.
     unfinished: BTreeSet<FormerSink>,
@@ -112,6 +115,7 @@ impl Agent {
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
             keepers: Vec::new(),
+            imports: BTreeMap::new(),
             finishers: BTreeMap::new(),
             unfinished: BTreeSet::new(),
             hung: Vec::new(),
@@ -145,8 +149,13 @@ impl Agent {
             let has_sink = self.plan.sinks.iter().any(|sink| sink.channel == *name);
             (name.clone(), Feed { slot: Arc::clone(slot), has_sink })
         };
+        let import = |(name, worker): (&String, &Worker)| {
+            let metrics = self.slots.named(name).handover.metrics.clone();
+            (format!("{name}-flume-backlog"), (worker.clone(), metrics))
+        };
+        let imports = self.imports.iter().map(import);
         Roster {
-            sources: pair(&self.sources, &self.source_metrics),
+            sources: imports.chain(pair(&self.sources, &self.source_metrics)).collect(),
             channels: self.slots.iter().map(feed).collect(),
             sinks: pair(&self.sinks, &self.sink_metrics),
             finishers: self.finishers.values().cloned().collect(),
@@ -183,6 +192,11 @@ impl Agent {
                 self.sources.insert(source.name.clone(), runner.spawn()?);
             }
         }
+        for (name, slot) in slots.iter().filter(|(_, slot)| slot.handover.is_needed()) {
+            if !self.imports.contains_key(name) {
+                self.imports.insert(name.clone(), Runner::import(host, slot.clone()).spawn()?);
+            }
+        }
         self.start_finishers()
     }
 
@@ -212,7 +226,11 @@ impl Agent {
         for (name, slot) in self.slots.iter() {
             for source in slot.current().iter().flat_map(channel::Channel::sources) {
                 let is_left_out = self.plan.left_out.contains(&(Role::Source, source.clone()));
-                if !is_left_out && self.plan.sources.iter().all(|it| it.name != source) {
+                let is_import = source == crate::migrate::SOURCE;
+                if !is_left_out
+                    && !is_import
+                    && self.plan.sources.iter().all(|it| it.name != source)
+                {
                     tracing::warn!(
                         "channel `{name}` keeps the position of source `{source}`, which no longer \
                          feeds it. If that source was renamed, give it its old name back, or it \
@@ -233,7 +251,7 @@ impl Agent {
 
     /// `Error` while any component is failing, else `Idle` until all have started, else `Start`.
     pub fn state(&self) -> LifecycleState {
-        let workers = self.sources.values().chain(self.sinks.values());
+        let workers = self.sources.values().chain(self.sinks.values()).chain(self.imports.values());
         let workers = workers.chain(self.finishers.values()).chain(&self.keepers);
         let states: Vec<_> = workers.map(Worker::state).collect();
         let worst = [LifecycleState::Error, LifecycleState::Idle];
@@ -252,7 +270,8 @@ impl Agent {
 
     fn stop_workers(&mut self) -> Result<(), AgentError> {
         use std::mem::take;
-        let sources = take(&mut self.sources).into_values().collect();
+        let sources = take(&mut self.sources).into_values();
+        let sources = sources.chain(take(&mut self.imports).into_values()).collect();
         self.retire(sources);
         let sinks =
             take(&mut self.sinks).into_values().chain(take(&mut self.finishers).into_values());

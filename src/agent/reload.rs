@@ -115,7 +115,8 @@ impl Agent {
 
     fn switch(&mut self, plan: Plan, changes: &Changes) -> Result<(), Cause> {
         let sources = self.sources.extract_if(.., |name, _| changes.stops(Role::Source, name));
-        let sources = sources.map(|(_, worker)| worker).collect();
+        let imports = self.imports.extract_if(.., |name, _| changes.stops(Role::Channel, name));
+        let sources = sources.chain(imports).map(|(_, worker)| worker).collect();
         self.retire(sources);
         self.await_emptying_of_doomed_channels(&plan);
 

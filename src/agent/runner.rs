@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::handover;
 use super::plan::{Polling, SinkPlan, SourcePlan};
 use super::slots::{Slot, Slots};
 use super::worker::{Control, LifecycleState, Retries, Worker};
@@ -61,6 +62,8 @@ type Start = Box<dyn Fn(&[Channel], Signal) -> Result<Option<Component>, Failure
 pub(super) struct Runner {
     title: String,
     slots: Vec<Arc<Slot>>,
+    /// Whether it waits while Flume's backlog is carried over into one of those.
+    yields_to_imports: bool,
     polling: Polling,
     start: Start,
 }
@@ -85,6 +88,7 @@ impl Runner {
         Runner {
             title: format!("source `{}`", plan.name),
             slots: plan.route.required().map(|name| slots.named(name)).collect(),
+            yields_to_imports: true,
             polling: plan.polling,
             start: Box::new(move |channels, wake| {
                 inherit_cursor(&plan, channels, &all)?;
@@ -116,6 +120,7 @@ impl Runner {
         Runner {
             title: format!("sink `{}`", plan.name),
             slots: vec![slots.named(&plan.channel)],
+            yields_to_imports: false,
             polling: SINK_POLLING,
             start: Box::new(move |channels, wake| {
                 let start = || {
@@ -150,6 +155,7 @@ impl Runner {
         Runner {
             title: format!("the removed sink `{name}`"),
             slots: vec![slot],
+            yields_to_imports: false,
             polling: SINK_POLLING,
             start: Box::new(move |channels, wake| {
                 let (channel, name) = (channels[0].clone(), name.clone());
@@ -165,6 +171,20 @@ impl Runner {
         }
     }
 
+    /// Carries the backlog of Flume's files over into the channel of `slot`.
+    pub fn import(host: &Host, slot: Arc<Slot>) -> Runner {
+        let host = host.clone();
+        Runner {
+            title: format!("the import of Flume's backlog into channel `{}`", slot.config.name()),
+            slots: vec![slot.clone()],
+            yields_to_imports: false,
+            polling: SINK_POLLING,
+            start: Box::new(move |channels, _| {
+                Ok(handover::start(&host, &slot, &channels[0])?.map(Component::Source))
+            }),
+        }
+    }
+
     pub fn spawn(self) -> io::Result<Worker> {
         Worker::spawn(self.title.clone(), move |control| self.run(control))
     }
@@ -175,7 +195,8 @@ impl Runner {
         loop {
             let wake = control.fresh_signal();
             let channels: Option<Vec<_>> = self.slots.iter().map(|slot| slot.working()).collect();
-            match channels {
+            let is_importing = self.slots.iter().any(|slot| slot.handover.is_under_way());
+            match channels.filter(|_| !(self.yields_to_imports && is_importing)) {
                 Some(channels) => {
                     match contain(|| self.live(&channels, wake, control, &mut retries)) {
                         Ok(End::ForGood) => return,

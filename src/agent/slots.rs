@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::channel_keys::ChannelConfig;
+use super::handover::Handover;
 use super::worker::Control;
 use super::{Cause, Plan};
 use crate::channel::{self, Channel};
@@ -20,6 +21,7 @@ pub(super) struct Slot {
     pub config: ChannelConfig,
     /// How often the channel has failed.
     pub failures: Counter,
+    pub handover: Handover,
     /// Empty while the channel recovers.
     channel: Mutex<Option<Channel>>,
     users: Mutex<Vec<Weak<Control>>>,
@@ -30,6 +32,7 @@ impl Slot {
         Arc::new(Slot {
             config: config.clone(),
             failures: Counter::default(),
+            handover: Handover::default(),
             channel: channel.into(),
             users: Mutex::default(),
         })
@@ -52,6 +55,7 @@ impl Slot {
     pub fn close(&self) -> Result<(), channel::Error> {
         let channel = self.channel.lock().take();
         let closed = channel.as_ref().map_or(Ok(()), Channel::close);
+        self.handover.release();
         self.wake_users();
         closed
     }
@@ -61,7 +65,7 @@ impl Slot {
         self.wake_users();
     }
 
-    fn wake_users(&self) {
+    pub fn wake_users(&self) {
         self.users.lock().iter().filter_map(Weak::upgrade).for_each(|user| user.wake());
     }
 }
@@ -172,7 +176,7 @@ pub(super) fn close_for_recovery(slots: &[Arc<Slot>]) {
 pub(super) fn open_together(host: &Host, slots: &[Arc<Slot>]) -> Result<(), Cause> {
     let open = |slot: &Arc<Slot>| match slot.current() {
         Some(channel) => Ok(channel),
-        None => slot.config.open(host).map_err(|error| Cause::open(&slot.config, &error)),
+        None => slot.handover.open(host, &slot.config).map_err(|it| Cause::open(&slot.config, &it)),
     };
     let channels = slots.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     channel::reconcile(&channels).map_err(Cause::Reconcile)?;

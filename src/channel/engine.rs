@@ -50,11 +50,13 @@ impl Limits {
 }
 
 /// How a batch that exceeds the whole capacity is treated.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Oversize {
     Refuse,
     /// For batches that their sender can't split, which would otherwise block it for ever.
     AdmitWhenEmpty,
+    /// As that, even below `minimumRequiredSpace`. One batch at a time takes little of it.
+    AdmitOnAnyDisk,
 }
 
 pub(super) struct Engine {
@@ -177,6 +179,8 @@ impl Engine {
                 self.await_commit(queue.committed + 1, &mut queue)?;
                 continue;
             }
+            let is_exempt = oversize == Oversize::AdmitOnAnyDisk && queue.occupied() == 0;
+            let medium = if is_exempt { Ok(()) } else { medium };
             let Err(full) = medium.and_then(|()| self.check_capacity(&queue, load, oversize))
             else {
                 queue.reserved.events += load.events;
@@ -205,7 +209,7 @@ impl Engine {
         let Limits { capacity, byte_capacity, .. } = self.limits();
         let (events, bytes) = (queue.occupied(), queue.used_bytes + queue.reserved.bytes);
         let limit = match byte_capacity {
-            _ if events == 0 && oversize == Oversize::AdmitWhenEmpty => return Ok(()),
+            _ if events == 0 && oversize != Oversize::Refuse => return Ok(()),
             _ if events.saturating_add(load.events) > capacity => format!("capacity ({capacity})"),
             Some(limit) if bytes + load.bytes > limit => "byteCapacity".to_owned(),
             _ => return Ok(()),

@@ -40,7 +40,8 @@ use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub(crate) use fanout::reconcile;
 pub(crate) use file::{
-    CheckpointUse, Fault, Letter, Note, Report, Waiting, check, letters, locate, repair, summarise,
+    CheckpointUse, Fault, Letter, Note, Report, Waiting, check, exists, letters, locate, repair,
+    summarise,
 };
 pub use file::{FileConfig, OnCorruption};
 #[cfg(feature = "kafka")]
@@ -212,6 +213,17 @@ impl Channel {
         let queue = self.engine().shared.queue.lock();
         let kept = queue.state.sources.iter().filter(|(_, source)| !source.cursor.is_empty());
         kept.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// What `source` has committed so far.
+    pub(crate) fn cursor_of(&self, source: &str) -> Marks {
+        let queue = self.engine().shared.queue.lock();
+        queue.state.sources.get(source).map(|it| it.cursor.clone()).unwrap_or_default()
+    }
+
+    /// Durably counts events that are about to be put, and may have been put before.
+    pub(crate) fn note_possible_duplicates(&self, events: u64) -> Result<(), Error> {
+        self.engine().commit(vec![change::Change::PossibleDuplicates(events)])
     }
 
     /// The sinks that have state or pinned events here.

@@ -38,6 +38,7 @@ pub struct Producer {
     /// Locked while a batch is queued, so that every channel gets the batches in one order.
     newest: Mutex<Newest>,
     sequels: Arc<Sequels>,
+    oversize: Oversize,
     _claims: Vec<Claimed>,
 }
 
@@ -76,6 +77,7 @@ impl Producer {
             channels: channels.to_vec(),
             newest: Mutex::new(Newest { batch, ticket: Ticket::default() }),
             sequels: Arc::default(),
+            oversize: Oversize::AdmitWhenEmpty,
             _claims: claims,
         })
     }
@@ -129,7 +131,7 @@ impl Producer {
         for at in order {
             let (channel, engine) = (&self.channels[at], self.channels[at].engine());
             let patience = patience.min(engine.limits().keep_alive);
-            rooms.push((channel, engine.reserve(&shares[at], patience, Oversize::AdmitWhenEmpty)?));
+            rooms.push((channel, engine.reserve(&shares[at], patience, self.oversize)?));
             engine.check_marks(&[change(0, cursor)])?;
         }
 
@@ -178,6 +180,11 @@ impl Producer {
             }
         }
         Ok(ticket)
+    }
+
+    /// Whether an empty channel takes a batch even below its `minimum_required_space`.
+    pub(crate) fn may_use_spare_space(&mut self, may: bool) {
+        self.oversize = if may { Oversize::AdmitOnAnyDisk } else { Oversize::AdmitWhenEmpty };
     }
 
     /// Waits until everything submitted so far is durable.

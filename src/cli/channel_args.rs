@@ -7,6 +7,7 @@ use super::config_args::ConfigArgs;
 use super::output::{self, REFUSED};
 use crate::channel::{self, Channel, FileConfig};
 use crate::host::Host;
+use crate::migrate;
 
 #[derive(clap::Args, Debug)]
 pub(super) struct ChannelArgs {
@@ -30,7 +31,7 @@ impl ChannelArgs {
     /// At least one channel. An error has been shown, and is the exit status.
     pub fn all(&self, host: &Host) -> Result<Vec<FileConfig>, ExitCode> {
         let Some(config) = &self.config else {
-            return channel::locate(&*host.disk, &self.dirs).map_err(refuse);
+            return locate(host, &self.dirs);
         };
         let mut channels = config.file_channels()?;
         let names = names_of(&channels);
@@ -52,6 +53,24 @@ impl ChannelArgs {
         }
         Ok(channels.remove(0))
     }
+}
+
+/// The channels in `dirs`. One of them may have Flume's files, or nothing else yet.
+fn locate(host: &Host, dirs: &[PathBuf]) -> Result<Vec<FileConfig>, ExitCode> {
+    let (own, flumes) = (channel::locate(&*host.disk, dirs), migrate::locate(&*host.disk, dirs));
+    let flumes = match (own.is_ok(), flumes) {
+        (false, Err(error @ migrate::Error::Mixed(..))) => return Err(refuse(error)),
+        (_, Ok(Some(flumes))) => flumes,
+        _ => return own.map_err(refuse),
+    };
+    if !channel::exists(host, &flumes).map_err(refuse)? {
+        return Ok(own.into_iter().flatten().chain([flumes]).collect());
+    }
+    let mut own = own.map_err(refuse)?;
+    for config in own.iter_mut().filter(|it| it.data_dirs.contains(&flumes.data_dirs[0])) {
+        config.checkpoint_dir = config.checkpoint_dir.take().or(flumes.checkpoint_dir.clone());
+    }
+    Ok(own)
 }
 
 /// Opens a channel that exists already, to change it.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::channel_args::{ChannelArgs, refuse};
 use super::event_output::{Numbers, Style, print_readable};
+use super::flume_backlog::FlumeBacklog;
 use crate::channel::Waiting;
 use crate::host::Host;
 
@@ -34,11 +35,26 @@ struct About {
 pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     let host = Host::real();
     let config = args.channel.one(&host)?;
-    let limit = args.limit.unwrap_or(u64::MAX);
-    let mut waiting = Waiting::new(&host, &config, args.numbers.span(), limit).map_err(refuse)?;
-    Ok(print_readable(std::iter::from_fn(|| waiting.next().transpose()), |out, events| {
-        events.numbers().zip(events.iter()).try_for_each(|(number, event)| {
-            args.style.write(out, About { number }, event.headers(), event.body())
-        })
-    }))
+    let mut limit = args.limit.unwrap_or(u64::MAX);
+    let flumes = FlumeBacklog::of(&host, &config).map_err(refuse)?;
+    let mut status = ExitCode::SUCCESS;
+    if flumes.as_ref().is_none_or(|it| !it.is_alone) {
+        let mut waiting =
+            Waiting::new(&host, &config, args.numbers.span(), limit).map_err(refuse)?;
+        status =
+            print_readable(std::iter::from_fn(|| waiting.next().transpose()), |out, events| {
+                events.numbers().zip(events.iter()).try_for_each(|(number, event)| {
+                    limit = limit.saturating_sub(1);
+                    args.style.write(out, About { number }, event.headers(), event.body())
+                })
+            });
+    }
+    let rest = match flumes {
+        Some(flumes) if args.numbers.is_all() => flumes.dump(&args.style, limit)?,
+        Some(flumes) if flumes.is_alone => {
+            return Err(refuse("events in Flume's files have no numbers for --from and --to"));
+        }
+        _ => ExitCode::SUCCESS,
+    };
+    Ok(if status == ExitCode::SUCCESS { rest } else { status })
 }

@@ -9,9 +9,11 @@ use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
 use super::channel_args::ChannelArgs;
+use super::flume_backlog::{self, FlumeBacklog};
 use super::output::{self, DAMAGED, REFUSED};
 use crate::channel::{self, CheckpointUse, Error, Fault, FileConfig, Report};
 use crate::host::Host;
+use crate::migrate;
 use crate::source::positions::positions;
 
 /// The most segments, and positions of one source, that the text lists. The JSON has them all.
@@ -88,14 +90,19 @@ pub(super) fn run(args: Args) -> ExitCode {
         }
         for (config, outcome) in &outcomes {
             match outcome {
-                Ok(outcome) => write_text(out, config, outcome, args.dry_run)?,
+                Ok(Findings { own, flumes }) => {
+                    own.iter().try_for_each(|it| write_text(out, config, it, args.dry_run))?;
+                    flumes
+                        .iter()
+                        .try_for_each(|it| flume_backlog::write_text(out, &config.name, it))?;
+                }
                 Err(error) => output::tell(format_args!("error: channel {}: {error}", config.name)),
             }
         }
         Ok(())
     });
-    let status = |outcome: &Result<Outcome, Error>| match outcome {
-        Ok(outcome) if outcome.report.faults.is_empty() => 0,
+    let status = |outcome: &Result<Findings, Error>| match outcome {
+        Ok(findings) if findings.is_sound() => 0,
         Ok(_) => DAMAGED,
         Err(_) => REFUSED,
     };
@@ -105,6 +112,20 @@ pub(super) fn run(args: Args) -> ExitCode {
     }
 }
 
+/// Folders may hold a channel of ours, the files of Flume's, or both.
+struct Findings {
+    own: Option<Outcome>,
+    flumes: Option<migrate::Report>,
+}
+
+impl Findings {
+    fn is_sound(&self) -> bool {
+        self.own.iter().all(|it| it.report.faults.is_empty())
+            && self.flumes.iter().all(|it| it.faults.is_empty())
+    }
+}
+
+#[derive(Default)]
 struct Outcome {
     /// The channel as it is now.
     report: Report,
@@ -112,16 +133,28 @@ struct Outcome {
     originals: Vec<PathBuf>,
 }
 
-fn examine(host: &Host, config: &FileConfig, args: &Args) -> Result<Outcome, Error> {
-    // It draws only on a terminal.
-    let style = ProgressStyle::with_template("checking {wide_bar} {bytes}/{total_bytes} {eta}");
+fn examine(host: &Host, config: &FileConfig, args: &Args) -> Result<Findings, Error> {
+    let flumes = FlumeBacklog::of(host, config)?;
+    let has_own = flumes.as_ref().is_none_or(|it| !it.is_alone);
+    let own = has_own.then(|| examine_own(host, config, args)).transpose()?;
+    let check = |it: FlumeBacklog| it.check(&progress_bar("{human_pos}/{human_len} events"));
+    Ok(Findings { own, flumes: flumes.map(check).transpose()? })
+}
+
+/// It draws only on a terminal.
+fn progress_bar(amounts: &str) -> impl Fn(u64, u64) {
+    let style = ProgressStyle::with_template(&format!("checking {{wide_bar}} {amounts} {{eta}}"));
     let bar = ProgressBar::no_length()
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear);
-    let progress = |done, total| {
+    move |done, total| {
         bar.set_length(total);
         bar.set_position(done);
-    };
+    }
+}
+
+fn examine_own(host: &Host, config: &FileConfig, args: &Args) -> Result<Outcome, Error> {
+    let progress = progress_bar("{bytes}/{total_bytes}");
     let unchanged = |report| Outcome { report, repaired: Vec::new(), originals: Vec::new() };
     if !args.repair || args.dry_run {
         return channel::check(host, config, &progress).map(unchanged);
@@ -220,13 +253,15 @@ fn write_text(
     }
 }
 
-fn to_json(config: &FileConfig, outcome: &Result<Outcome, Error>) -> Value {
-    let Outcome { report, repaired, originals } = match outcome {
-        Ok(outcome) => outcome,
+fn to_json(config: &FileConfig, outcome: &Result<Findings, Error>) -> Value {
+    let findings = match outcome {
+        Ok(findings) => findings,
         Err(error) => {
             return json!({ "name": config.name, "status": "unchecked", "error": error.to_string() });
         }
     };
+    let empty = Outcome::default();
+    let Outcome { report, repaired, originals } = findings.own.as_ref().unwrap_or(&empty);
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let fault = |fault: &Fault| {
         json!({
@@ -246,7 +281,7 @@ fn to_json(config: &FileConfig, outcome: &Result<Outcome, Error>) -> Value {
         report.cursors.iter().map(|(name, it)| (name, positions(it))).collect();
     json!({
         "name": config.name,
-        "status": if report.faults.is_empty() { "sound" } else { "damaged" },
+        "status": if findings.is_sound() { "sound" } else { "damaged" },
         "data_dirs": Vec::from_iter(config.data_dirs.iter().map(|dir| text(dir))),
         "segments": Vec::from_iter(segments),
         "events_waiting": report.waiting.len(),
@@ -260,6 +295,7 @@ fn to_json(config: &FileConfig, outcome: &Result<Outcome, Error>) -> Value {
         "faults": Vec::from_iter(report.faults.iter().map(fault)),
         "repaired": Vec::from_iter(repaired.iter().map(fault)),
         "originals": Vec::from_iter(originals.iter().map(|file| text(file))),
+        "flume": findings.flumes.as_ref().map(flume_backlog::to_json),
         "history": {
             "damaged_ranges": report.earlier_damaged_ranges,
             "lost_events": report.earlier_lost_events,

@@ -11,6 +11,7 @@ mod dead_letters;
 mod dump;
 mod event_output;
 mod flume_env;
+mod flume_backlog;
 mod flume_ng;
 mod fsck;
 mod output;

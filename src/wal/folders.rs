@@ -56,6 +56,8 @@ pub(crate) struct Survey {
     pub bad_copies: Vec<PathBuf>,
     /// Where the folders that are missing were last seen.
     pub missing: Vec<PathBuf>,
+    /// Folders that are not the log's yet, and hold files of Apache Flume. No name is the same.
+    pub flumes: Vec<PathBuf>,
 }
 
 struct Folder {
@@ -87,11 +89,6 @@ impl Survey {
     /// The log that the folders belong to, with one of them; `None` if they are all unused.
     pub fn identity(&self) -> Option<(&Path, &Identity)> {
         self.known().max_by_key(|(_, identity)| identity.started)
-    }
-
-    /// Refuses a folder that holds files of others. A new log's checkpoint may not go there.
-    pub fn check_unused(disk: &dyn Disk, dir: &Path) -> Result<(), OpenError> {
-        Survey::default().add(disk, dir)
     }
 
     fn known(&self) -> impl Iterator<Item = (&Path, &Identity)> {
@@ -142,9 +139,7 @@ impl Survey {
         match strangers.first() {
             _ if identity.is_some() => {}
             _ if has_segments => return Err(OpenError::NoIdentity(dir.into())),
-            _ if strangers.iter().any(|name| is_flumes(name)) => {
-                return Err(OpenError::Flume(dir.into()));
-            }
+            _ if strangers.iter().any(|name| is_flumes(name)) => self.flumes.push(dir.into()),
             Some(file) => return Err(OpenError::Foreign { dir: dir.into(), file: file.into() }),
             None => {}
         }

@@ -27,7 +27,7 @@ pub(crate) use folders::{Folders, Identity, Missing, Survey};
 #[cfg(any(test, fuzzing))]
 pub(crate) use frame::HEADER_LEN;
 pub(crate) use frame::{BLOCK, Header, Kind, Position, Secret};
-pub(crate) use lock::Lock;
+pub(crate) use lock::{Lock, patiently};
 pub(crate) use scan::{Frame, Gap, Scanner};
 pub(crate) use segment::{Catalog, Segment};
 pub(crate) use spares::Sizes;
@@ -57,8 +57,8 @@ pub(crate) enum OpenError {
     )]
     Foreign { dir: PathBuf, file: PathBuf },
     #[error(
-        "{0:?} holds a file channel of Apache Flume, which flumers does not write to; \
-         let Flume drain it, and give this channel empty or new folders"
+        "{0:?} holds files of Apache Flume, which only an agent with Flume's logs in its dataDirs \
+         takes over; check dataDirs, or remove those files"
     )]
     Flume(PathBuf),
     #[error("{0:?} and {1:?} belong to different channels; check dataDirs and checkpointDir")]

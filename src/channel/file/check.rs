@@ -14,7 +14,7 @@ use crate::channel::marks::Marks;
 use crate::channel::ranges::{Ranges, Span};
 use crate::disk::{DiskError, Doing};
 use crate::host::Host;
-use crate::wal::{BLOCK, Gap, Kind, Position};
+use crate::wal::{BLOCK, Gap, Kind, Position, Survey};
 
 /// What a channel holds, and what is wrong with it.
 #[derive(Debug, Default)]
@@ -77,6 +77,12 @@ pub(crate) fn check(
 /// What recovery would find, which is quick whatever the backlog. Its faults are not complete.
 pub(crate) fn summarise(host: &Host, config: &FileConfig) -> Result<Report, Error> {
     Ok(report_of(&View::of_existing(host, config)?))
+}
+
+/// Whether the folders show that a channel has been made in them.
+pub(crate) fn exists(host: &Host, config: &FileConfig) -> Result<bool, Error> {
+    let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
+    Ok(stored.sound().is_some() || Survey::of(&*host.disk, &config.data_dirs)?.identity().is_some())
 }
 
 fn check_once(

@@ -41,6 +41,8 @@ pub struct FileConfig {
     pub on_corruption: OnCorruption,
     /// The most bytes in the dead-letter store. When it is full, sinks wait.
     pub dead_letter_capacity: u64,
+    /// Whether a folder may hold files of Apache Flume, whose backlog the caller carries over.
+    pub(crate) beside_flume: bool,
 }
 
 /// What a file channel does when committed data turns out damaged.
@@ -72,6 +74,7 @@ impl FileConfig {
             minimum_required_space: 500 << 20,
             on_corruption: OnCorruption::Skip,
             dead_letter_capacity: 256 << 20,
+            beside_flume: false,
         }
     }
 

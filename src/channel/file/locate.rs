@@ -88,7 +88,7 @@ impl Found {
             self.checkpoints.push((stored.sound().map(|it| it.channel.0), dir.clone()));
         }
         let survey = match Survey::of(disk, std::slice::from_ref(&dir)) {
-            Err(OpenError::Foreign { .. } | OpenError::Flume(_)) if has_checkpoint => {
+            Err(OpenError::Foreign { .. }) if has_checkpoint => {
                 return Ok(true);
             }
             survey => survey?,

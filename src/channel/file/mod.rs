@@ -21,7 +21,7 @@ mod tests;
 mod view;
 mod writer;
 
-pub(crate) use check::{CheckpointUse, Report, check, summarise};
+pub(crate) use check::{CheckpointUse, Report, check, exists, summarise};
 pub use config::{FileConfig, OnCorruption};
 pub(crate) use dead_letters::{Letter, Note};
 pub(crate) use fault::Fault;

@@ -89,10 +89,15 @@ pub(super) fn lock(host: &Host, config: &FileConfig, missing: Missing) -> Result
     let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
     let survey = Survey::of(&*host.disk, &config.data_dirs)?;
     check_belonging(config, &survey, &stored, missing)?;
+    let mut flumes = survey.flumes.clone();
     // Once the channel exists, no state of that folder may keep it from starting.
     if let (None, Some(dir), Missing::Refuse) = (survey.identity(), &config.checkpoint_dir, missing)
     {
-        Survey::check_unused(&*host.disk, dir)?;
+        flumes.extend(Survey::of(&*host.disk, std::slice::from_ref(dir))?.flumes);
+    }
+    // Opening these without an import would pass a backlog off as an empty channel.
+    if let (Some(dir), false, Missing::Refuse) = (flumes.pop(), config.beside_flume, missing) {
+        return Err(OpenError::Flume(dir).into());
     }
     let folders = Folders::lock(host, &config.data_dirs)?;
     let checkpoint_lock = match &config.checkpoint_dir {

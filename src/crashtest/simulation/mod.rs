@@ -8,6 +8,7 @@ mod driver;
 mod fanout;
 mod flow;
 mod hops;
+mod import;
 #[cfg(test)]
 mod names;
 mod site;
@@ -38,6 +39,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("fan-out", fanout::build),
     ("taildir to hdfs", |world| flow::build(world, flow::tailed, flow::bucketed)),
     ("http to file_roll", |world| flow::build(world, flow::posted, flow::rolled)),
+    ("migrate from Flume", import::build),
 ];
 
 /// A run in which a promise was broken.

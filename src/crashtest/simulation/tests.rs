@@ -48,6 +48,8 @@ const EXERCISED: &[&str] = &[
     "fan-out: rejected events in a dead-letter store",
     "files torn by a power cut",
     "halts on damage",
+    "imports finished",
+    "imports resumed",
     "kills",
     "lines delivered",
     "messages dropped or cut short",
@@ -60,6 +62,7 @@ const EXERCISED: &[&str] = &[
     "repairs",
     "rotations by copytruncate",
     "rotations by rename",
+    "runs of Flume between two imports",
     "runs with fan-out",
     "runs with two collectors",
     "sectors made unreadable",
@@ -205,6 +208,11 @@ fn an_avro_source_survives_a_crash_or_an_error_at_every_call() {
 fn fan_out_survives_a_crash_or_an_error_at_every_call() {
     let rejected = "fan-out: rejected events in a dead-letter store";
     strike_every_call("fan-out", &["events delivered", "fan-out: events voided", rejected]);
+}
+
+#[test]
+fn an_import_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("migrate from Flume", &["lines delivered", "imports resumed"]);
 }
 
 #[test]

@@ -1,0 +1,371 @@
+use std::path::{Path, PathBuf};
+
+use super::fault::FaultKind;
+use super::forge::Forge;
+use super::log::Pointer;
+use super::*;
+use crate::channel::{Channel, FileConfig, Marks, OnCorruption};
+use crate::component::Failure;
+use crate::disk::{Access, Mode};
+use crate::host::sim::Machine;
+
+const LOG: &str = "/c/data/log-1";
+
+struct Rig {
+    machine: Machine,
+    config: FileConfig,
+    flume: Forge,
+    transactions: i64,
+}
+
+impl Rig {
+    fn new() -> Rig {
+        let config = FileConfig {
+            capacity: 8,
+            transaction_capacity: 2,
+            minimum_required_space: 0,
+            max_file_size: 64 << 10,
+            beside_flume: true,
+            ..FileConfig::new("/c")
+        };
+        Rig {
+            machine: Machine::new(1),
+            flume: Forge::new(&config, 1000),
+            config,
+            transactions: 100,
+        }
+    }
+
+    /// Has Flume commit one event for each letter.
+    fn put(&mut self, letters: &str) -> Vec<Pointer> {
+        self.transactions += 1;
+        let puts = letters.bytes().map(|it| self.flume.put(self.transactions, &[it])).collect();
+        self.flume.commit(self.transactions);
+        puts
+    }
+
+    fn deliver(&mut self, events: usize) -> Vec<Pointer> {
+        self.transactions += 1;
+        let takes = (0..events).map(|_| self.flume.take(self.transactions).unwrap()).collect();
+        self.flume.commit(self.transactions);
+        takes
+    }
+
+    fn save(&self) {
+        self.flume.save(&*self.machine.disk.bystander()).unwrap();
+    }
+
+    fn write(&self, path: &str, offset: u64, bytes: &[u8]) {
+        let file = self.machine.disk.bystander().open(Path::new(path), Mode::Write).unwrap();
+        file.write_all_at(bytes, offset).unwrap();
+    }
+
+    fn remove_flumes_files(&self) {
+        let disk = self.machine.disk.bystander();
+        for dir in ["/c/data", "/c/checkpoint"].map(PathBuf::from) {
+            for entry in disk.list(&dir).unwrap_or_default() {
+                let name = entry.name.to_str().unwrap();
+                if ["log-", "checkpoint", "in"].iter().any(|it| name.starts_with(it)) {
+                    disk.remove(&dir.join(name)).unwrap();
+                }
+            }
+        }
+    }
+
+    /// The bodies that an import would carry, with the faults and the count.
+    fn read(&self) -> (String, Vec<Fault>, backlog::Count) {
+        let files = Files::of(&self.machine.disk.bystander(), &self.config).unwrap();
+        let mut backlog = Backlog::new(files, &Marks::new()).unwrap().unwrap();
+        let mut found = (String::new(), Vec::new(), backlog::Count::default());
+        while let Some(next) = backlog.next().unwrap() {
+            match next {
+                Next::Event(_, event) => found.0 += str::from_utf8(&event.body).unwrap(),
+                Next::Fault(fault) => found.1.push(fault),
+                Next::Counted(count) => found.2 = count,
+                Next::Nothing => {}
+            }
+        }
+        found
+    }
+
+    fn open(&self) -> Channel {
+        Channel::open_on(&self.machine.host(), &self.config).unwrap()
+    }
+
+    /// Imports for this many steps or to the end, and returns what a sink got meanwhile.
+    fn import(&self, steps: usize) -> Result<String, Failure> {
+        let channel = self.open();
+        let mut import =
+            Import::start(&self.machine.host(), &self.config, &channel, <_>::default())?;
+        let mut delivered = String::new();
+        for _ in 0..steps {
+            import.step()?;
+            while channel.step() {}
+            assert!(channel.stats().waiting <= self.config.capacity);
+            loop {
+                let mut take = channel.take();
+                let Some(event) = take.next_event()? else { break };
+                delivered += str::from_utf8(&event.body)?;
+                take.commit()?;
+            }
+        }
+        assert_eq!(import.is_finished(), steps == ALL);
+        Ok(delivered)
+    }
+
+    fn stored(&self, key: &str) -> String {
+        String::from_utf8(self.open().cursor_of(SOURCE)[key.as_bytes()].clone()).unwrap()
+    }
+}
+
+const ALL: usize = 50;
+
+fn kinds(faults: &[Fault]) -> Vec<(FaultKind, u64)> {
+    faults.iter().map(|it| (it.kind, it.lost)).collect()
+}
+
+#[test]
+fn a_take_that_was_open_at_the_checkpoint_counts_once_whoever_commits_it() {
+    let mut rig = Rig::new();
+    rig.put("abcdef");
+    for transaction in [1, 1, 2, 2] {
+        rig.flume.take(transaction);
+    }
+    rig.flume.checkpoint();
+    rig.save();
+    assert_eq!(rig.read().0, "abcdef");
+    // Flume itself would bring `a` back.
+    rig.flume.roll_back(1);
+    rig.deliver(1);
+    rig.flume.commit(2);
+    rig.save();
+    assert_eq!(rig.read().0, "bef");
+}
+
+#[test]
+fn no_damage_to_the_checkpoint_changes_the_backlog_in_silence() {
+    let mut rig = Rig::new();
+    rig.put("abcd");
+    rig.deliver(1);
+    rig.flume.take(1);
+    rig.flume.put(2, b"e");
+    rig.flume.checkpoint();
+    rig.flume.commit(2);
+    rig.save();
+    assert_eq!(rig.read().2.lacks_checkpoint, None);
+    let disk = rig.machine.disk.clone();
+    let len = |path: &str| disk.bystander().stat(Path::new(path)).unwrap().len;
+    let mut replays = 0;
+    for name in
+        ["checkpoint", "checkpoint.meta", "inflightputs", "inflighttakes", "../data/log-1.meta"]
+    {
+        let path = format!("/c/checkpoint/{name}").replace("checkpoint/../", "");
+        let offsets = (0..len(&path)).filter(|&at| at < 64 || at >= len(&path) - 16);
+        for (offset, bit) in offsets.flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+            disk.flip_bit(&path, offset, bit).unwrap();
+            if Files::of(&disk.bystander(), &rig.config).is_ok() {
+                let (bodies, faults, count) = rig.read();
+                assert!(bodies == "bcde" || !faults.is_empty(), "{name} {offset}: {bodies}");
+                replays += usize::from(count.lacks_checkpoint.is_some());
+            }
+            disk.flip_bit(&path, offset, bit).unwrap();
+        }
+    }
+    assert!(replays > 500);
+}
+
+#[test]
+fn no_flipped_bit_in_a_log_loses_an_event_in_silence() {
+    let mut rig = Rig::new();
+    rig.put("abc");
+    rig.deliver(1);
+    rig.put("de");
+    rig.save();
+    let disk = rig.machine.disk.clone();
+    let len = disk.bystander().stat(Path::new(LOG)).unwrap().len;
+    for (offset, bit) in (0..len).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+        disk.flip_bit(LOG, offset, bit).unwrap();
+        let (bodies, faults, count) = rig.read();
+        let lacking = "bcde".chars().filter(|&it| !bodies.contains(it)).count();
+        let is_told = !faults.is_empty() || count.uncommitted > 0;
+        assert!(lacking == 0 || is_told, "{offset}, bit {bit}: {bodies}");
+        assert!(lacking <= 1 || count.uncommitted > 0, "{offset}, bit {bit}: {bodies}");
+        assert!(bodies.chars().all(|it| "abcde".contains(it)), "{offset}, bit {bit}: {bodies}");
+        disk.flip_bit(LOG, offset, bit).unwrap();
+    }
+}
+
+#[test]
+fn a_write_torn_at_any_byte_is_no_fault() {
+    let mut rig = Rig::new();
+    rig.put("ab");
+    let start = rig.flume.put(1, b"c").offset();
+    let end = rig.flume.commit(1).offset() + 36;
+    for cut in start..end {
+        rig.save();
+        rig.write(LOG, cut, &vec![0x80; (end - cut) as usize]);
+        let (bodies, faults, _) = rig.read();
+        assert_eq!((&*bodies, faults), ("ab", vec![]), "cut at {cut}");
+    }
+}
+
+#[test]
+fn puts_whose_commit_is_damaged_are_carried_in_their_place() {
+    let mut rig = Rig::new();
+    rig.flume.put(1, b"a");
+    let commit = rig.flume.commit(1);
+    rig.put("bc");
+    rig.flume.put(2, b"x");
+    rig.save();
+    rig.write(LOG, commit.offset(), &[0; 36]);
+    let (bodies, faults, count) = rig.read();
+    assert_eq!((&*bodies, count.uncommitted), ("abc", 1));
+    assert_eq!((kinds(&faults), faults[0].at), (vec![(FaultKind::DamagedRecords, 0)], commit));
+}
+
+#[test]
+fn damaged_voided_and_missing_events_are_named_and_counted_once() {
+    let mut rig = Rig::new();
+    let puts = rig.put("abcd");
+    rig.flume.roll();
+    rig.put("efg");
+    rig.flume.roll();
+    rig.put("hi");
+    rig.flume.checkpoint();
+    rig.save();
+    rig.write(LOG, puts[1].offset() + 34, b"?");
+    rig.write(LOG, puts[2].offset(), &[0]);
+    rig.machine.disk.bystander().remove(Path::new("/c/data/log-2")).unwrap();
+    let expected =
+        [(FaultKind::DamagedEvent, 1), (FaultKind::VoidedEvent, 1), (FaultKind::MissingLog, 3)];
+    assert_eq!(kinds(&rig.read().1), expected);
+
+    rig.config.on_corruption = OnCorruption::Halt;
+    let halt = rig.import(ALL).unwrap_err().to_string();
+    assert!(halt.contains(&format!("offset {} of {LOG:?}", puts[1].offset())), "{halt}");
+    rig.config.on_corruption = OnCorruption::Skip;
+    assert_eq!(rig.import(1).unwrap() + &rig.import(ALL).unwrap(), "adhi");
+    assert_eq!([rig.stored("faults"), rig.stored("events lost")], ["3", "5"]);
+
+    // The log was on a disk that had not been mounted.
+    rig.save();
+    assert_eq!(rig.import(ALL).unwrap(), "efg");
+}
+
+#[test]
+fn an_event_above_the_limit_stops_the_import_until_that_is_raised() {
+    let mut rig = Rig::new();
+    rig.flume.put(1, b"long");
+    rig.flume.commit(1);
+    rig.save();
+    rig.config.max_event_size = 3;
+    assert!(rig.import(ALL).unwrap_err().to_string().contains("maxEventSize"));
+    rig.config.max_event_size = 4;
+    assert_eq!(rig.import(ALL).unwrap(), "long");
+}
+
+#[test]
+fn a_disk_that_flume_filled_to_the_minimum_still_passes_the_backlog() {
+    let mut rig = Rig::new();
+    rig.put("abcdefghijklmnopqrstuvwxyz");
+    rig.save();
+    rig.config.minimum_required_space = 500 << 20;
+    rig.machine.disk.set_free_space("/c", 1 << 20).unwrap();
+    assert_eq!(rig.import(5).unwrap(), "");
+    rig.machine.disk.set_free_space("/c", 20 << 20).unwrap();
+    assert_eq!(rig.import(ALL).unwrap(), "abcdefghijklmnopqrstuvwxyz");
+}
+
+#[test]
+fn after_flume_has_run_again_only_what_is_new_is_carried() {
+    for (steps, first, second) in [(ALL, "abcdef", "gh"), (2, "abcd", "efgh")] {
+        let mut rig = Rig::new();
+        rig.put("abcdef");
+        rig.save();
+        assert_eq!(rig.import(steps).unwrap(), first);
+        rig.flume.roll();
+        rig.deliver(1);
+        rig.put("gh");
+        rig.flume.checkpoint();
+        rig.save();
+        assert_eq!(rig.import(ALL).unwrap(), second);
+        assert_eq!(rig.import(ALL).unwrap(), "");
+        assert_eq!(rig.open().stats().possible_duplicates, 0);
+    }
+}
+
+#[test]
+fn overlapping_puts_are_repeated_and_counted_if_flume_delivers_amid_an_import() {
+    let mut rig = Rig::new();
+    rig.put("a");
+    for (transaction, body) in [(2, b"c"), (1, b"b"), (2, b"d")] {
+        rig.flume.put(transaction, body);
+    }
+    rig.flume.commit(1);
+    rig.flume.commit(2);
+    rig.save();
+    assert_eq!(rig.import(1).unwrap(), "ab");
+    rig.flume.roll();
+    rig.deliver(1);
+    rig.save();
+    assert_eq!(rig.import(ALL).unwrap(), "bcd");
+    assert_eq!(rig.open().stats().possible_duplicates, 2);
+}
+
+#[test]
+fn a_new_channel_of_flume_in_the_same_folders_is_carried_whole() {
+    for steps in [1, ALL] {
+        let mut rig = Rig::new();
+        rig.put("abcdef");
+        rig.save();
+        rig.import(steps).unwrap();
+        rig.remove_flumes_files();
+        // A busy Flume counts faster than the clock, so a new one may start lower.
+        rig.flume = Forge::new(&rig.config, 900);
+        rig.put("uvwxyz");
+        rig.save();
+        assert_eq!(rig.import(ALL).unwrap(), "uvwxyz");
+    }
+}
+
+#[test]
+fn files_that_go_amid_an_import_are_missed_and_may_come_back() {
+    let mut rig = Rig::new();
+    rig.put("abcdef");
+    rig.save();
+    assert_eq!(rig.import(1).unwrap(), "ab");
+    rig.remove_flumes_files();
+    assert!(Import::was_interrupted(&rig.open()));
+    let files = Files::of(&rig.machine.disk.bystander(), &rig.config).unwrap();
+    let mut backlog = Backlog::new(files, &rig.open().cursor_of(SOURCE)).unwrap().unwrap();
+    let vanished = std::iter::from_fn(|| backlog.next().unwrap()).find_map(|next| match next {
+        Next::Counted(count) => Some(count.vanished),
+        _ => None,
+    });
+    assert_eq!(vanished, Some(4));
+    assert_eq!(rig.import(ALL).unwrap(), "");
+    assert!(!Import::was_interrupted(&rig.open()));
+    rig.save();
+    assert_eq!(rig.import(ALL).unwrap(), "cdef");
+}
+
+#[test]
+fn a_channel_without_an_import_refuses_the_folders_of_flume() {
+    let mut rig = Rig::new();
+    rig.put("a");
+    rig.save();
+    rig.config.beside_flume = false;
+    let refusal = Channel::open_on(&rig.machine.host(), &rig.config).unwrap_err().to_string();
+    assert!(refusal.contains("Apache Flume"), "{refusal}");
+}
+
+#[test]
+fn two_logs_of_one_number_are_refused() {
+    let mut rig = Rig::new();
+    rig.save();
+    let disk = rig.machine.disk.bystander();
+    disk.create_dirs(Path::new("/other"), Access::Shared).unwrap();
+    disk.replace(Path::new("/other/log-1"), &[], Access::Shared).unwrap();
+    rig.config.data_dirs.push("/other".into());
+    assert!(matches!(Files::of(&disk, &rig.config), Err(Error::Mixed(..))));
+}
