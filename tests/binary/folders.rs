@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use crate::support::{Job, Scratch};
 
 /// Every file and folder under `folder`, with its content and the time of its last change.
-fn contents(folder: &Path) -> BTreeMap<PathBuf, (SystemTime, Option<Vec<u8>>)> {
+pub fn contents(folder: &Path) -> BTreeMap<PathBuf, (SystemTime, Option<Vec<u8>>)> {
     let mut found = BTreeMap::new();
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();
@@ -83,19 +83,28 @@ fn a_file_in_place_of_a_folder_is_refused() {
 }
 
 #[test]
-fn the_folders_of_java_flume_are_refused() {
+fn a_checkpoint_of_java_flume_without_its_logs_is_refused() {
     let scratch = Scratch::new();
-    scratch.write("foreign/data/log-1", [0x80; 4096]);
-    scratch.write("foreign/data/log-1.meta", [8, 2]);
     for name in ["checkpoint", "checkpoint.meta", "inflightputs", "inflighttakes"] {
         scratch.write(format!("foreign/checkpoint/{name}"), [0, 0, 0, 0, 0, 0, 0, 3]);
     }
     let job = Job::new(&scratch);
-    let data = "a1.channels.disk.dataDirs = foreign/data\n";
     let checkpoint = "a1.channels.disk.checkpointDir = foreign/checkpoint\n";
-    assert_refused(&scratch, &job, &[data, checkpoint].concat(), &["foreign/", "Flume"]);
-    assert_refused(&scratch, &job, data, &["foreign/data", "Flume"]);
-    assert_refused(&scratch, &job, checkpoint, &["foreign/checkpoint"]);
+    assert_refused(&scratch, &job, checkpoint, &["foreign/checkpoint", "Flume", "dataDirs"]);
+}
+
+#[test]
+fn logs_of_java_flume_that_cannot_be_carried_over_are_refused() {
+    let scratch = Scratch::new();
+    let (job, data) = (Job::new(&scratch), "a1.channels.disk.dataDirs = foreign/data\n");
+    scratch.write("foreign/data/log-1", [0, 0, 0, 2, 0, 0, 0, 1]);
+    assert_refused(&scratch, &job, data, &["foreign/data/log-1", "version 2", "drain"]);
+
+    scratch.write("foreign/data/log-1", b"\x7f\0\0\0\x08enciphered");
+    assert_refused(&scratch, &job, data, &["foreign/data/log-1", "may be an encrypted log"]);
+    let meta = b"\x1f\x0d\x03\0\0\0\x2a\x18\x0a\x0fAESCTRNOPADDING\x12\x05key-0";
+    scratch.write("foreign/data/log-1.meta", meta);
+    assert_refused(&scratch, &job, data, &["foreign/data/log-1", "is an encrypted log", "key-0"]);
 }
 
 #[test]

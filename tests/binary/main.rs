@@ -19,6 +19,7 @@ mod hdfs;
 mod kafka;
 mod kills;
 mod launch;
+mod migrate;
 mod monitoring;
 mod network;
 mod plugins;
