@@ -2,12 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::host::{Clock, Host, Throttle};
+use crate::host::{Clock, Host, SystemClock, Throttle};
+
+/// Refusals no further apart than this are one spell of back-pressure, and one as long is reported.
+const SPELL: Duration = Duration::from_secs(10);
+
+/// Only decides what is logged, so simulations may share the real one.
+static CLOCK: LazyLock<SystemClock> = LazyLock::new(SystemClock::new);
 
 /// A number that only grows.
 #[derive(Debug, Default)]
@@ -75,6 +82,7 @@ impl Tally {
 pub(crate) struct Extras {
     counters: Mutex<BTreeMap<&'static str, Arc<Counter>>>,
     gauges: Mutex<BTreeMap<&'static str, Arc<Gauge>>>,
+    throttles: Mutex<BTreeMap<&'static str, Throttle>>,
 }
 
 impl Extras {
@@ -84,6 +92,12 @@ impl Extras {
 
     pub(crate) fn gauge(&self, name: &'static str) -> Arc<Gauge> {
         Arc::clone(self.gauges.lock().entry(name).or_default())
+    }
+
+    /// Whether a message on `topic` is due. This limits those that come once in each short life
+    /// of a component that keeps failing.
+    pub(crate) fn may_log(&self, topic: &'static str) -> bool {
+        self.throttles.lock().entry(topic).or_default().allows(CLOCK.uptime())
     }
 
     pub(crate) fn counts(&self) -> Vec<(&'static str, u64)> {
@@ -114,6 +128,27 @@ pub(crate) struct SourceMetrics {
     pub(crate) channel_failures: Counter,
     pub(crate) other_failures: Counter,
     pub(crate) extras: Extras,
+    /// The first and the last refusal of the newest spell.
+    spell: Mutex<Option<(Duration, Duration)>>,
+}
+
+impl SourceMetrics {
+    /// Counts a put that a full channel refused, and that will be tried again. A short spell of
+    /// that is how a source catches up, and gets no message.
+    pub(crate) fn count_full(&self, source: &str, refusal: impl fmt::Display) {
+        self.channel_failures.increment();
+        if self.spell_at(CLOCK.uptime()) >= SPELL && self.extras.may_log("full") {
+            tracing::warn!("source `{source}` is held back: {refusal}");
+        }
+    }
+
+    fn spell_at(&self, now: Duration) -> Duration {
+        let mut spell = self.spell.lock();
+        let going_on = spell.filter(|(_, last)| now.saturating_sub(*last) <= SPELL);
+        let first = going_on.map_or(now, |(first, _)| first);
+        *spell = Some((first, now));
+        now.saturating_sub(first)
+    }
 }
 
 /// What a sink counts.
@@ -149,5 +184,23 @@ impl SinkMetrics {
             _ => &self.batches_complete,
         }
         .increment();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn back_pressure_counts_as_a_spell_only_while_it_is_unbroken() {
+        let metrics = SourceMetrics::default();
+        let lengths = [100, 105, 112, 130, 131].map(|at| metrics.spell_at(Duration::from_secs(at)));
+        assert_eq!(lengths.map(|it| it.as_secs()), [0, 5, 12, 0, 1]);
+    }
+
+    #[test]
+    fn each_topic_is_throttled_on_its_own() {
+        let extras = Extras::default();
+        assert_eq!(["a", "a", "b"].map(|topic| extras.may_log(topic)), [true, false, true]);
     }
 }

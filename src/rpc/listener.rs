@@ -167,7 +167,7 @@ async fn accept(
             Err(error) => {
                 metrics.other_failures.increment();
                 if throttle.allows(clock.uptime()) {
-                    warn!("cannot accept a connection: {error}");
+                    warn!("cannot accept a connection: {error}; check `ulimit -n`");
                 }
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
                 continue;
@@ -176,7 +176,10 @@ async fn accept(
         let Ok(place) = Arc::clone(&places).try_acquire_owned() else {
             refused.increment();
             if throttle.allows(clock.uptime()) {
-                warn!("refused {peer}: {limit} connections are open, which is the limit");
+                warn!(
+                    "refused {peer}: {limit} connections are open, which is the limit; look for \
+                     peers that leave theirs open, or raise it"
+                );
             }
             while refusals.try_join_next().is_some() {}
             if refusals.len() < MAX_REFUSALS {

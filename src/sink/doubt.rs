@@ -6,12 +6,26 @@ use tracing::warn;
 
 use crate::channel::{Consumer, Events};
 use crate::component::SinkContext;
-use crate::metrics::Tally;
+use crate::metrics::{SinkMetrics, Tally};
 
 /// Has the next transaction count `events` that will be sent again without knowing, and says so.
 pub(super) fn risk_duplicates(consumer: &mut Consumer, events: u64, why: impl Display) {
     if events > 0 {
         warn!("{events} events will be sent again, and may arrive twice: {why}");
+        consumer.count_possible_duplicates(events);
+    }
+}
+
+/// As `risk_duplicates`, for a failure that may come again with each retry.
+pub(super) fn retry_in_doubt(
+    consumer: &mut Consumer,
+    metrics: &SinkMetrics,
+    events: u64,
+    why: impl Display,
+) {
+    if events > 0 && metrics.extras.may_log("duplicates") {
+        risk_duplicates(consumer, events, why);
+    } else {
         consumer.count_possible_duplicates(events);
     }
 }

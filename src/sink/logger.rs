@@ -33,7 +33,10 @@ pub(crate) struct Logger {
 
 pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Logger, Failure> {
     if !tracing::enabled!(tracing::Level::INFO) {
-        tracing::warn!("the log level is above INFO, so this sink discards its events unseen");
+        tracing::warn!(
+            "the log level is above INFO, so this sink discards its events unseen; start with \
+             -Dflume.root.logger=INFO to see them"
+        );
     }
     Ok(Logger { config: *config, context })
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::doubt::{DeadLetters, risk_duplicates};
+use super::doubt::{DeadLetters, retry_in_doubt};
 use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Ignored, Invalid, Millis, Name, Promise, Seconds, Section, keys};
@@ -160,7 +160,7 @@ impl Thrift {
     fn doubt(&mut self, call: &Outgoing, why: Failure) -> Result<Failure, channel::Error> {
         let consumer = &mut self.context.consumer;
         consumer.rollback();
-        risk_duplicates(consumer, call.len() as u64, &why);
+        retry_in_doubt(consumer, metrics, call.len() as u64, &why);
         consumer.submit(&Edits::new()).map(|_| why)
     }
 

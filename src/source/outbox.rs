@@ -39,7 +39,7 @@ impl Outbox {
         while let Some((batch, edits)) = self.waiting.front() {
             match outlet.offer(batch, edits) {
                 Err(error) if error.kind() == ErrorKind::Full => {
-                    metrics.channel_failures.increment();
+                    metrics.count_full(outlet.name(), error);
                     break;
                 }
                 ticket => newest = Some(ticket?),

@@ -72,7 +72,7 @@ impl Source for Sequence {
                 Ok(Progress::Busy)
             }
             Err(error) if error.kind() == ErrorKind::Full => {
-                self.context.metrics.channel_failures.increment();
+                self.context.metrics.count_full(&self.context.name, error);
                 self.await_all_but(0)?;
                 Ok(Progress::IdleFor(RETRY_WHEN_FULL))
             }

@@ -21,7 +21,7 @@ use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::host::Scheduling;
 use crate::rpc::avro::{Link, Meta, Outcome, Outgoing, Response, SessionId};
-use crate::sink::doubt::risk_duplicates;
+use crate::sink::doubt::{retry_in_doubt, risk_duplicates};
 
 const MAX_CALLS_IN_FLIGHT: usize = 1024;
 /// Without a session, few calls share a pin: a crash may repeat all of them.
@@ -245,6 +245,7 @@ impl Sender {
         metrics.events_drained.add(delivered);
         metrics.connections_created.increment();
         match session {
+            _ if !metrics.extras.may_log(if session.is_some() { "session" } else { "none" }) => {}
             Some(_) => info!("connected to {address}, which keeps sessions"),
             None => info!("connected to {address}, which keeps no sessions: at least once"),
         }
@@ -327,7 +328,7 @@ impl Sender {
     /// Frees the events of a collector that can't be asked about them.
     fn give_up_on(&mut self, line: Option<Line>, why: &str) -> Result<(), channel::Error> {
         let sent = line.iter().flat_map(|line| &line.unanswered).map(|call| call.events).sum();
-        risk_duplicates(&mut self.context.consumer, sent, why);
+        retry_in_doubt(&mut self.context.consumer, &self.context.metrics, sent, why);
         self.unpin()
     }
 

@@ -86,10 +86,16 @@ impl Membership {
         let before = std::mem::replace(&mut *self.group.serving.lock(), self.place);
         let Config { name, members, .. } = &self.group.config;
         let (from, to) = (&members[before].sink, &members[self.place].sink);
+        let extras = &self.seat.metrics.extras;
         if before < self.place {
-            self.seat.metrics.extras.counter("FailoverCount").increment();
-            tracing::warn!("sink `{to}` takes over from `{from}` in sink group `{name}`");
-        } else if before > self.place {
+            extras.counter("FailoverCount").increment();
+            if extras.may_log("takes over") {
+                tracing::warn!(
+                    "sink `{to}` takes over from `{from}` in sink group `{name}`; see why that \
+                     failed in `flumers status`"
+                );
+            }
+        } else if before > self.place && extras.may_log("is back") {
             tracing::info!("sink `{to}` is back, and relieves `{from}` in sink group `{name}`");
         }
     }

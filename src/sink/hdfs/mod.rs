@@ -42,6 +42,7 @@ use crate::channel::{Consumer, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::host::{Host, Throttle};
 use crate::metrics::Gauge;
+use crate::sink::doubt::DeadLetters;
 
 /// A group ends at any of these, which bound its memory, its descriptors and its time.
 const GROUP_BYTES: usize = 8 << 20;
@@ -56,6 +57,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(30);
 const EVENTS_WORTH_A_FILE: u64 = 40_000;
 
 pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, Failure> {
+    let dead_letters = DeadLetters::of(&context);
     let SinkContext { consumer, host, metrics, wake, .. } = &mut context;
     let mut config = config.clone();
     config.access.wake = wake.clone();
@@ -69,7 +71,7 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
         unfinished: metrics.extras.gauge("UnfinishedFileCount"),
         held_until: None,
         leftover_notice: Throttle::default(),
-        dead_notice: Throttle::default(),
+        dead_letters,
         config,
         context,
     };
@@ -96,7 +98,7 @@ pub(crate) struct Hdfs {
     /// Set once a file has turned out not to support syncing.
     held_until: Option<Duration>,
     leftover_notice: Throttle,
-    dead_notice: Throttle,
+    dead_letters: DeadLetters,
     context: SinkContext,
 }
 
@@ -204,10 +206,7 @@ impl Hdfs {
             for (position, event) in events.iter().enumerate() {
                 count += 1;
                 if let Filed::Dead(reason) = self.buckets.file(event, now)? {
-                    if self.dead_notice.allows(now.1) {
-                        tracing::warn!("setting an event aside as a dead letter: {reason}");
-                    }
-                    consumer.mark_dead(&events, position, reason);
+                    self.dead_letters.mark(consumer, &events, position, reason);
                     dead += 1;
                 }
                 if self.buckets.begun >= GROUP_NEW_FILES || dead >= GROUP_DEAD_LETTERS {

@@ -13,7 +13,7 @@ use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::doubt::{DeadLetters, risk_duplicates};
+use super::doubt::{DeadLetters, retry_in_doubt};
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::event::EventRef;
@@ -122,7 +122,7 @@ impl Http {
         metrics.write_failures.increment();
         let consumer = &mut self.context.consumer;
         consumer.rollback();
-        risk_duplicates(consumer, 1, &why);
+        retry_in_doubt(consumer, metrics, 1, &why);
         consumer.submit(&Edits::new())?;
         Err(why)
     }

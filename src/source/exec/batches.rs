@@ -55,11 +55,14 @@ impl Batches {
             match outlet.offer(batch, &Edits::new()) {
                 Ok(ticket) => (newest, count) = (ticket, count + 1),
                 Err(error) if error.kind() == ErrorKind::Full => {
-                    metrics.channel_failures.increment();
+                    metrics.count_full(name, error);
                     break;
                 }
                 Err(error) if error.kind() == ErrorKind::TooLarge => {
-                    tracing::error!("source `{name}` drops {} lines: {error}", batch.len());
+                    if metrics.extras.may_log(super::DROPPED) {
+                        let (lines, remedy) = (batch.len(), "raise the channel's `maxEventSize`");
+                        tracing::error!("source `{name}` drops {lines} lines: {error}; {remedy}");
+                    }
                     metrics.extras.counter(super::DROPPED).add(batch.len() as u64);
                     self.ready.remove(count);
                 }

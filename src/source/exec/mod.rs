@@ -180,7 +180,10 @@ impl Source for Exec {
         if let lines @ 1.. = std::mem::take(&mut state.batches).lines() {
             self.context.metrics.extras.counter(DROPPED).add(lines as u64);
             let name = &self.context.name;
-            error!("source `{name}` stops, and drops at least {lines} lines that found no room");
+            error!(
+                "source `{name}` stops, and drops at least {lines} lines that found no room; \
+                 raise the channel's `capacity`, or read a file with TAILDIR, which loses none"
+            );
         }
         drained
     }

@@ -289,7 +289,11 @@ impl Source for Intake {
         let unanswerable = self.waiting.drain(..).filter(|it| !it.awaits_commit);
         let dropped: usize = unanswerable.map(|it| it.batch.len()).sum();
         if dropped > 0 {
-            tracing::warn!("dropping {dropped} events that wait for room, since the source stops");
+            self.context.metrics.extras.counter("EventDropCount").add(dropped as u64);
+            tracing::warn!(
+                "dropping {dropped} events that wait for room, since the source stops; check that \
+                 the channel's sinks keep up"
+            );
         }
         Ok(self.answer_committed()?)
     }

@@ -33,6 +33,17 @@ impl Mishap {
         "FileVanishedCount",
         "CursorFullCount",
     ];
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Mishap::Repaired => "check `inputCharset`",
+            Mishap::Restarted => "move files into the folder only when they are whole",
+            Mishap::Split => "raise the deserializer's length limit to keep such events whole",
+            Mishap::Unlisted => "check its permissions, and the source's patterns",
+            Mishap::Vanished => "see what else removes files from the folder",
+            Mishap::TooManyUnfinished => "remove those set aside, and check that the sinks keep up",
+        }
+    }
 }
 
 pub(super) struct Env {
@@ -73,7 +84,7 @@ impl Env {
         }
         self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).add(count);
         if self.throttles.borrow_mut()[mishap as usize].allows(self.now()) {
-            tracing::warn!("{:?} {what}", self.path(name));
+            tracing::warn!("{:?} {what}; {}", self.path(name), mishap.remedy());
         }
     }
 

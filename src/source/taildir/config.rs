@@ -70,13 +70,6 @@ pub(crate) struct Config {
     pub(super) multiline_timeout: Duration,
 }
 
-impl Config {
-    /// The first group that takes this file.
-    pub(super) fn group_of(&self, path: &Path) -> Option<usize> {
-        self.groups.iter().position(|group| group.matches(path))
-    }
-}
-
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     section.promise(Promise::exactly_once().even_with_memory());
     let mut groups = Vec::new();

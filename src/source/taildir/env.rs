@@ -20,17 +20,30 @@ pub(super) enum Mishap {
     Shortened,
     Split,
     Vanished,
+    Unmatched,
 }
 
 impl Mishap {
-    const COUNTERS: [&str; 6] = [
+    const COUNTERS: [&str; 7] = [
         "ArchiveSkipCount",
         "HoleSkipCount",
         "FileRestartCount",
         "FileShortenedCount",
         "LineSplitCount",
         "FileVanishedCount",
+        "NameSkipCount",
     ];
+
+    fn remedy(self) -> &'static str {
+        match self {
+            Mishap::Archive => "leave archives out of the file group's pattern",
+            Mishap::Hole => "have its writer append, or rotate it by renaming",
+            Mishap::Restarted | Mishap::Shortened => "see whether something rewrites it in place",
+            Mishap::Split => "raise `maxLineLength` and the channel's `maxEventSize` to avoid that",
+            Mishap::Vanished => "keep rotated files for longer",
+            Mishap::Unmatched => "simplify the file group's pattern",
+        }
+    }
 }
 
 pub(super) struct Env {
@@ -54,8 +67,18 @@ impl Env {
     pub fn report(&self, mishap: Mishap, path: &Path, what: impl std::fmt::Display) {
         self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).increment();
         if self.mishaps.borrow_mut()[mishap as usize].allows(self.now()) {
-            tracing::warn!("{path:?} {what}");
+            tracing::warn!("{path:?} {what}; {}", mishap.remedy());
         }
+    }
+
+    /// The first group that takes this file.
+    pub fn group_of(&self, path: &Path) -> Option<usize> {
+        self.config.groups.iter().position(|group| {
+            group.matches(path).unwrap_or_else(|error| {
+                self.report(Mishap::Unmatched, path, format_args!("is left out: {error}"));
+                false
+            })
+        })
     }
 
     pub fn report_archive(&self, path: &Path) {

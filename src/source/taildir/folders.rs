@@ -213,7 +213,7 @@ impl Folder {
         let stat = match absent_if_gone(disk.stat(&path)).doing("inspect", &path) {
             // A link that loops or leads somewhere closed is no fault of its folder.
             Err(error) if entry.kind == Kind::Link => {
-                env.config.group_of(&path).inspect(|_| env.report_failure(&error));
+                env.group_of(&path).inspect(|_| env.report_failure(&error));
                 None
             }
             stat => stat?,
@@ -232,7 +232,7 @@ impl Folder {
             known.listed_inode = entry.inode;
             return Ok(());
         }
-        let mut matched = env.config.group_of(&path).is_some();
+        let mut matched = env.group_of(&path).is_some();
         if matched && original_of_archive(&path).is_some() {
             env.report_archive(&path);
             matched = false;

@@ -41,15 +41,13 @@ impl Group {
         !self.below.as_os_str().is_empty()
     }
 
-    pub fn matches(&self, path: &Path) -> bool {
+    /// It fails if the pattern is too costly to try on this name.
+    pub fn matches(&self, path: &Path) -> Result<bool, String> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        parent_of(path).strip_prefix(&self.root).is_ok_and(|rest| {
-            folders_match(&Vec::from_iter(&self.below), &Vec::from_iter(rest))
-                && self.file_name.matches(&name).unwrap_or_else(|error| {
-                    tracing::warn!("{path:?} is left out: {error}");
-                    false
-                })
-        })
+        let is_below = parent_of(path)
+            .strip_prefix(&self.root)
+            .is_ok_and(|rest| folders_match(&Vec::from_iter(&self.below), &Vec::from_iter(rest)));
+        Ok(is_below && self.file_name.matches(&name).map_err(|error| error.to_string())?)
     }
 }
 

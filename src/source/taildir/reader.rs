@@ -196,7 +196,8 @@ impl Turn<'_> {
         let group = self.stream.group.map(|group| &config.groups[group]);
         let mut headers = group.map(|group| group.headers.clone()).unwrap_or_default();
         if let Some(key) = &config.file_header {
-            let is_matched = |path: &Path| group.is_some_and(|group| group.matches(path));
+            let is_matched =
+                |path: &Path| group.is_some_and(|group| group.matches(path) == Ok(true));
             let has_own_name = identity.is_at_origin() || is_matched(&identity.path);
             headers.set(
                 key,

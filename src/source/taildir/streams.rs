@@ -279,7 +279,7 @@ impl Streams {
 }
 
 fn group_of(env: &Env, identity: &Identity) -> Option<usize> {
-    env.config.group_of(&identity.path).or_else(|| env.config.group_of(&identity.origin))
+    env.group_of(&identity.path).or_else(|| env.group_of(&identity.origin))
 }
 
 impl Index<StreamId> for Streams {

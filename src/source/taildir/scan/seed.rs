@@ -57,7 +57,7 @@ impl Scanner {
             let skips = about.matched
                 && !known.contains_key(&about.file.inode)
                 && !seeds.contains_key(&about.file)
-                && env.config.group_of(&path).is_some_and(|group| skipping.contains(&group));
+                && env.group_of(&path).is_some_and(|group| skipping.contains(&group));
             if position.is_some() || skips {
                 match seed_of(env, &path, about.file, position.copied()) {
                     Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {}
