@@ -3,14 +3,18 @@
 //! [`builder`] reads the files, [`plan`] validates them against the [`registry`], and [`Agent`]
 //! runs the plan: a [`keeper`] for each group of channels in its [`slots`], and a [`runner`] for
 //! each source and sink, every one on a [`worker`] thread. [`reload`] changes the plan, and
-//! [`monitor`] reports how it goes.
+//! [`monitor`] reports how it goes. Over the [`control`] socket, an operator orders an [`operation`]
+//! or a [`drain`].
 
 mod builder;
 mod channel_keys;
+pub(crate) mod control;
+mod drain;
 mod flows;
 mod handover;
 mod keeper;
 pub(crate) mod monitor;
+mod operation;
 mod plan;
 mod plugins;
 #[cfg(test)]
@@ -33,6 +37,7 @@ pub use builder::AgentBuilder;
 use channel_keys::ChannelConfig;
 pub(crate) use flows::Flow;
 use monitor::{Board, Feed, Roster};
+pub(crate) use operation::{Operation, Outcome};
 pub(crate) use plan::Plan;
 pub use plugins::Plugins;
 use runner::Runner;
@@ -89,6 +94,8 @@ pub struct Agent {
     unfinished: BTreeSet<FormerSink>,
     /// Asked to stop by a reload, and still busy.
     hung: Vec<Worker>,
+    /// No source may start.
+    is_draining: bool,
     stop_patience: Duration,
     board: Option<Arc<Board>>,
 }
@@ -119,6 +126,7 @@ impl Agent {
             finishers: BTreeMap::new(),
             unfinished: BTreeSet::new(),
             hung: Vec::new(),
+            is_draining: false,
             stop_patience: STOP_PATIENCE,
             board: None,
         };
@@ -159,7 +167,15 @@ impl Agent {
             channels: self.slots.iter().map(feed).collect(),
             sinks: pair(&self.sinks, &self.sink_metrics),
             finishers: self.finishers.values().cloned().collect(),
+            wiring: Roster::wiring_of(&self.plan),
         }
+    }
+
+    /// Starts what is missing after a change, and posts the result.
+    fn resume(&mut self) -> io::Result<()> {
+        let started = self.start_what_is_missing();
+        self.board.iter().for_each(|board| board.post(self.roster()));
+        started
     }
 
     /// Starts each part of the plan that is not running.
@@ -186,7 +202,7 @@ impl Agent {
         }
         self.source_metrics.retain(|name, _| plan.sources.iter().any(|it| it.name == *name));
         for source in &plan.sources {
-            if !self.sources.contains_key(&source.name) {
+            if !self.is_draining && !self.sources.contains_key(&source.name) {
                 let metrics = self.source_metrics.entry(source.name.clone()).or_default().clone();
                 let runner = Runner::source(host, source.clone(), slots, metrics);
                 self.sources.insert(source.name.clone(), runner.spawn()?);
@@ -326,6 +342,10 @@ enum Cause {
     Hung(String),
     #[error("its errors would stop {0} `{1}`")]
     WouldLose(Role, String),
+    #[error("channel `{0}` holds {1} events, and has no sink to drain them")]
+    NoSink(String, u64),
+    #[error("{0} could not finish its files; see the agent's log, then start and drain it again")]
+    Unfinished(String),
 }
 
 impl Cause {

@@ -104,8 +104,7 @@ impl Agent {
             return Ok(changes);
         }
         let switched = self.switch(plan, &changes);
-        self.start_what_is_missing().map_err(Cause::Thread)?;
-        self.board.iter().for_each(|board| board.post(self.roster()));
+        self.resume().map_err(Cause::Thread)?;
         switched?;
         if changes.removed.iter().any(|(role, _)| *role == Role::Source) {
             self.report_orphaned_cursors();

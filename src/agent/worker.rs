@@ -44,6 +44,7 @@ pub(super) struct Control {
     state: Mutex<LifecycleState>,
     state_changed: Condvar,
     pulse: Mutex<Pulse>,
+    last_failure: Mutex<String>,
 }
 
 /// A thread's signs of life and of trouble.
@@ -81,6 +82,10 @@ impl Worker {
 
     pub fn pulse(&self) -> Pulse {
         *self.0.pulse.lock()
+    }
+
+    pub fn last_failure(&self) -> String {
+        self.0.last_failure.lock().clone()
     }
 
     pub fn ask_to_stop(&self) {
@@ -184,6 +189,7 @@ impl Retries {
             tracing::debug!("{title} failed again: {failure}");
             self.unreported += 1;
         }
+        *control.last_failure.lock() = failure.to_string();
         let mut pulse = control.pulse.lock();
         let is_new = pulse.failed_at.is_none_or(|at| at.elapsed() > CALM);
         *pulse = Pulse {

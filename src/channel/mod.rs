@@ -28,6 +28,7 @@ mod sequel;
 mod state;
 mod store;
 mod take;
+mod tap;
 mod ticket;
 mod vitals;
 
@@ -54,6 +55,7 @@ use queue::Claim;
 pub(crate) use ranges::Ranges;
 pub(crate) use sequel::Sequel;
 pub use take::{Events, Take};
+pub(crate) use tap::Tap;
 pub use ticket::Ticket;
 pub(crate) use vitals::Vitals;
 
@@ -215,7 +217,7 @@ impl Channel {
         kept.map(|(name, _)| name.clone()).collect()
     }
 
-    /// What `source` has committed so far.
+    /// The committed cursor of `source`, which may be running.
     pub(crate) fn cursor_of(&self, source: &str) -> Marks {
         let queue = self.engine().shared.queue.lock();
         queue.state.sources.get(source).map(|it| it.cursor.clone()).unwrap_or_default()
@@ -224,6 +226,12 @@ impl Channel {
     /// Durably counts events that are about to be put, and may have been put before.
     pub(crate) fn note_possible_duplicates(&self, events: u64) -> Result<(), Error> {
         self.engine().commit(vec![change::Change::PossibleDuplicates(events)])
+    }
+
+    /// Whether it holds no event, and none is on its way in.
+    pub(crate) fn is_drained(&self) -> bool {
+        let queue = self.engine().shared.queue.lock();
+        queue.state.waiting.is_empty() && queue.reserved.events == 0
     }
 
     /// The sinks that have state or pinned events here.

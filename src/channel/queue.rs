@@ -12,6 +12,7 @@ use super::error::Error;
 use super::fanout::Ballot;
 use super::ranges::Ranges;
 use super::state::{State, acknowledged_by};
+use super::tap::Taps;
 use crate::event::Batch;
 use crate::host::{Signal, WeakSignal};
 
@@ -47,6 +48,7 @@ pub(super) struct Queue {
     pub ended: Option<Error>,
     pub claims: BTreeSet<Claim>,
     pub watchers: Vec<WeakSignal>,
+    pub taps: Taps,
     pub counts: Counts,
 }
 
@@ -148,6 +150,7 @@ impl Queue {
         if let Some(batch) = commit.batch {
             let numbered = Numbered { first, batch };
             events = numbered.span();
+            self.taps.offer(&numbered);
             self.cache.insert(numbered);
         }
         self.counts.puts += events.end - events.start;

@@ -9,6 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
 use super::config_args::ConfigArgs;
+use super::logging::{self, Format};
 use super::output::{self, REFUSED};
 use super::service;
 use crate::agent::Watch;
@@ -36,6 +37,10 @@ pub(super) struct Args {
     #[arg(long)]
     no_reload_conf: bool,
 
+    /// How the log on standard error is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+
     #[arg(short = 'i', long = "poll-interval", hide = true)]
     _poll_interval: Option<OsString>,
 
@@ -47,13 +52,14 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> ExitCode {
+    logging::choose(args.log_format);
     for word in &args.stray_words {
         // It may be a mistyped `-Dpassword=...`.
         let word = word.to_string_lossy();
         let start = word.split('=').next().unwrap_or_default().escape_debug();
         output::tell(format_args!("warning: ignoring `{start}` on the command line"));
     }
-    output::start_logging(log_level(args.config.property("flume.root.logger")));
+    logging::start(log_level(args.config.property("flume.root.logger")));
     throttle_panic_messages();
     raise_open_file_limit();
 
@@ -73,6 +79,7 @@ pub(super) fn run(args: Args) -> ExitCode {
     };
     let host = Host::real();
     let board = Board::new(&host.clock);
+    let stall_timeout = monitor::Config::stall_timeout(monitoring.as_ref());
     let _monitor = match monitoring.map(|config| Monitor::start(&config, &board)).transpose() {
         Ok(monitor) => monitor,
         Err(error) if args.lenient => {
@@ -81,7 +88,7 @@ pub(super) fn run(args: Args) -> ExitCode {
         }
         Err(error) => return output::fail(FAILED, format_args!("monitoring: {error}")),
     };
-    match service::run(host, plan, watch, board) {
+    match service::run(&args.config.name, host, plan, watch, board, stall_timeout) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::fail(FAILED, error),
     }
@@ -115,7 +122,11 @@ fn throttle_panic_messages() {
     let throttle = Mutex::new(Throttle::default());
     std::panic::set_hook(Box::new(move |panic| {
         if throttle.lock().allows(began.elapsed()) {
-            report(panic);
+            if logging::is_json() {
+                logging::insist("ERROR", &panic.to_string())
+            } else {
+                report(panic)
+            }
         }
     }));
 }

@@ -28,6 +28,13 @@ impl ChannelArgs {
         ChannelArgs { config: None, channel: None, dirs }
     }
 
+    /// The agent's name and the channel's, if there is neither a file nor a folder to go by.
+    pub fn names_alone(&self) -> Option<(Option<&str>, Option<&str>)> {
+        let has_files = self.config.as_ref().is_some_and(ConfigArgs::has_files);
+        let agent = self.config.as_ref().map(|config| &*config.name);
+        (!has_files && self.dirs.is_empty()).then_some((agent, self.channel.as_deref()))
+    }
+
     /// At least one channel. An error has been shown, and is the exit status.
     pub fn all(&self, host: &Host) -> Result<Vec<FileConfig>, ExitCode> {
         let Some(config) = &self.config else {
@@ -75,7 +82,7 @@ fn locate(host: &Host, dirs: &[PathBuf]) -> Result<Vec<FileConfig>, ExitCode> {
 
 /// Opens a channel that exists already, to change it.
 pub(super) fn open_existing(host: &Host, config: &FileConfig) -> Result<Channel, ExitCode> {
-    output::start_logging(tracing::level_filters::LevelFilter::WARN);
+    super::logging::start(tracing::level_filters::LevelFilter::WARN);
     channel::summarise(host, config).and_then(|_| Channel::open_on(host, config)).map_err(refuse)
 }
 

@@ -52,6 +52,10 @@ impl ConfigArgs {
         })
     }
 
+    pub fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
     /// The value of the last `-D` for `key`.
     pub fn property(&self, key: &str) -> Option<&str> {
         self.properties().rfind(|(given, _)| *given == key).map(|(_, value)| value)

@@ -5,20 +5,21 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::channel_args::{ChannelArgs, open_existing, refuse};
+use super::channel_args::refuse;
 use super::output;
-use crate::channel::{self, Producer};
-use crate::event::Batch;
+use super::target::TargetArgs;
+use crate::agent::Operation;
+use crate::channel;
 use crate::host::Host;
-use crate::source::positions::{self, positions};
+use crate::source::positions::positions;
 
 /// Show or reset the positions that sources have stored in file channels
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
-    /// Show each source's positions. The agent may be running
+    /// Show each source's positions
     Show {
         #[command(flatten)]
-        channels: ChannelArgs,
+        channels: TargetArgs,
         /// Only this source
         #[arg(long, value_name = "NAME")]
         source: Option<String>,
@@ -26,10 +27,10 @@ pub(super) enum Args {
         #[arg(long)]
         json: bool,
     },
-    /// Make a source read its input from the start, which delivers it again. Stop the agent first
+    /// Make a source read its input from the start, which delivers it again
     Reset {
         #[command(flatten)]
-        channels: ChannelArgs,
+        channels: TargetArgs,
         /// The source's name
         #[arg(long, value_name = "NAME")]
         source: String,
@@ -42,14 +43,17 @@ pub(super) enum Args {
 pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     match args {
         Args::Show { channels, source, json } => show(&channels, source.as_deref(), json),
-        Args::Reset { channels, source, stream } => reset(&channels, &source, stream.as_deref()),
+        Args::Reset { channels, source, stream } => {
+            let host = Host::real();
+            channels.all(&host)?.apply(&host, Operation::ResetCursor { source, stream })
+        }
     }
 }
 
-fn show(channels: &ChannelArgs, only: Option<&str>, json: bool) -> Result<ExitCode, ExitCode> {
+fn show(channels: &TargetArgs, only: Option<&str>, json: bool) -> Result<ExitCode, ExitCode> {
     let host = Host::real();
     let mut lines = Vec::new();
-    for config in channels.all(&host)? {
+    for config in channels.all(&host)?.configs {
         let cursors = channel::summarise(&host, &config).map_err(refuse)?.cursors;
         for (source, cursor) in cursors.iter().filter(|(name, _)| only.is_none_or(|it| it == *name))
         {
@@ -60,36 +64,11 @@ fn show(channels: &ChannelArgs, only: Option<&str>, json: bool) -> Result<ExitCo
         }
     }
     match only {
-        Some(source) if lines.is_empty() => return Err(no_cursor(source)),
+        Some(source) if lines.is_empty() => {
+            return Err(refuse(format_args!("source {source:?} has no stored position")));
+        }
         None if lines.is_empty() => output::tell("no source has stored a position"),
         _ => {}
     }
     Ok(output::print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}"))))
-}
-
-fn reset(channels: &ChannelArgs, source: &str, stream: Option<&str>) -> Result<ExitCode, ExitCode> {
-    let host = Host::real();
-    let configs = channels.all(&host)?;
-    let mut channels =
-        configs.iter().map(|it| open_existing(&host, it)).collect::<Result<Vec<_>, _>>()?;
-    channels.retain(|channel| channel.sources().iter().any(|name| name == source));
-    if channels.is_empty() {
-        return Err(no_cursor(source));
-    }
-    let producer = Producer::new(source, &channels).map_err(refuse)?;
-    let cursor = producer.cursor().map_err(refuse)?;
-    let mut before = positions(&cursor);
-    before.retain(|at| stream.is_none_or(|stream| at.stream == stream));
-    if let (Some(stream), []) = (stream, &before[..]) {
-        return Err(refuse(format_args!(
-            "source {source:?} has no position in {stream:?}; see `flumers cursor show`"
-        )));
-    }
-    let ticket = producer.submit(Batch::new(), &positions::reset(&cursor, stream));
-    ticket.and_then(|ticket| ticket.wait()).map_err(refuse)?;
-    Ok(output::print(|out| before.iter().try_for_each(|at| writeln!(out, "reset {at}"))))
-}
-
-fn no_cursor(source: &str) -> ExitCode {
-    refuse(format_args!("source {source:?} has no stored position"))
 }

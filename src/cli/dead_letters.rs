@@ -1,34 +1,31 @@
 //! `flumers dead-letters`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::channel_args::{ChannelArgs, open_existing, refuse};
+use super::channel_args::refuse;
 use super::event_output::{Numbers, Style, print_readable};
-use super::output::{self, DAMAGED};
+use super::target::TargetArgs;
+use crate::agent::Operation;
 use crate::channel::{self, Letter, Note, Ranges};
 use crate::host::Host;
-
-/// How many bytes of letters go back in one transaction.
-const REPLAY_SIZE: usize = 4 << 20;
 
 /// Work with the events that a destination could never accept
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
-    /// List them, with the reasons. The agent may be running
+    /// List them, with the reasons
     List(Selection),
-    /// Print them whole. The agent may be running
+    /// Print them whole
     Export {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
         style: Style,
     },
-    /// Put them back at the end of their channel, exactly once. Stop the agent first
+    /// Put them back at the end of their channel, exactly once
     Replay(Selection),
-    /// Delete them for good. Stop the agent first
+    /// Delete them for good
     Drop {
         #[command(flatten)]
         selection: Selection,
@@ -41,7 +38,7 @@ pub(super) enum Args {
 #[derive(clap::Args)]
 pub(super) struct Selection {
     #[command(flatten)]
-    channel: ChannelArgs,
+    channel: TargetArgs,
     #[command(flatten)]
     numbers: Numbers,
 }
@@ -60,9 +57,9 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     | Args::Export { selection, .. }
     | Args::Drop { selection, .. }) = &args;
     let host = Host::real();
-    let config = selection.channel.one(&host)?;
-    let numbers = Ranges::from_iter([selection.numbers.span()]);
-    let letters = || channel::letters(&host, &config, &numbers).map_err(refuse);
+    let (target, span) = (selection.channel.one(&host)?, selection.numbers.span());
+    let numbers = Ranges::from_iter([span.clone()]);
+    let letters = || channel::letters(&host, &target.configs[0], &numbers).map_err(refuse);
     match &args {
         Args::List(_) => Ok(print_readable(letters()?, |out, Letter { note, event }| {
             let About { number, time, sink, reason } = about(&note);
@@ -80,35 +77,11 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
                 style.write(out, about(&note), headers, &event.body)
             }))
         }
-        Args::Replay(_) => {
-            let channel = open_existing(&host, &config)?;
-            let (mut gathered, mut size, mut count, mut trouble) = (Vec::new(), 0, 0, None);
-            for letter in letters()? {
-                match letter.map_err(refuse)? {
-                    Ok(letter) => {
-                        size += letter.event.body.len() + size_of::<Letter>();
-                        gathered.push(letter);
-                    }
-                    Err(fault) => trouble = Some(output::fail(DAMAGED, fault)),
-                }
-                if size >= REPLAY_SIZE {
-                    count += channel.replay_dead(&std::mem::take(&mut gathered)).map_err(refuse)?;
-                    size = 0;
-                }
-            }
-            count += channel.replay_dead(&gathered).map_err(refuse)?;
-            let printed = output::print(|out| {
-                writeln!(out, "put {count} events back into channel {}", config.name)
-            });
-            Ok(trouble.unwrap_or(printed))
-        }
+        Args::Replay(_) => target.apply(&host, Operation::ReplayDeadLetters(span)),
         Args::Drop { all: false, .. } if selection.numbers.is_all() => {
             Err(refuse("dropping is for good: choose with --from and --to, or say --all"))
         }
-        Args::Drop { .. } => {
-            let count = open_existing(&host, &config)?.drop_dead(&numbers).map_err(refuse)?;
-            Ok(output::print(|out| writeln!(out, "dropped {count} dead letters")))
-        }
+        Args::Drop { .. } => target.apply(&host, Operation::DropDeadLetters(span)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Stored events on standard output, for `dump` and `dead-letters`.
+//! Events on standard output, for `dump`, `dead-letters` and `tap`.
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use super::channel_args::refuse;
+use super::logging::inert;
 use super::output::{self, DAMAGED};
 use crate::channel::{Error, Fault};
 
@@ -67,10 +68,13 @@ impl Style {
         if !self.raw {
             let text = str::from_utf8(body).ok();
             let body_base64 = text.is_none().then(|| BASE64_STANDARD.encode(body));
-            serde_json::to_writer(
-                &mut *out,
-                &Line { about, headers: headers.collect(), body: text, body_base64 },
-            )?;
+            let line = Line { about, headers: headers.collect(), body: text, body_base64 };
+            if self.is_terminal {
+                // JSON leaves some control characters as they are.
+                out.write_all(inert(&serde_json::to_string(&line)?).as_bytes())?;
+            } else {
+                serde_json::to_writer(&mut *out, &line)?;
+            }
         } else if self.is_terminal {
             // A body must not get to drive the terminal.
             let text = String::from_utf8_lossy(body);

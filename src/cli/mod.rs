@@ -1,6 +1,7 @@
 //! The `flumers` command line: one file for each command.
 
 mod agent;
+mod agent_args;
 mod avro_client;
 mod channel_args;
 mod check;
@@ -8,22 +9,32 @@ mod config_args;
 mod crashtest;
 mod cursor;
 mod dead_letters;
+mod drain;
 mod dump;
 mod event_output;
 mod flume_env;
 mod flume_backlog;
 mod flume_ng;
 mod fsck;
+mod generate;
+mod logging;
 mod output;
+mod overview;
 mod release;
+mod reload;
 mod service;
+mod status;
+mod supervisor;
+mod tap;
+mod target;
+mod top;
 mod version;
 
 use std::convert::identity;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::agent::Plugins;
 
@@ -39,6 +50,11 @@ struct Cli {
 enum Command {
     #[command(alias = "node")]
     Agent(agent::Args),
+    Status(status::Args),
+    Top(top::Args),
+    Tap(tap::Args),
+    Reload(reload::Args),
+    Drain(drain::Args),
     AvroClient(avro_client::Args),
     Check(check::Args),
     Crashtest(crashtest::Args),
@@ -50,6 +66,8 @@ enum Command {
     DeadLetters(dead_letters::Args),
     Release(release::Args),
     Tool(fsck::ToolArgs),
+    #[command(subcommand)]
+    Generate(generate::Args),
     /// Print the version
     Version,
 }
@@ -69,6 +87,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     };
     match Cli::parse_from(flume_ng::normalise(arguments)).command {
         Command::Agent(args) => agent::run(args),
+        Command::Status(args) => status::run(args).unwrap_or_else(identity),
+        Command::Top(args) => top::run(args).unwrap_or_else(identity),
+        Command::Tap(args) => tap::run(args).unwrap_or_else(identity),
+        Command::Reload(args) => reload::run(args).unwrap_or_else(identity),
+        Command::Drain(args) => drain::run(args).unwrap_or_else(identity),
         Command::AvroClient(args) => avro_client::run(args),
         Command::Check(args) => check::run(args),
         Command::Crashtest(args) => crashtest::run(args),
@@ -78,6 +101,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::DeadLetters(args) => dead_letters::run(args).unwrap_or_else(identity),
         Command::Release(args) => release::run(args).unwrap_or_else(identity),
         Command::Tool(args) => fsck::run_tool(args),
+        Command::Generate(args) => generate::run(args, Cli::command()),
         Command::Version => version::run(),
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::process::ExitCode;
 
-use tracing::level_filters::LevelFilter;
-
+use super::logging::{self, inert};
+use crate::agent::Outcome;
 use crate::config::Problems;
 
 /// The exit status of a command that found damage.
@@ -24,15 +24,31 @@ pub(super) fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result
     }
 }
 
+/// Shows what came of an operation.
+pub(super) fn report(outcome: &Outcome) -> ExitCode {
+    outcome.notes.iter().for_each(tell);
+    let printed =
+        print(|out| outcome.lines.iter().try_for_each(|it| writeln!(out, "{}", inert(it))));
+    outcome.faults.iter().fold(printed, |_, fault| fail(DAMAGED, fault))
+}
+
 /// Says why a command ends with `status`.
 pub(super) fn fail(status: u8, error: impl Display) -> ExitCode {
     tell(format_args!("error: {error}"));
     ExitCode::from(status)
 }
 
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
-pub(super) fn tell(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+/// Writes to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub(super) fn tell(text: impl Display) {
+    let text = text.to_string();
+    if !logging::is_json() {
+        let _ =
+            writeln!(io::stderr(), "{}", Vec::from_iter(text.split('\n').map(inert)).join("\n"));
+    } else if let Some(error) = text.strip_prefix("error: ") {
+        logging::insist("ERROR", error);
+    } else {
+        logging::insist("WARN", text.strip_prefix("warning: ").unwrap_or(&text));
+    }
 }
 
 pub(super) fn is_coloured(stream: &impl IsTerminal) -> bool {
@@ -40,19 +56,13 @@ pub(super) fn is_coloured(stream: &impl IsTerminal) -> bool {
 }
 
 pub(super) fn show_problems(problems: &Problems) {
-    let shown = problems.render(is_coloured(&io::stderr()));
-    if !shown.is_empty() {
-        tell(format_args!("{shown}\n"));
+    let shown = problems.render(is_coloured(&io::stderr()) && !logging::is_json());
+    if shown.is_empty() {
+        return;
     }
-}
-
-/// Sends the log to standard error.
-pub(super) fn start_logging(level: LevelFilter) {
-    // This fails only in a program that embeds the command line and has a log of its own.
-    let _ = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .try_init();
+    if logging::is_json() {
+        logging::insist(if problems.has_errors() { "ERROR" } else { "WARN" }, &shown);
+    } else {
+        let _ = writeln!(io::stderr(), "{shown}\n");
+    }
 }

@@ -7,32 +7,7 @@ use std::path::PathBuf;
 use flumers::{Batch, Channel, Edits, Event, FileConfig};
 use serde_json::{Value, json};
 
-use crate::support::{Job, Scratch};
-
-struct Answer {
-    status: i32,
-    stdout: String,
-    stderr: String,
-}
-
-impl Answer {
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
-    }
-
-    fn json_lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-}
-
-#[track_caller]
-fn run(scratch: &Scratch, line: &str, expected_status: i32) -> Answer {
-    let output = scratch.command(&Vec::from_iter(line.split(' '))).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    let answer = Answer { status: output.status.code().unwrap(), stdout, stderr };
-    assert_eq!(answer.status, expected_status, "{line}:\n{}{}", answer.stdout, answer.stderr);
-    answer
-}
+use crate::support::{Job, Scratch, run};
 
 fn open(scratch: &Scratch) -> Channel {
     let mut config = FileConfig::new(scratch.path("c"));

@@ -52,6 +52,7 @@ fn the_demo_runs_twice() {
         let mut demo = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/conf/demo"));
         demo.arg("my.log").current_dir(scratch.path(""));
         demo.env("FLUMERS", env!("CARGO_BIN_EXE_flumers")).env("CARGO_TARGET_DIR", "a target");
+        demo.env("FLUMERS_RUNTIME_DIR", scratch.path(".run"));
         let mut demo = Process::start(demo);
         assert!(demo.wait_for_exit().success());
         assert!(demo.stdout().ends_with("OK: all 5001 lines arrived exactly once, in order.\n"));

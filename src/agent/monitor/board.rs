@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
 use super::ages::Ages;
+use crate::agent::Plan;
 use crate::agent::slots::Slot;
 use crate::agent::worker::Worker;
 use crate::channel::{Stats, Vitals};
@@ -21,6 +23,47 @@ pub(in crate::agent) struct Roster {
     pub channels: BTreeMap<String, Feed>,
     pub sinks: BTreeMap<String, (Worker, Arc<SinkMetrics>)>,
     pub finishers: Vec<Worker>,
+    pub wiring: Wiring,
+}
+
+/// The type and the channels of each source and sink.
+type Wiring = BTreeMap<(Role, String), (String, Vec<String>)>;
+
+impl Roster {
+    pub fn wiring_of(plan: &Plan) -> Wiring {
+        let sources = plan.sources.iter().map(|it| {
+            // Of a class's name, only the last part.
+            let kind = it.settings.get("type").and_then(|kind| kind.split_whitespace().next());
+            let kind = kind.and_then(|kind| kind.rsplit('.').next()).unwrap_or_default();
+            ((Role::Source, it.name.clone()), (kind.into(), it.channels.clone()))
+        });
+        let sinks = plan.sinks.iter().map(|it| {
+            ((Role::Sink, it.name.clone()), (it.configured.kind.into(), vec![it.channel.clone()]))
+        });
+        sources.chain(sinks).collect()
+    }
+}
+
+/// Where an agent is in its life.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Phase {
+    #[default]
+    Starting,
+    Running,
+    Draining,
+    Stopping,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Phase::Starting => "starting",
+            Phase::Running => "running",
+            Phase::Draining => "draining",
+            Phase::Stopping => "stopping",
+        }
+    }
 }
 
 pub(in crate::agent) struct Feed {
@@ -37,6 +80,7 @@ pub(crate) struct Board {
 pub(super) struct Seen {
     /// Empty until the agent has started.
     pub roster: Roster,
+    pub phase: Phase,
     /// When each component was first posted, since 1970.
     pub start_times: BTreeMap<(Role, String), Duration>,
     pub channels: BTreeMap<String, Trend>,
@@ -76,6 +120,16 @@ impl Board {
         (*start_times, *old) = (dated.collect(), roster);
         drop(seen);
         self.sample();
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.seen.lock().phase = phase;
+    }
+
+    /// The channels by name. There are none until the agent has started.
+    pub(in crate::agent) fn slots(&self) -> BTreeMap<String, Arc<Slot>> {
+        let seen = self.seen.lock();
+        seen.roster.channels.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.slot))).collect()
     }
 
     /// Must be called regularly, since ages and stalls are only as exact as the samples.

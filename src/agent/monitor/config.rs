@@ -67,6 +67,14 @@ pub(crate) struct Ganglia {
 }
 
 impl Config {
+    /// How long nothing may move before that counts as a problem, with or without monitoring.
+    pub fn stall_timeout(config: Option<&Config>) -> Duration {
+        match config {
+            Some(Config::Http(http)) => http.stall_timeout,
+            _ => Duration::from_secs(60),
+        }
+    }
+
     /// `None` if the properties ask for no monitoring, or have errors.
     pub fn of<'a>(
         properties: impl Iterator<Item = (&'a str, &'a str)>,

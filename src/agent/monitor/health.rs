@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Trend};
 use crate::agent::worker::{CALM, LifecycleState, Worker};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Status {
+pub(crate) enum Status {
     #[default]
     Ok,
     /// Something needs attention, but no flow is known to have stopped.
@@ -20,10 +20,24 @@ pub(super) enum Status {
     Starting,
 }
 
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Status::Ok => "ok",
+            Status::Degraded => "degraded",
+            Status::Failing => "failing",
+            Status::Starting => "starting",
+        }
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Health {
     pub status: Status,
     pub problems: Vec<String>,
+    /// The problems that come with no error, so that no component logs them.
+    #[serde(skip)]
+    pub stalls: Vec<String>,
 }
 
 impl Health {
@@ -50,7 +64,9 @@ impl Health {
     fn check_worker(&mut self, worker: &Worker, if_down: Status, patience: Duration) {
         let (title, pulse) = (worker.title(), worker.pulse());
         if let Some(busy) = pulse.busy_since.map(|it| it.elapsed()).filter(|it| *it >= patience) {
-            self.add(if_down, format!("{title} has hung for {} s", busy.as_secs()));
+            let problem = format!("{title} has hung for {} s", busy.as_secs());
+            self.stalls.push(format!("{problem}; check the disk or the peer that it works with"));
+            self.add(if_down, problem);
         } else if worker.state() == LifecycleState::Error {
             self.add(if_down, format!("{title} has failed, and is about to be restarted"));
         } else if let Some(ago) = pulse.failed_at.map(|it| it.elapsed()).filter(|it| *it < CALM) {
@@ -59,6 +75,7 @@ impl Health {
     }
 
     fn check_channel(&mut self, name: &str, trend: &Trend, now: Duration, patience: Duration) {
+        let mut stall = None;
         let mut add =
             |status, problem: &str| self.add(status, format!("channel `{name}` {problem}"));
         let (stats, age) = (&trend.stats, trend.ages.oldest(now));
@@ -67,10 +84,9 @@ impl Health {
             add(Status::Failing, "is closed, and about to be reopened");
         } else if let Some(stuck) = stuck.filter(|stuck| *stuck >= patience) {
             let (events, seconds) = (stats.waiting, stuck.as_secs());
-            add(
-                Status::Failing,
-                &format!("holds {events} events, and none has left for {seconds} s"),
-            );
+            let problem = format!("holds {events} events, and none has left for {seconds} s");
+            add(Status::Failing, &problem);
+            stall = Some(format!("channel `{name}` {problem}; `flumers status` shows its sinks"));
         } else if trend.vitals.is_oldest_pinned && age >= patience {
             let (events, seconds) = (stats.pinned, age.as_secs());
             add(
@@ -84,6 +100,7 @@ impl Health {
         if trend.has_found_damage {
             add(Status::Degraded, "has found damage in its log");
         }
+        self.stalls.extend(stall);
     }
 
     fn add(&mut self, status: Status, problem: String) {

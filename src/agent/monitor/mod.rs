@@ -1,8 +1,8 @@
 //! Monitoring, as Flume's `-Dflume.monitoring.*` properties set it up.
 //!
 //! The agent posts its components on a [`Board`], from which [`figures`] and [`health`] are read
-//! for [`http`] or [`ganglia`]. Reading waits for no disk and no component, so it works when they
-//! hang.
+//! for [`http`], [`ganglia`] or a [`summary`]. Reading waits for no disk and no component, so it
+//! works when they hang.
 
 mod ages;
 mod board;
@@ -12,20 +12,24 @@ mod ganglia;
 mod health;
 mod http;
 mod prometheus;
+mod summary;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-pub(crate) use board::Board;
+pub(crate) use board::{Board, Phase};
 pub(super) use board::{Feed, Roster};
 pub(crate) use config::Config;
 #[cfg(test)]
 pub(super) use config::{GANGLIA_KEYS, HTTP_KEYS, KEYS};
+pub(crate) use health::Status;
+pub(crate) use summary::Summary;
 
 use super::worker::{Control, Worker};
 use crate::component::Failure;
+use crate::host::Throttle;
 use crate::rpc::Listener;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -39,8 +43,6 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub fn start(config: &Config, board: &Arc<Board>) -> Result<Monitor, Failure> {
         let mut monitor = Monitor { workers: Vec::new(), _listener: None };
-        let shared = Arc::clone(board);
-        monitor.repeat("sampler", SAMPLE_INTERVAL, move || shared.sample())?;
         match config {
             Config::Http(config) => monitor._listener = Some(http::serve(config, board)?),
             Config::Ganglia(config) => {
@@ -48,6 +50,19 @@ impl Monitor {
                 monitor.repeat("ganglia", config.interval, move || reporter.report(&board))?;
             }
         }
+        Ok(monitor)
+    }
+
+    /// Keeps the board's ages and stalls up to date, and logs what has stood still for `patience`.
+    pub fn sample(board: &Arc<Board>, patience: Duration) -> std::io::Result<Monitor> {
+        let mut monitor = Monitor { workers: Vec::new(), _listener: None };
+        let (board, began, mut throttle) = (Arc::clone(board), Instant::now(), Throttle::default());
+        monitor.repeat("sampler", SAMPLE_INTERVAL, move || {
+            let stalls = health::Health::of(&board, patience).stalls;
+            if !stalls.is_empty() && throttle.allows(began.elapsed()) {
+                stalls.iter().for_each(|stall| tracing::warn!("{stall}"));
+            }
+        })?;
         Ok(monitor)
     }
 

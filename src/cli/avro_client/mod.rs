@@ -63,7 +63,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> ExitCode {
-    output::start_logging(LevelFilter::WARN);
+    super::logging::start(LevelFilter::WARN);
     let (collectors, headers, inputs) = match prepare(&args) {
         Ok(prepared) => prepared,
         Err(error) => return output::fail(REFUSED, error),

@@ -49,6 +49,8 @@ impl Agent {
         let log = File::options().append(true).create(true).open(folder.join(LOG_FILE))?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["agent", "-n", "a1", "-f", CONFIGURATION_FILE]).current_dir(folder);
+        // `flumers status` must go on finding the real agent of this machine, and only that.
+        command.env(crate::agent::control::PLACE_VARIABLE, ".");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         // Ctrl-C is for the test, which would take an agent that stopped for one that failed.
         command.process_group(0);

@@ -1,6 +1,6 @@
 //! The source's keys.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::group::Group;

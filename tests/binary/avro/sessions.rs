@@ -135,13 +135,30 @@ fn in_doubt_timeout_frees_events_even_across_a_restart_and_counts_them() {
 }
 
 #[test]
+fn a_running_agent_releases_events_to_its_other_sink() {
+    let mut hop = Hop::start("");
+    hop.lose(Lose::Calls);
+    hop.collector.stop();
+    hop.edge.wait_for_log("events wait to learn if it has them");
+    let (status, said) = hop.tool(&["release"]);
+    assert!(status == Some(0) && said.contains("channel disk, sink out: "), "{said}");
+    let (status, said) = hop.tool(&["release", "--sink", "out"]);
+    assert!(status == Some(0) && said.contains("sink out: released"), "{said}");
+    hop.edge.wait_for_log("may arrive twice: an operator released them");
+
+    let spare = format!("type=avro;hostname=127.0.0.1;port={};channel=disk", hop.layout.port);
+    hop.layout.conf += &format!("edge.sinks = out spare\n{}", keys("edge.sinks.spare.", &spare));
+    hop.collector = hop.layout.listening_collector();
+    hop.layout.scratch.write("edge/agent.conf", &hop.layout.conf);
+    hop.expect_exactly_once();
+}
+
+#[test]
 fn events_wait_for_a_dead_collector_until_an_operator_releases_them() {
     let mut hop = Hop::start("");
     hop.lose(Lose::Calls);
     hop.collector.stop();
     hop.edge.wait_for_log("events wait to learn if it has them");
-    let (status, said) = hop.tool(&["release", "--sink", "out"]);
-    assert!(status == Some(2) && said.contains("in use"), "{said}");
     hop.edge.stop();
 
     let waiting = format!("events wait for 127.0.0.1:{}", hop.relay.port);

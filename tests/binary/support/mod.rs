@@ -1,5 +1,6 @@
 //! What the tests of the binary share.
 
+mod answer;
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 mod driven;
 mod flume;
@@ -21,6 +22,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+pub use answer::run;
 #[cfg(any(feature = "hdfs", feature = "kafka"))]
 pub use driven::Driven;
 pub use flume::Flume;

@@ -1,0 +1,66 @@
+//! What is said on the socket: a line of JSON each way, or several back. It is private to flumers.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::Operation;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Gets an [`Identity`].
+    Identify,
+    /// Gets the monitor's `Summary`.
+    Status,
+    /// Gets [`Tapped`] until either side ends.
+    Tap { channel: Option<String> },
+    /// Gets an `Outcome`.
+    Order(Order),
+}
+
+/// A request that changes the agent.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Reload,
+    /// Gets one outcome when the sources have stopped, and another when the agent has.
+    Drain,
+    CancelDrain,
+    Operate {
+        channels: Vec<String>,
+        operation: Operation,
+    },
+}
+
+/// Each reply is an answer, or the reason why there is none.
+pub(super) type Reply<T> = Result<T, String>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub name: String,
+    /// Each channel's name, and its folders if it is a file channel.
+    pub channels: Vec<(String, Option<Folders>)>,
+}
+
+/// Absolute paths, which need not be text.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Folders {
+    pub data: Vec<OsString>,
+    pub checkpoint: Option<OsString>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Tapped {
+    /// Events that are committed from now on will be seen.
+    Watching { channels: Vec<String> },
+    /// The batch follows as the log stores it, so the agent does no work for each event.
+    Batch { channel: String, first: u64, events: usize, bytes: u64 },
+    /// The watcher was too slow for this many events.
+    Missed { channel: String, events: u64 },
+}
+
+pub(super) fn send(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}

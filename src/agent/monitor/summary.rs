@@ -1,0 +1,148 @@
+//! An agent at one moment, as `flumers status --json` prints it. No field may go or change.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::board::{Board, Phase};
+use super::health::{Health, Status};
+use crate::agent::channel_keys::ChannelConfig;
+use crate::agent::worker::{CALM, LifecycleState, Worker};
+use crate::config::Role;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub agent: String,
+    pub pid: u32,
+    pub version: String,
+    pub uptime_ms: u64,
+    pub state: Phase,
+    pub health: Status,
+    pub problems: Vec<String>,
+    pub sources: Vec<SourceSummary>,
+    pub channels: Vec<ChannelSummary>,
+    pub sinks: Vec<SinkSummary>,
+}
+
+/// What sources and sinks have in common.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub state: String,
+    pub failures: u64,
+    /// Why it failed, if that was lately.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SourceSummary {
+    #[serde(flatten)]
+    pub part: Part,
+    pub channels: Vec<String>,
+    pub accepted: u64,
+    pub lag_bytes: Option<u64>,
+    pub lag_files: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ChannelSummary {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub state: String,
+    pub put: u64,
+    pub taken: u64,
+    pub waiting: u64,
+    pub capacity: u64,
+    pub oldest_age_ms: u64,
+    pub log_bytes: u64,
+    pub pinned: u64,
+    pub dead_letters: u64,
+    pub possible_duplicates: u64,
+    pub lost_events: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SinkSummary {
+    #[serde(flatten)]
+    pub part: Part,
+    pub channel: String,
+    pub delivered: u64,
+}
+
+impl Summary {
+    pub fn of(board: &Board, agent: &str, uptime: Duration, patience: Duration) -> Summary {
+        let Health { status: health, problems, .. } = Health::of(board, patience);
+        let seen = board.read();
+        let describe = |role, name: &String, worker: &Worker| {
+            let wiring = seen.roster.wiring.get(&(role, name.clone()));
+            let (kind, channels) = wiring.cloned().unwrap_or_default();
+            (Part::of(name, kind, worker, patience), channels)
+        };
+        let sources = seen.roster.sources.iter().map(|(name, (worker, metrics))| {
+            let (part, channels) = describe(Role::Source, name, worker);
+            let levels = metrics.extras.levels();
+            let level = |wanted| levels.iter().find(|(name, _)| *name == wanted).map(|it| it.1);
+            let (lag_bytes, lag_files) = (level("LagBytes"), level("LagFiles"));
+            let accepted = metrics.events_accepted.get();
+            SourceSummary { part, channels, accepted, lag_bytes, lag_files }
+        });
+        let channels = seen.roster.channels.iter().map(|(name, feed)| {
+            let trend = &seen.channels[name];
+            let kind = match feed.slot.config {
+                ChannelConfig::Memory(_) => "memory",
+                ChannelConfig::File(_) => "file",
+            };
+            ChannelSummary {
+                name: name.clone(),
+                kind: kind.into(),
+                state: if trend.is_open { "open" } else { "closed" }.into(),
+                put: trend.stats.puts,
+                taken: trend.stats.takes,
+                waiting: trend.stats.waiting,
+                capacity: trend.stats.capacity,
+                oldest_age_ms: trend.ages.oldest(seen.now).as_millis() as u64,
+                log_bytes: trend.vitals.log_bytes,
+                pinned: trend.stats.pinned,
+                dead_letters: trend.stats.dead_letters,
+                possible_duplicates: trend.stats.possible_duplicates,
+                lost_events: trend.stats.lost_events,
+            }
+        });
+        let sinks = seen.roster.sinks.iter().map(|(name, (worker, metrics))| {
+            let (part, channels) = describe(Role::Sink, name, worker);
+            let delivered = metrics.events_drained.get();
+            SinkSummary { part, channel: channels.concat(), delivered }
+        });
+        Summary {
+            agent: agent.to_owned(),
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_ms: uptime.as_millis() as u64,
+            state: seen.phase,
+            health,
+            problems,
+            sources: sources.collect(),
+            channels: channels.collect(),
+            sinks: sinks.collect(),
+        }
+    }
+}
+
+impl Part {
+    fn of(name: &str, kind: String, worker: &Worker, patience: Duration) -> Part {
+        let pulse = worker.pulse();
+        let state = match worker.state() {
+            LifecycleState::Stop => "stopped",
+            _ if pulse.busy_since.is_some_and(|since| since.elapsed() >= patience) => "hung",
+            LifecycleState::Error => "failed",
+            LifecycleState::Idle => "waiting",
+            LifecycleState::Start => "running",
+        };
+        let is_recent = pulse.failed_at.is_some_and(|at| at.elapsed() < CALM);
+        let error = is_recent.then(|| worker.last_failure());
+        Part { name: name.to_owned(), kind, state: state.into(), failures: pulse.failures, error }
+    }
+}

@@ -1,0 +1,176 @@
+//! Carries out, one at a time, whatever changes a running agent, and keeps systemd informed.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
+
+use sd_notify::NotifyState;
+use tracing::{error, info, warn};
+
+use super::output;
+use crate::agent::control::{Caller, Order};
+use crate::agent::monitor::{Board, Phase};
+use crate::agent::{Agent, AgentError, Edit, Operation, Outcome, Watch};
+
+pub(super) enum Errand {
+    HangUp,
+    Stop,
+    Order(Order, Caller),
+}
+
+pub(super) struct Supervisor {
+    agent: Agent,
+    watch: Option<Watch>,
+    board: Arc<Board>,
+    /// Those who wait for the end of a drain.
+    drainers: Vec<Caller>,
+}
+
+impl Supervisor {
+    pub fn new(mut agent: Agent, watch: Option<Watch>, board: Arc<Board>) -> Supervisor {
+        agent.show_on(Arc::clone(&board));
+        Supervisor { agent, watch, board, drainers: Vec::new() }
+    }
+
+    /// Returns once the agent has stopped.
+    pub fn run(mut self, errands: &Receiver<Errand>) -> Result<(), AgentError> {
+        self.enter(Phase::Running);
+        while !self.agent.is_drained() {
+            let first = match errands.recv_timeout(Watch::INTERVAL) {
+                Ok(errand) => Some(errand),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => Some(Errand::Stop),
+            };
+            // Reloads that have piled up are one, and none if the agent is to stop.
+            let mut due = Vec::from_iter(first.into_iter().chain(errands.try_iter()));
+            due.dedup_by(|a, b| matches!((a, b), (Errand::HangUp, Errand::HangUp)));
+            if due.iter().any(|errand| matches!(errand, Errand::Stop)) {
+                self.enter(Phase::Stopping);
+                self.dismiss_drainers("the agent was stopped before its channels were empty");
+                return self.agent.stop();
+            }
+            if due.is_empty() {
+                self.look_for_edits();
+            }
+            for errand in due {
+                match errand {
+                    Errand::Order(order, caller) => self.obey(order, caller),
+                    _ if self.watch.is_some() => drop(self.reread()),
+                    _ => warn!("ignoring SIGHUP, because of --no-reload-conf"),
+                }
+            }
+        }
+        self.enter(Phase::Stopping);
+        let ended = self.agent.end_drain();
+        for caller in &self.drainers {
+            caller.answer(ended.as_ref().cloned().map_err(ToString::to_string));
+        }
+        ended.map(drop)
+    }
+
+    fn obey(&mut self, order: Order, caller: Caller) {
+        let outcome = match order {
+            Order::Reload => self.reread(),
+            Order::Drain => match self.drain() {
+                Ok(()) => {
+                    caller.answer(Ok(Outcome::default()));
+                    self.drainers.retain(Caller::is_waiting);
+                    return self.drainers.push(caller);
+                }
+                Err(why) => Err(why.to_string()),
+            },
+            Order::CancelDrain => self.cancel_drain(),
+            Order::Operate { channels, operation } => {
+                let outcome = self.agent.operate(&channels, &operation);
+                if !matches!(operation, Operation::ListPinned) {
+                    let lines = outcome.iter().flat_map(|outcome| &outcome.lines);
+                    lines.for_each(|line| info!("on an operator's command: {line}"));
+                }
+                outcome.map_err(|why| why.to_string())
+            }
+        };
+        caller.answer(outcome);
+    }
+
+    fn drain(&mut self) -> Result<(), AgentError> {
+        if !self.agent.is_draining() {
+            self.agent.begin_drain()?;
+            info!("draining: the sources have stopped, and the agent will once it is empty");
+            self.enter(Phase::Draining);
+        }
+        Ok(())
+    }
+
+    fn cancel_drain(&mut self) -> Result<Outcome, String> {
+        if !self.agent.is_draining() {
+            return Err("the agent is not draining".into());
+        }
+        let (resumed, done) = (self.agent.cancel_drain(), "the drain was cancelled");
+        self.enter(Phase::Running);
+        self.dismiss_drainers(done);
+        resumed.map_err(|why| why.to_string())?;
+        info!("{done}");
+        Ok(Outcome::of([format!("{done}, and the sources run again")]))
+    }
+
+    fn dismiss_drainers(&mut self, why: &str) {
+        self.drainers.drain(..).for_each(|caller| caller.answer(Err(why.into())));
+    }
+
+    fn look_for_edits(&mut self) {
+        match self.watch.as_mut().and_then(|watch| watch.look(Instant::now())) {
+            Some(Edit::Complete) => drop(self.reload()),
+            Some(Edit::Unfinished(doubt)) => {
+                warn!("not reloading yet: {doubt}. If it is complete, send SIGHUP");
+            }
+            None => {}
+        }
+    }
+
+    fn reread(&mut self) -> Result<Outcome, String> {
+        self.watch.iter_mut().for_each(|watch| watch.reread());
+        self.reload()
+    }
+
+    /// The result is logged too.
+    fn reload(&mut self) -> Result<Outcome, String> {
+        let watch = self.watch.as_mut().ok_or("the agent runs with --no-reload-conf")?;
+        let now = NotifyState::monotonic_usec_now();
+        notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
+        let (plan, problems) = watch.plan();
+        output::show_problems(&problems);
+        let reloaded = match plan {
+            Some(plan) => self.agent.reload(plan).map_err(|why| why.to_string()),
+            None => Err("the new one has errors".into()),
+        };
+        notify(&[NotifyState::Ready]);
+        let notes = Vec::from_iter(problems.to_string().lines().map(String::from));
+        match reloaded {
+            Ok(changes) => {
+                watch.confirm();
+                let done = format!("reloaded the configuration: {changes}");
+                info!("{done}");
+                Ok(Outcome { notes, ..Outcome::of([done]) })
+            }
+            Err(why) => {
+                let why = format!("keeping the running configuration: {why}");
+                error!("{why}");
+                Err([vec![why], notes].concat().join("\n"))
+            }
+        }
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.board.enter(phase);
+        let state =
+            if phase == Phase::Stopping { NotifyState::Stopping } else { NotifyState::Ready };
+        notify(&[state, NotifyState::Status(phase.name())]);
+    }
+}
+
+/// Does nothing unless a service manager has set `NOTIFY_SOCKET`.
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(false, states) {
+        warn!("cannot report to the service manager: {error}; check NOTIFY_SOCKET, or unset it");
+    }
+}
