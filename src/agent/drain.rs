@@ -1,25 +1,34 @@
 //! Empties an agent's channels before it stops.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use super::channel_keys::ChannelConfig;
 use super::plan::SinkPlan;
+use super::slots::Slot;
 use super::worker::{LifecycleState, Worker};
 use super::{Agent, AgentError, Cause, Outcome};
 use crate::channel::Channel;
+use crate::metrics::SourceMetrics;
 
 impl Agent {
-    /// Stops the sources, and keeps them stopped through reloads.
-    pub(crate) fn begin_drain(&mut self) -> Result<(), AgentError> {
-        for (name, slot) in self.slots.iter() {
+    /// Stops the sources, and keeps them stopped through reloads. The notes say what that cost.
+    pub(crate) fn begin_drain(&mut self) -> Result<Outcome, AgentError> {
+        for (name, slot) in self.local_slots() {
             let events = slot.working().map_or(0, |channel| channel.stats().waiting);
             if events > 0 && self.plan.sinks.iter().all(|sink| sink.channel != *name) {
                 return Err(Cause::NoSink(name.clone(), events).into());
             }
         }
         self.is_draining = true;
+        let before = Vec::from_iter(self.source_metrics.values().map(|it| drops(it)));
         // They stay listed, so that their figures do.
         self.retire(self.sources.values().cloned().collect());
-        Ok(())
+        let notes = self.source_metrics.iter().zip(before).filter_map(|((name, now), before)| {
+            let events = drops(now) - before;
+            (events > 0).then(|| format!("source `{name}` dropped {events} events as it stopped"))
+        });
+        Ok(Outcome { notes: notes.collect(), ..Outcome::default() })
     }
 
     pub(crate) fn cancel_drain(&mut self) -> Result<(), AgentError> {
@@ -36,9 +45,19 @@ impl Agent {
     /// Whether a drain has left nothing to deliver, and nothing that could still put events.
     pub(crate) fn is_drained(&self) -> bool {
         let has_ended = |worker: &Worker| worker.has_stopped_by(Instant::now());
+        // One that has yet to start may have files from its last life to finish.
+        let has_started = |sink: &Worker| sink.state() != LifecycleState::Idle;
         self.is_draining
+            && self.sinks.values().all(has_started)
             && self.hung.iter().chain(self.finishers.values()).all(has_ended)
-            && self.slots.iter().all(|(_, slot)| slot.working().is_some_and(|it| it.is_drained()))
+            && self.local_slots().all(|(_, slot)| slot.working().is_some_and(|it| it.is_drained()))
+    }
+
+    /// A Kafka channel's events stay in its topic, which others may keep filling.
+    fn local_slots(&self) -> impl Iterator<Item = (&String, &Arc<Slot>)> {
+        let is_local =
+            |slot: &Slot| matches!(slot.config, ChannelConfig::Memory(_) | ChannelConfig::File(_));
+        self.slots.iter().filter(move |(_, slot)| is_local(slot))
     }
 
     /// Stops a drained agent. Unlike a plain stop it fails if a sink can't finish its files, since
@@ -62,7 +81,7 @@ impl Agent {
                 (self.sinks.get(&sink.name)?, self.sink_metrics.get(&sink.name)?);
             // One that is down now gets no chance to finish.
             let failures =
-                (worker.state() == LifecycleState::Start).then(|| worker.pulse().failures);
+                (worker.state() != LifecycleState::Error).then(|| worker.pulse().failures);
             Some((worker.clone(), failures, metrics.clone()))
         }));
         self.stop()?;
@@ -76,4 +95,10 @@ impl Agent {
         }
         Ok(Outcome { notes, ..Outcome::of([done]) })
     }
+}
+
+/// A source whose sender can't repeat gives up what has found no room when it stops.
+fn drops(metrics: &SourceMetrics) -> u64 {
+    let counts = metrics.extras.counts().into_iter();
+    counts.filter(|(name, _)| name.contains("Drop")).map(|(_, count)| count).sum()
 }

@@ -16,7 +16,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 /// Stop a running agent's sources, wait until its channels are empty, and stop it
 ///
 /// The drain goes on in the agent if this command is interrupted. The exit status is 0 only if
-/// every event was delivered.
+/// every event in the channels was delivered.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -43,7 +43,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
         let patience = left.clamp(Duration::from_millis(1), PROGRESS_INTERVAL);
         match connection.receive::<Outcome>(Some(patience)) {
             Ok(outcome) if has_begun => return Ok(output::report(&outcome)),
-            Ok(_) => {
+            Ok(begun) => {
+                begun.notes.iter().for_each(output::tell);
                 output::tell(
                     "the sources have stopped; `flumers drain --cancel` starts them again",
                 );

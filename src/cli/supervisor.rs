@@ -72,8 +72,8 @@ impl Supervisor {
         let outcome = match order {
             Order::Reload => self.reread(),
             Order::Drain => match self.drain() {
-                Ok(()) => {
-                    caller.answer(Ok(Outcome::default()));
+                Ok(begun) => {
+                    caller.answer(Ok(begun));
                     self.drainers.retain(Caller::is_waiting);
                     return self.drainers.push(caller);
                 }
@@ -92,13 +92,14 @@ impl Supervisor {
         caller.answer(outcome);
     }
 
-    fn drain(&mut self) -> Result<(), AgentError> {
-        if !self.agent.is_draining() {
-            self.agent.begin_drain()?;
-            info!("draining: the sources have stopped, and the agent will once it is empty");
-            self.enter(Phase::Draining);
+    fn drain(&mut self) -> Result<Outcome, AgentError> {
+        if self.agent.is_draining() {
+            return Ok(Outcome::default());
         }
-        Ok(())
+        let begun = self.agent.begin_drain()?;
+        info!("draining: the sources have stopped, and the agent will once it is empty");
+        self.enter(Phase::Draining);
+        Ok(begun)
     }
 
     fn cancel_drain(&mut self) -> Result<Outcome, String> {

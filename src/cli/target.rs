@@ -15,7 +15,10 @@ use crate::host::Host;
 
 // With neither -f nor a folder, the channels are those of a running agent.
 #[derive(clap::Args, Debug)]
-#[command(mut_arg("name", |arg| arg.requires(Reset)), mut_arg("channel", |arg| arg.requires(Reset)))]
+#[command(mut_arg("channel", |arg| arg.requires(Reset)))]
+#[command(mut_arg("name", |arg| {
+    arg.requires(Reset).help("The agent's name. Without -f, it chooses among running agents")
+}))]
 #[command(mut_arg("dirs", |arg| {
     arg.required_unless_present(Reset).conflicts_with_all(["name", "channel"])
 }))]

@@ -160,7 +160,7 @@ impl Thrift {
     fn doubt(&mut self, call: &Outgoing, why: Failure) -> Result<Failure, channel::Error> {
         let consumer = &mut self.context.consumer;
         consumer.rollback();
-        retry_in_doubt(consumer, metrics, call.len() as u64, &why);
+        retry_in_doubt(consumer, &self.context.metrics, call.len() as u64, &why);
         consumer.submit(&Edits::new()).map(|_| why)
     }
 

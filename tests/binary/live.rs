@@ -202,6 +202,38 @@ fn a_drain_that_cannot_end_is_refused_and_one_cut_short_fails() {
     assert!(waiter.wait_for_exit().code() == Some(1) && waiter.stderr().contains("before its"));
 }
 
+#[test]
+fn a_drain_says_what_a_source_dropped_for_lack_of_room() {
+    let scratch = Scratch::new();
+    let stuck = "a1.sources = r1\na1.sources.r1.type = exec\na1.sources.r1.channels = c1
+a1.sources.r1.command = seq 200\na1.channels.c1.keep-alive = 0
+a1.sinks.k1.type = file_roll\na1.sinks.k1.sink.directory = agent.conf/out\n";
+    let _agent = started(&scratch, &[IDLE, stuck].concat());
+    await_status(&scratch, "/channels/0/waiting", 100);
+    scratch.start(&["drain"]).wait_for_log("source `r1` dropped 100 events");
+}
+
+#[test]
+fn a_drain_fails_if_a_sink_cannot_finish_its_file() {
+    let scratch = Scratch::new();
+    let mut job = Job::new(&scratch);
+    job.conf += "a1.sinks.files.type = hdfs\na1.sinks.files.hdfs.rollInterval = 0\n";
+    job.conf += &format!("a1.sinks.files.hdfs.path = file://{}\n", scratch.path("out").display());
+    job.log.append(1).unwrap();
+    let mut agent = started(&scratch, &job.conf);
+    await_status(&scratch, "/sinks/0/delivered", 1);
+    let in_use = fs::read_dir(scratch.path("out")).unwrap().next().unwrap().unwrap().path();
+    let obstacle = in_use.with_extension("");
+    fs::create_dir(&obstacle).unwrap();
+    assert!(run(&scratch, "drain", 1).stderr.contains("sink `files` could not finish"));
+    assert_eq!(agent.wait_for_exit().code(), Some(1));
+
+    fs::remove_dir(obstacle).unwrap();
+    let _agent = started(&scratch, &job.conf);
+    run(&scratch, "drain", 0);
+    assert!(!in_use.exists());
+}
+
 fn output_in(scratch: &Scratch, folder: &str) -> String {
     let files = fs::read_dir(scratch.path(folder)).into_iter().flatten();
     files.map(|it| fs::read_to_string(it.unwrap().path()).unwrap_or_default()).collect()

@@ -94,6 +94,8 @@ impl Summary {
             let kind = match feed.slot.config {
                 ChannelConfig::Memory(_) => "memory",
                 ChannelConfig::File(_) => "file",
+                #[cfg(feature = "kafka")]
+                ChannelConfig::Kafka(_) => "kafka",
             };
             ChannelSummary {
                 name: name.clone(),

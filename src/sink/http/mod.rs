@@ -122,7 +122,7 @@ impl Http {
         metrics.write_failures.increment();
         let consumer = &mut self.context.consumer;
         consumer.rollback();
-        retry_in_doubt(consumer, metrics, 1, &why);
+        retry_in_doubt(consumer, &metrics, 1, &why);
         consumer.submit(&Edits::new())?;
         Err(why)
     }
