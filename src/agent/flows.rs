@@ -64,15 +64,17 @@ impl Plan {
         flows
     }
 
-    pub(super) fn log_guarantees(&self) {
-        for flow in self.flows() {
+    /// A line for the log about each flow.
+    pub(super) fn guarantees(&self) -> Vec<String> {
+        let line = |flow: Flow| {
             let why = match (flow.weak_links().first(), flow.conditions()) {
                 (Some(weakest), _) => format!(", since {}", weakest.promise.reason),
                 (None, conditions) if conditions.is_empty() => String::new(),
                 (None, conditions) => format!(", if {}", conditions.join(", and ")),
             };
-            tracing::info!("{flow}: {}{why}", flow.guarantee());
-        }
+            format!("{flow}: {}{why}", flow.guarantee())
+        };
+        self.flows().into_iter().map(line).collect()
     }
 
     fn flow(

@@ -132,7 +132,7 @@ impl Agent {
         };
         agent.start_what_is_missing().map_err(Cause::Thread)?;
         agent.report_orphaned_cursors();
-        agent.plan.log_guarantees();
+        agent.plan.guarantees().iter().for_each(|line| tracing::info!("{line}"));
         tracing::info!("agent `{}` started", agent.plan.name);
         Ok(agent)
     }

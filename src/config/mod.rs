@@ -71,3 +71,8 @@ pub(crate) use value::{
 
 /// The system property that `-c` sets.
 pub(crate) const CONF_DIR_PROPERTY: &str = "flume.conf.dir";
+
+/// The message for something that a cargo feature left out.
+pub(crate) fn lacks_feature(feature: &str) -> String {
+    format!("this flumers was built without the `{feature}` feature")
+}

@@ -492,7 +492,13 @@ impl Section {
                 _ => part,
             };
             let filled = spec.name.split('.').map(fill).collect::<Vec<_>>().join(".");
-            let names = std::iter::once(filled).chain(spec.names().skip(1).map(String::from));
+            // `producer.acks` is meant as one of `kafka.producer.<property>`.
+            let completed = spec.name.split_once(".<").and_then(|(family, _)| {
+                let last = family.rsplit('.').next()?;
+                Some(format!("{family}.{}", name.strip_prefix(last)?.strip_prefix('.')?))
+            });
+            let names = completed.into_iter().chain([filled]);
+            let names = names.chain(spec.names().skip(1).map(String::from));
             names.map(move |known| format!("{prefix}{known}"))
         });
         let known = known.chain(self.component.sought.borrow().clone());

@@ -54,6 +54,10 @@ pub(crate) fn no_such_type(role: &str, wanted: &str, known: &[(&str, &str)]) -> 
         return Problem::error(message).help(found.instead);
     }
 
+    if !cfg!(feature = "kafka") && name.unwrap_or(wanted).to_lowercase().starts_with("kafka") {
+        return Problem::error(super::lacks_feature("kafka"));
+    }
+
     let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
     let types = format!("the {role} types are {}", names.join(", "));
     let problem = Problem::error(format_args!("flumers has no {role} of type `{wanted}`"));

@@ -9,8 +9,3 @@ pub(crate) mod java_regex;
 pub(crate) mod joda;
 pub(crate) mod output;
 pub(crate) mod transcode;
-
-/// The message for something that a cargo feature left out.
-pub(crate) fn lacks_feature(feature: &str) -> String {
-    format!("this flumers was built without the `{feature}` feature")
-}

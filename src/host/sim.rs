@@ -23,7 +23,8 @@ impl Machine {
         let mut rng = Rng::with_seed(seed);
         let wall = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
         let clock = Arc::new(SimClock(Mutex::new(Times { uptime: Duration::ZERO, wall })));
-        let disk = SimDisk::new(rng.u64(..), clock.clone());
+        let calendar = Arc::clone(&clock);
+        let disk = SimDisk::new(rng.u64(..), move || calendar.wall());
         Machine { disk, clock, random: Arc::new(SeededRandom(Mutex::new(rng))) }
     }
 

@@ -13,7 +13,7 @@ use super::properties::{self, Translation};
 use super::{Error, jaas};
 use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
 use crate::disk::Disk;
-use crate::format::lacks_feature;
+use crate::config::lacks_feature;
 use crate::tls;
 
 keys! {

@@ -24,12 +24,12 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::Disk;
-use crate::host::Clock;
 use content::Content;
 use faults::{Plan, Trigger};
 use process::{Caller, Descriptor, Process};
@@ -76,7 +76,7 @@ struct State {
     tree: Tree,
     descriptors: BTreeMap<u64, Descriptor>,
     opened: u64,
-    clock: Arc<dyn Clock>,
+    now: Box<dyn Fn() -> SystemTime + Send>,
     rng: Rng,
     plan: Plan,
     kills: u64,
@@ -102,13 +102,13 @@ impl State {
 }
 
 impl SimDisk {
-    /// An empty, roomy file system at `/`. `clock` dates its files.
-    pub fn new(seed: u64, clock: Arc<dyn Clock>) -> SimDisk {
+    /// An empty, roomy file system at `/`. `now` dates its files.
+    pub fn new(seed: u64, now: impl Fn() -> SystemTime + Send + 'static) -> SimDisk {
         let state = State {
-            tree: Tree::new(clock.wall()),
+            tree: Tree::new(now()),
             descriptors: BTreeMap::new(),
             opened: 0,
-            clock,
+            now: Box::new(now),
             rng: Rng::with_seed(seed),
             plan: Plan::default(),
             kills: 0,
@@ -137,7 +137,7 @@ impl SimDisk {
     /// Puts an empty file system at `dir`, whose parent must exist.
     pub fn mount(&self, dir: impl AsRef<Path>, volume: Volume) -> io::Result<()> {
         let state = &mut *self.state.lock();
-        state.tree.mount(dir.as_ref(), volume, state.clock.wall())
+        state.tree.mount(dir.as_ref(), volume, (state.now)())
     }
 
     /// Resizes the file system that holds `path`, as if another program had used or freed space.

@@ -112,7 +112,7 @@ impl Disk for Process {
         self.call(if creates { Call::Create } else { Call::Open }, path, |state| {
             let node = match (mode, state.tree.find(path)) {
                 (Mode::CreateNew(_), _) | (Mode::Create(_), Err(_)) => {
-                    state.tree.create(path, Kind::File, state.clock.wall())?
+                    state.tree.create(path, Kind::File, (state.now)())?
                 }
                 (_, found) => found?,
             };
@@ -145,20 +145,20 @@ impl Disk for Process {
 
     fn create_dir(&self, dir: &Path, _: Access) -> io::Result<()> {
         self.call(Call::CreateDir, dir, |state| {
-            state.tree.create(dir, Kind::Dir, state.clock.wall()).map(drop)
+            state.tree.create(dir, Kind::Dir, (state.now)()).map(drop)
         })
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.call(Call::Rename, from, |state| {
-            state.tree.rename(from, to, state.clock.wall())?;
+            state.tree.rename(from, to, (state.now)())?;
             state.renamed.extend((self.caller != Caller::Bystander).then(|| from.to_owned()));
             Ok(())
         })
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.call(Call::Remove, path, |state| state.tree.remove(path, state.clock.wall()))
+        self.call(Call::Remove, path, |state| state.tree.remove(path, (state.now)()))
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
@@ -228,7 +228,7 @@ impl File for Handle {
             Some(_) if state.rng.bool() => state.rng.usize(..=bytes.len()),
             Some(_) => 0,
         };
-        let count = state.tree.write(node, &bytes[..count], offset, state.clock.wall());
+        let count = state.tree.write(node, &bytes[..count], offset, (state.now)());
         if self.caller != Caller::Bystander {
             tracing::trace!("    {count} of {} bytes at {offset}", bytes.len());
             state.digest.update(&offset.to_le_bytes());
@@ -258,7 +258,7 @@ impl File for Handle {
 
     fn set_len(&self, len: u64) -> io::Result<()> {
         self.call(Call::SetLen, |state, node, _| {
-            state.tree.resize(node, state.clock.wall(), |content| content.set_len(len));
+            state.tree.resize(node, (state.now)(), |content| content.set_len(len));
             Ok(())
         })
     }
@@ -275,7 +275,7 @@ impl File for Handle {
                     reached = 0;
                 }
             }
-            state.tree.resize(node, state.clock.wall(), |content| content.allocate(reached));
+            state.tree.resize(node, (state.now)(), |content| content.allocate(reached));
             if lacking > 0 { Err(Errno::NOSPC.into()) } else { Ok(()) }
         })
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use crate::config::choices;
-use crate::format::lacks_feature;
+use crate::config::lacks_feature;
 
 /// Both as stored and once decompressed.
 pub(super) const MAX_BLOCK_BYTES: u64 = 64 << 20;

@@ -104,7 +104,7 @@ impl Codec {
                 encoder.finish().map(drop)
             }
             #[cfg(not(feature = "zstd"))]
-            Codec::Zstd => Err(io::Error::other(super::lacks_feature("zstd"))),
+            Codec::Zstd => Err(io::Error::other(crate::config::lacks_feature("zstd"))),
             Codec::Snappy => {
                 let mut encoder = snap::raw::Encoder::new();
                 put_hadoop_blocks(raw, out, |block| Ok(encoder.compress_vec(block)?))

@@ -4,7 +4,8 @@ use super::sequence::ValueClass;
 use super::{Format, Layout, avro};
 use crate::config::{Invalid, Kind, Section, Value, choices, keys};
 use crate::format::codec::Codec;
-use crate::format::{avro::Codec as AvroCodec, lacks_feature};
+use crate::config::lacks_feature;
+use crate::format::avro::Codec as AvroCodec;
 
 keys! {
     /// Hadoop's SequenceFile, the serializer's bytes as they are, or those bytes compressed.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::site::Site;
 use crate::config::Section;
-use crate::format::lacks_feature;
+use crate::config::lacks_feature;
 use crate::host::Signal;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

@@ -83,5 +83,5 @@ fn download(url: &str, access: &Access) -> io::Result<Vec<u8>> {
 
 #[cfg(not(feature = "s3"))]
 fn download(_: &str, _: &Access) -> io::Result<Vec<u8>> {
-    Err(io::Error::other(crate::format::lacks_feature("s3") + ", which has the HTTP client"))
+    Err(io::Error::other(crate::config::lacks_feature("s3") + ", which has the HTTP client"))
 }

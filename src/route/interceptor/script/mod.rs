@@ -33,7 +33,7 @@ keys! {
 
 #[cfg(not(feature = "script"))]
 pub(super) fn configure(section: &Section) -> Result<Guarded, Invalid> {
-    Err(section.error(SETTING.of("type"), crate::format::lacks_feature("script")))
+    Err(section.error(SETTING.of("type"), crate::config::lacks_feature("script")))
 }
 
 #[cfg(feature = "script")]
