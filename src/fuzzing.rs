@@ -8,7 +8,7 @@ pub use avro::avro;
 pub use network::{http, syslog, thrift};
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 
-use crate::Agent;
+use crate::agent::Agent;
 
 /// Validates `bytes` as the file of agent `a1`, and renders its problems.
 pub fn properties(bytes: &[u8]) {

@@ -20,8 +20,8 @@ mod host;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod metrics;
-pub mod plugin;
 mod migrate;
+pub mod plugin;
 mod route;
 mod rpc;
 mod sink;

@@ -16,14 +16,18 @@ impl Agent {
     pub(crate) fn begin_drain(&mut self) -> Result<Outcome, AgentError> {
         for (name, slot) in self.local_slots() {
             let events = slot.working().map_or(0, |channel| channel.stats().waiting);
-            if events > 0 && self.plan.sinks.iter().all(|sink| sink.channel != *name) {
-                return Err(Cause::NoSink(name.clone(), events).into());
+            let has_events = events > 0 || slot.handover.is_under_way();
+            if has_events && self.plan.sinks.iter().all(|sink| sink.channel != *name) {
+                return Err(Cause::NoSink(name.clone()).into());
             }
         }
         self.is_draining = true;
         let before = Vec::from_iter(self.source_metrics.values().map(|it| drops(it)));
         // They stay listed, so that their figures do.
-        self.retire(self.sources.values().cloned().collect());
+        let (late, others): (Vec<_>, Vec<_>) =
+            self.sources.iter().partition(|(name, _)| self.settles_on_delivery(name));
+        late.iter().for_each(|(_, worker)| _ = worker.hold(true));
+        self.retire(others.into_iter().map(|(_, worker)| worker.clone()).collect());
         let notes = self.source_metrics.iter().zip(before).filter_map(|((name, now), before)| {
             let events = drops(now) - before;
             (events > 0).then(|| format!("source `{name}` dropped {events} events as it stopped"))
@@ -33,7 +37,7 @@ impl Agent {
 
     pub(crate) fn cancel_drain(&mut self) -> Result<(), AgentError> {
         if std::mem::take(&mut self.is_draining) {
-            self.sources.clear();
+            self.sources.retain(|_, worker| worker.hold(false));
         }
         Ok(self.resume().map_err(Cause::Thread)?)
     }
@@ -47,10 +51,24 @@ impl Agent {
         let has_ended = |worker: &Worker| worker.has_stopped_by(Instant::now());
         // One that has yet to start may have files from its last life to finish.
         let has_started = |sink: &Worker| sink.state() != LifecycleState::Idle;
+        let is_empty = |slot: &Slot| {
+            !slot.handover.is_under_way() && slot.working().is_some_and(|it| it.is_drained())
+        };
         self.is_draining
+            && self.sources.values().all(|source| source.pulse().busy_since.is_none())
             && self.sinks.values().all(has_started)
             && self.hung.iter().chain(self.finishers.values()).all(has_ended)
-            && self.local_slots().all(|(_, slot)| slot.working().is_some_and(|it| it.is_drained()))
+            && self.local_slots().all(|(_, slot)| is_empty(slot))
+    }
+
+    /// Such a source must outlast the drain, to record that its events were delivered.
+    fn settles_on_delivery(&self, source: &str) -> bool {
+        let is_memory =
+            |name: &String| matches!(self.plan.channel(name), Some(ChannelConfig::Memory(_)));
+        let plan = self.plan.sources.iter().find(|it| it.name == source);
+        plan.is_some_and(|it| {
+            it.about.promise.survives_memory && it.route.required().all(is_memory)
+        })
     }
 
     /// A Kafka channel's events stay in its topic, which others may keep filling.

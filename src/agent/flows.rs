@@ -117,7 +117,15 @@ impl Plan {
         let waits_for_delivery =
             |it: &SourcePlan| it.about.promise.survives_memory && !has_durable_cursor(it);
         let promise = match channel {
+            ChannelConfig::File(_) | ChannelConfig::Memory(_) if sink.is_none() => {
+                return Promise::best_effort("no sink takes its events");
+            }
             ChannelConfig::File(_) => return Promise::exactly_once(),
+            _ if source
+                .is_some_and(|it| it.route.makes_dead_letters() && !has_durable_cursor(it)) =>
+            {
+                Promise::best_effort("only a file channel keeps what an interceptor rejects")
+            }
             ChannelConfig::Memory(_) if source.is_some_and(waits_for_delivery) && sink_is_safe => {
                 Promise::at_least_once("a crash empties the channel, and the source reads again")
             }

@@ -181,6 +181,9 @@ impl Agent {
     /// Starts each part of the plan that is not running.
     fn start_what_is_missing(&mut self) -> io::Result<()> {
         let Agent { host, plan, slots, groups, .. } = self;
+        for (name, slot) in slots.iter() {
+            slot.expect_sinks(plan.sinks_of(name));
+        }
         if self.keepers.is_empty() {
             let keepers = slots.groups(plan).into_iter().map(|group| keeper::spawn(host, group));
             self.keepers = keepers.collect::<Result<_, _>>()?;
@@ -224,9 +227,7 @@ impl Agent {
             let suspects = unfinished.iter().filter(|(of, _)| of == channel);
             let suspects = || suspects.map(|(_, sink)| sink.clone()).collect();
             for sink in slot.working().map_or_else(suspects, |channel| channel.sinks()) {
-                let is_wanted =
-                    plan.sinks.iter().any(|it| it.name == sink && it.channel == *channel)
-                        || plan.left_out.contains(&(Role::Sink, sink.clone()));
+                let is_wanted = slot.expects(&sink);
                 let key = (channel.clone(), sink.clone());
                 if !is_wanted && !finishers.contains_key(&key) {
                     let runner =
@@ -342,8 +343,8 @@ enum Cause {
     Hung(String),
     #[error("its errors would stop {0} `{1}`")]
     WouldLose(Role, String),
-    #[error("channel `{0}` holds {1} events, and has no sink to drain them")]
-    NoSink(String, u64),
+    #[error("channel `{0}` has events, and no sink to drain them")]
+    NoSink(String),
     #[error("{0} could not finish its files; see the agent's log, then start and drain it again")]
     Unfinished(String),
 }

@@ -164,6 +164,13 @@ impl Plan {
         self.channels.iter().find(|channel| channel.name() == name)
     }
 
+    /// The sinks whose state in `channel` is not left over.
+    pub(super) fn sinks_of(&self, channel: &str) -> BTreeSet<String> {
+        let running = self.sinks.iter().filter(|it| it.channel == channel).map(|it| &it.name);
+        let left_out = self.left_out.iter().filter(|(role, _)| *role == Role::Sink);
+        running.chain(left_out.map(|(_, name)| name)).cloned().collect()
+    }
+
     pub(super) fn group_of(&self, sink: &str) -> Option<&group::Config> {
         self.groups.iter().find(|group| group.members.iter().any(|member| member.sink == sink))
     }

@@ -8,9 +8,10 @@ use crate::component::Failure;
 use crate::config::{Section, Settings};
 use crate::route::interceptor;
 use crate::route::interceptor::custom::Interceptor;
+use crate::sink;
 use crate::sink::custom::{Finisher, Sink};
+use crate::source;
 use crate::source::custom::Source;
-use crate::{sink, source};
 
 type Register = Arc<dyn Fn(&mut Registry) + Send + Sync>;
 

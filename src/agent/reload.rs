@@ -103,9 +103,12 @@ impl Agent {
         if changes == Changes::default() && plan.left_out == self.plan.left_out {
             return Ok(changes);
         }
+        let promised = self.plan.guarantees();
         let switched = self.switch(plan, &changes);
         self.resume().map_err(Cause::Thread)?;
         switched?;
+        let news = self.plan.guarantees().into_iter().filter(|line| !promised.contains(line));
+        news.for_each(|line| tracing::info!("{line}"));
         if changes.removed.iter().any(|(role, _)| *role == Role::Source) {
             self.report_orphaned_cursors();
         }

@@ -16,7 +16,7 @@ use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceConte
 use crate::host::{Host, Signal, contain};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::{FindChannel, Outlet};
-use crate::sink::custom::Finisher;
+use crate::sink::custom::{Finisher, prefix_of};
 use crate::sink::group::{Group, Seat};
 use crate::sink::{Configured, leftover};
 
@@ -115,7 +115,7 @@ impl Runner {
         groups: &[Arc<Group>],
         plugins: &[Finisher],
     ) -> Runner {
-        let (host, plugins) = (host.clone(), plugins.to_vec());
+        let (host, plugins, all) = (host.clone(), plugins.to_vec(), slots.clone());
         let group = groups.iter().find_map(|it| Some((Arc::clone(it), it.place_of(&plan.name)?)));
         Runner {
             title: format!("sink `{}`", plan.name),
@@ -124,6 +124,7 @@ impl Runner {
             polling: SINK_POLLING,
             start: Box::new(move |channels, wake| {
                 let start = || {
+                    await_predecessors(&plan.configured, &all)?;
                     let mut consumer = channels[0].consumer(&plan.name)?;
                     leftover::make_way_for(&plan.configured, &host, &mut consumer, &plugins)?;
                     let context = SinkContext::new(&host, consumer, wake.clone());
@@ -231,7 +232,8 @@ impl Runner {
         retries.started(control);
         let mut back_off = Duration::ZERO;
         while !control.is_stopping() && !component.is_done() {
-            let at_most = match control.timed(|| component.step())? {
+            let step = || if control.is_held() { Ok(Progress::Idle) } else { component.step() };
+            let at_most = match control.timed(step)? {
                 Progress::Busy => {
                     back_off = Duration::ZERO;
                     continue;
@@ -254,6 +256,18 @@ impl Runner {
 
 fn has_failed(channels: &[Channel]) -> bool {
     channels.iter().any(|channel| channel.failure().is_some())
+}
+
+/// A plugin may have the destination of a removed sink of its type, whose `finish` would then cut
+/// what it had written.
+fn await_predecessors(sink: &Configured, all: &Slots) -> Result<(), Failure> {
+    for (_, slot) in all.iter().filter(|_| sink.is_plugin) {
+        let sinks = slot.current().map(|it| it.sinks_keeping(&prefix_of(sink.kind)));
+        if let Some(former) = sinks.iter().flatten().find(|name| !slot.expects(name)) {
+            return Err(format!("it waits for the removed sink `{former}` to be finished").into());
+        }
+    }
+    Ok(())
 }
 
 /// Lets a source go on from the cursor that it has in a channel that it no longer feeds.

@@ -3,7 +3,7 @@
 //! The required channels of a source form a group. Its file channels stop and recover together, since
 //! only all of them can tell whether a batch was committed. Its memory channels stay open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -25,6 +25,7 @@ pub(super) struct Slot {
     /// Empty while the channel recovers.
     channel: Mutex<Option<Channel>>,
     users: Mutex<Vec<Weak<Control>>>,
+    sinks: Mutex<BTreeSet<String>>,
 }
 
 impl Slot {
@@ -35,11 +36,21 @@ impl Slot {
             handover: Handover::default(),
             channel: channel.into(),
             users: Mutex::default(),
+            sinks: Mutex::default(),
         })
     }
 
     pub fn working(&self) -> Option<Channel> {
         self.current().filter(|channel| channel.failure().is_none())
+    }
+
+    pub fn expect_sinks(&self, sinks: BTreeSet<String>) {
+        *self.sinks.lock() = sinks;
+    }
+
+    /// Whether the configuration has such a sink for this channel.
+    pub fn expects(&self, sink: &str) -> bool {
+        self.sinks.lock().contains(sink)
     }
 
     pub fn wake_on_change(&self, user: &Arc<Control>) {

@@ -40,6 +40,7 @@ pub(super) struct Worker(Arc<Control>);
 pub(super) struct Control {
     title: String,
     stopping: AtomicBool,
+    is_held: AtomicBool,
     signal: Mutex<Signal>,
     state: Mutex<LifecycleState>,
     state_changed: Condvar,
@@ -93,6 +94,13 @@ impl Worker {
         self.0.signal.lock().raise_to_stop();
     }
 
+    /// Keeps its component from taking steps, or lets it again. Says whether it was held.
+    pub fn hold(&self, is_held: bool) -> bool {
+        let was_held = self.0.is_held.swap(is_held, Ordering::SeqCst);
+        self.0.wake();
+        was_held
+    }
+
     /// Waits for the thread's end.
     pub fn join(self) {
         let mut state = self.0.state.lock();
@@ -115,6 +123,10 @@ impl Control {
 
     pub fn is_stopping(&self) -> bool {
         self.stopping.load(Ordering::SeqCst)
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(Ordering::SeqCst)
     }
 
     pub fn set_state(&self, state: LifecycleState) {

@@ -93,6 +93,20 @@ impl Consumer {
         self.commit(Vec::from_iter(self.held.acknowledgement()), state)
     }
 
+    /// As `submit`, for events that their destination already has. If the dead letters can't be
+    /// kept, it fails only after it has acknowledged the others, which would arrive again.
+    pub(crate) fn submit_delivered(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        let dead = self.dead_numbers();
+        self.submit(state).or_else(|error| {
+            if !dead.is_empty() {
+                self.held.events.remove(&dead);
+                self.held.give_back(dead.iter());
+                self.submit(state)?.wait()?;
+            }
+            Err(error)
+        })
+    }
+
     /// Edits the state alone. The open take is not affected.
     pub(crate) fn record(&mut self, state: &Edits) -> Result<Ticket, Error> {
         self.send(Vec::new(), state)

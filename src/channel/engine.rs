@@ -57,6 +57,8 @@ pub(super) enum Oversize {
     AdmitWhenEmpty,
     /// As that, even below `minimumRequiredSpace`. One batch at a time takes little of it.
     AdmitOnAnyDisk,
+    /// For dead letters, whose full store may be why the channel is full.
+    Admit,
 }
 
 pub(super) struct Engine {
@@ -209,6 +211,7 @@ impl Engine {
         let Limits { capacity, byte_capacity, .. } = self.limits();
         let (events, bytes) = (queue.occupied(), queue.used_bytes + queue.reserved.bytes);
         let limit = match byte_capacity {
+            _ if oversize == Oversize::Admit => return Ok(()),
             _ if events == 0 && oversize != Oversize::Refuse => return Ok(()),
             _ if events.saturating_add(load.events) > capacity => format!("capacity ({capacity})"),
             Some(limit) if bytes + load.bytes > limit => "byteCapacity".to_owned(),

@@ -185,21 +185,36 @@ impl KafkaStore {
                     Strength::Plain => Strength::Plain,
                     _ => Strength::Idempotent,
                 };
-                let fit =
-                    Fit { strength, id: "", batch_bytes: None, is_patient: true, stop: &self.stop };
-                none.insert(Writer::new(&config.producer, &*self.host.disk, fit)?)
+                let fit = Fit {
+                    strength,
+                    id: "",
+                    batch_bytes: None,
+                    is_patient: true,
+                    has_event_times: false,
+                    stop: &self.stop,
+                };
+                let writer = Writer::new(&config.producer, &*self.host.disk, fit)?;
+                writer.await_topic(&config.topic)?;
+                none.insert(writer)
             }
         };
         let mut buffer = Vec::new();
         for event in events {
             let refused =
                 |why| Error::new(ErrorKind::Io, format_args!("an event can't be stored: {why}"));
-            let record =
-                config.layout.record(event, &config.topic, &mut buffer).map_err(refused)?;
-            match writer.send(record, 0)? {
-                Sent::Queued => {}
-                Sent::TooLarge => return Err(refused("it is above `buffer.memory`")),
-                Sent::NoSuchPartition => return Err(refused("the topic lacks its partition")),
+            let mut send = |is_placed: bool| {
+                let record = config.layout.record(event, &config.topic, &mut buffer);
+                let mut record = record.map_err(refused)?;
+                record.partition = record.partition.filter(|_| is_placed);
+                Ok::<_, Error>(writer.send(record, 0)?)
+            };
+            // Failing would stop the channel for one event, and repeat those before it.
+            let sent = match send(true)? {
+                Sent::NoSuchPartition => send(false)?,
+                sent => sent,
+            };
+            if !matches!(sent, Sent::Queued) {
+                return Err(refused("it is above `buffer.memory`"));
             }
         }
         Ok(writer.commit()?)

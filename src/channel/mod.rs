@@ -239,6 +239,14 @@ impl Channel {
         self.engine().shared.queue.lock().state.sinks.keys().cloned().collect()
     }
 
+    /// The sinks whose state has a key that starts with `prefix`.
+    pub(crate) fn sinks_keeping(&self, prefix: &[u8]) -> Vec<String> {
+        let queue = self.engine().shared.queue.lock();
+        let sinks = queue.state.sinks.iter();
+        let keeping = sinks.filter(|(_, it)| it.marks.keys().any(|key| key.starts_with(prefix)));
+        keeping.map(|(name, _)| name.clone()).collect()
+    }
+
     /// How many events are pinned to `sink`.
     pub(crate) fn pinned_to(&self, sink: &str) -> u64 {
         self.engine().shared.queue.lock().state.sinks.get(sink).map_or(0, |it| it.pinned.len())

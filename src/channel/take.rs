@@ -6,7 +6,7 @@ use super::Channel;
 use super::cache::Numbered;
 use super::change::Change;
 use super::error::{Error, ErrorKind};
-use super::ranges::{Sequence, Span};
+use super::ranges::{Ranges, Sequence, Span};
 use super::store::DeadLetter;
 use crate::event::{Batch, Event, EventRef};
 
@@ -110,11 +110,14 @@ pub(super) struct Held {
     pub events: Sequence,
     /// How many rejected events this take has come across.
     buried: u64,
+    /// Rejected events that the dead-letter store could not take, and why. Takes pass over them
+    /// until nothing else is left, so that a full disk still drains.
+    postponed: Option<(Ranges, Error)>,
 }
 
 impl Held {
     pub fn new(channel: Channel) -> Held {
-        Held { channel, events: Sequence::default(), buried: 0 }
+        Held { channel, events: Sequence::default(), buried: 0, postponed: None }
     }
 
     pub fn next(&mut self, most: u64) -> Result<Option<Events>, Error> {
@@ -129,7 +132,11 @@ impl Held {
             queue.check_open()?;
             let Some(oldest) = queue.available.first().filter(|_| most > 0) else {
                 queue.counts.take_attempts += 1;
-                return Ok(None);
+                drop(guard);
+                let last = self.postponed.take_if(|_| self.events.is_empty());
+                let Some((events, error)) = last else { return Ok(None) };
+                self.give_back(events.iter());
+                return Err(error);
             };
             let at_hand = loaded.as_ref().filter(|loaded| loaded.span().contains(&oldest.start));
             let Some(numbered) = at_hand.or_else(|| queue.cache.holding(oldest.start)) else {
@@ -154,13 +161,13 @@ impl Held {
                 }
                 queue.available.remove(rejected.numbers());
                 drop(guard);
-                self.buried += rejected.len() as u64;
-                match bury(&self.channel, &rejected) {
-                    Ok(()) => continue,
-                    // What was taken can be delivered first. The next take meets the error again.
-                    Err(_) if !self.events.is_empty() => return Ok(None),
-                    Err(error) => return Err(error),
+                if self.postponed.is_none() {
+                    self.buried += rejected.len() as u64;
+                    let failure = bury(&self.channel, &rejected).err();
+                    self.postponed = failure.map(|error| (Ranges::default(), error));
                 }
+                self.postponed.iter_mut().for_each(|(it, _)| it.insert(rejected.numbers()));
+                continue;
             }
             let end = oldest.end.min(first_rejected).min(oldest.start.saturating_add(most));
             let events = Events::new(numbered, oldest.start..end);
@@ -178,16 +185,19 @@ impl Held {
     pub fn rollback(&mut self) {
         let events = std::mem::take(&mut self.events);
         if !events.is_empty() {
-            self.channel.engine().shared.update(|queue| queue.available.extend(events.iter()));
+            self.give_back(events.iter());
         }
+    }
+
+    pub fn give_back(&self, events: impl Iterator<Item = Span>) {
+        self.channel.engine().shared.update(|queue| queue.available.extend(events));
     }
 }
 
 /// Moves events that an interceptor rejected to the dead-letter store, in a transaction of their
-/// own. They have been hidden from other takes, and come back after an error.
+/// own. They have been hidden from other takes, and stay so after an error.
 fn bury(channel: &Channel, rejected: &Events) -> Result<(), Error> {
-    let (engine, mut held) = (channel.engine(), Held::new(channel.clone()));
-    held.events.push(rejected.numbers());
+    let (engine, numbers) = (channel.engine(), Ranges::from_iter([rejected.numbers()]));
     let letter = |((event, number), position)| DeadLetter {
         number,
         event,
@@ -195,21 +205,18 @@ fn bury(channel: &Channel, rejected: &Events) -> Result<(), Error> {
     };
     let letters = rejected.iter().zip(rejected.numbers()).zip(rejected.positions.clone());
     let letters: Vec<_> = letters.map(letter).collect();
-    let dead = Change::Dead(held.events.iter().collect());
-    let changes: Vec<_> = held.acknowledgement().into_iter().chain([dead]).collect();
+    let changes = vec![Change::Acknowledge(numbers.clone()), Change::Dead(numbers)];
     if planted!(RejectedLeavesBeforeItsLetter) {
         engine.commit(changes)?;
-        held.events = Sequence::default();
-        return engine.store.keep_dead("", &letters);
+        return engine.store.keep_dead("", &letters).or(Ok(()));
     }
     engine.store.keep_dead("", &letters)?;
-    let transaction = engine.submit_changes(changes)?;
-    held.events = Sequence::default();
-    engine.hurry(transaction)
+    engine.hurry(engine.submit_changes(changes)?)
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
         self.rollback();
+        self.postponed.iter().for_each(|(events, _)| self.give_back(events.iter()));
     }
 }

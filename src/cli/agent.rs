@@ -18,6 +18,8 @@ use crate::host::{Host, Throttle};
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
+/// Tells a service manager not to start the sources again.
+const DRAINED_BADLY: u8 = 3;
 
 /// Run an agent until SIGTERM or SIGINT
 ///
@@ -90,6 +92,7 @@ pub(super) fn run(args: Args) -> ExitCode {
     };
     match service::run(&args.config.name, host, plan, watch, board, stall_timeout) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(service::Error::Drain(error)) => output::fail(DRAINED_BADLY, error),
         Err(error) => output::fail(FAILED, error),
     }
 }

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
+use super::config_args;
 use super::output::{self, REFUSED};
-use crate::agent::{Agent, AgentBuilder, Flow};
-use crate::config::{CONF_DIR_PROPERTY, Guarantee, Problems};
+use crate::agent::{AgentBuilder, Flow, monitor};
+use crate::config::{Guarantee, Problems};
 
 const WIDTH: usize = 80;
 
@@ -68,7 +69,8 @@ pub(super) fn run(args: Args) -> ExitCode {
         agents.push("a1".into());
     }
     let reports = Vec::from_iter(agents.into_iter().map(|agent| {
-        let (plan, problems) = args.builder(&agent).plan();
+        let (plan, mut problems) = args.builder(&agent).plan();
+        problems.append(monitor::Config::of(args.properties()).1);
         Report { agent, problems, flows: plan.map(|it| it.flows()).unwrap_or_default(), required }
     }));
     let passes = reports.iter().all(|it| !it.problems.has_errors() && it.too_weak() == 0);
@@ -86,13 +88,11 @@ pub(super) fn run(args: Args) -> ExitCode {
 
 impl Args {
     fn builder(&self, agent: &str) -> AgentBuilder {
-        let given = self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        let properties = given.chain(self.conf_dir.as_deref().map(|dir| (CONF_DIR_PROPERTY, dir)));
-        let builder = self.files.iter().fold(Agent::builder(agent), AgentBuilder::file);
-        properties
-            .fold(builder, |it, (key, value)| it.property(key, value))
-            .lenient(true)
-            .rehearsal()
+        config_args::builder(agent, &self.files, self.properties()).lenient(true).rehearsal()
+    }
+
+    fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        config_args::properties(&self.properties, self.conf_dir.as_deref())
     }
 }
 

@@ -37,11 +37,28 @@ pub(super) struct ConfigArgs {
     properties: Vec<String>,
 }
 
+/// What `-D` and `-c` set. Of two with the same key, the later stands.
+pub(super) fn properties<'a>(
+    given: &'a [String],
+    conf_dir: Option<&'a str>,
+) -> impl DoubleEndedIterator<Item = (&'a str, &'a str)> {
+    let given = given.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    given.chain(conf_dir.map(|dir| (CONF_DIR_PROPERTY, dir)))
+}
+
+pub(super) fn builder<'a>(
+    agent: &str,
+    files: &[PathBuf],
+    properties: impl Iterator<Item = (&'a str, &'a str)>,
+) -> AgentBuilder {
+    let builder =
+        files.iter().fold(Agent::builder(agent).plugins(&PLUGINS.lock()), AgentBuilder::file);
+    properties.fold(builder, |builder, (key, value)| builder.property(key, value))
+}
+
 impl ConfigArgs {
     pub fn builder(&self) -> AgentBuilder {
-        let builder = Agent::builder(&self.name).plugins(&PLUGINS.lock());
-        let builder = self.files.iter().fold(builder, AgentBuilder::file);
-        self.properties().fold(builder, |builder, (key, value)| builder.property(key, value))
+        builder(&self.name, &self.files, self.properties())
     }
 
     /// The agent's file channels in name order. An error has been shown, and is the exit status.
@@ -62,7 +79,6 @@ impl ConfigArgs {
     }
 
     pub fn properties(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-        let given = self.properties.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        given.chain(self.conf_dir.as_deref().map(|dir| (CONF_DIR_PROPERTY, dir)))
+        properties(&self.properties, self.conf_dir.as_deref())
     }
 }

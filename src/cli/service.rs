@@ -24,6 +24,8 @@ const LONGEST_STOP: Duration = Duration::from_secs(20);
 pub(super) enum Error {
     #[error(transparent)]
     Agent(#[from] AgentError),
+    #[error(transparent)]
+    Drain(AgentError),
     #[error("cannot start its threads, or listen for signals: {0}")]
     Setup(#[from] io::Error),
     #[error("gave up waiting for a reload or a command to end")]
@@ -55,7 +57,7 @@ pub(super) fn run(
         let (report_start, started) = oneshot::channel();
         let (report_end, mut ended) = oneshot::channel();
         std::thread::Builder::new().name("supervisor".into()).spawn(move || {
-            report_end.send(Agent::launch(&host, plan).and_then(|agent| {
+            report_end.send(Agent::launch(&host, plan).map_err(Error::Agent).and_then(|agent| {
                 let _ = report_start.send(());
                 Supervisor::new(agent, watch, board).run(&errands)
             }))
@@ -63,7 +65,7 @@ pub(super) fn run(
         // If an errand can't be sent, `ended` says why.
         loop {
             tokio::select! {
-                ended = &mut ended => return Ok(ended.map_err(|_| Error::Panicked)??),
+                ended = &mut ended => return ended.map_err(|_| Error::Panicked)?,
                 _ = hang_up.recv() => drop(errand.send(Errand::HangUp)),
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
@@ -75,6 +77,6 @@ pub(super) fn run(
         }
         drop(errand.send(Errand::Stop));
         let ended = timeout(LONGEST_STOP, ended).await.map_err(|_| Error::Busy)?;
-        Ok(ended.map_err(|_| Error::Panicked)??)
+        ended.map_err(|_| Error::Panicked)?
     })
 }

@@ -8,6 +8,7 @@ use sd_notify::NotifyState;
 use tracing::{error, info, warn};
 
 use super::output;
+use super::service::Error;
 use crate::agent::control::{Caller, Order};
 use crate::agent::monitor::{Board, Phase};
 use crate::agent::{Agent, AgentError, Edit, Operation, Outcome, Watch};
@@ -33,7 +34,7 @@ impl Supervisor {
     }
 
     /// Returns once the agent has stopped.
-    pub fn run(mut self, errands: &Receiver<Errand>) -> Result<(), AgentError> {
+    pub fn run(mut self, errands: &Receiver<Errand>) -> Result<(), Error> {
         self.enter(Phase::Running);
         while !self.agent.is_drained() {
             let first = match errands.recv_timeout(Watch::INTERVAL) {
@@ -47,7 +48,7 @@ impl Supervisor {
             if due.iter().any(|errand| matches!(errand, Errand::Stop)) {
                 self.enter(Phase::Stopping);
                 self.dismiss_drainers("the agent was stopped before its channels were empty");
-                return self.agent.stop();
+                return Ok(self.agent.stop()?);
             }
             if due.is_empty() {
                 self.look_for_edits();
@@ -65,7 +66,7 @@ impl Supervisor {
         for caller in &self.drainers {
             caller.answer(ended.as_ref().cloned().map_err(ToString::to_string));
         }
-        ended.map(drop)
+        ended.map(drop).map_err(Error::Drain)
     }
 
     fn obey(&mut self, order: Order, caller: Caller) {

@@ -62,7 +62,7 @@ impl Filters {
         self.by_name.extend(section.finish(filter, problems).map(|filter| (name, filter)));
     }
 
-    /// As in Flume, a reference that gives nothing stays as it is written.
+    /// As in Flume, a reference to a variable that is not set stays as it is written.
     pub fn apply(
         &mut self,
         property: &Property,
@@ -84,6 +84,9 @@ impl Filters {
                 }
             };
             value.unwrap_or_else(|why| {
+                if let Some(Filter::External { .. }) = self.by_name.get(name) {
+                    filtered.flaw = Some(Flaw::FetchFailed);
+                }
                 let message = format!("filter `{name}` has no value for `{key}`: {why}");
                 problems.push(Problem::warning(message).at_value(&property.place));
                 whole.to_owned()

@@ -57,6 +57,8 @@ pub(super) enum Flaw {
     Unset,
     #[error("its filter's command is not run by a check, so the value is not checked")]
     NotFetched,
+    #[error("its filter's command gave no value")]
+    FetchFailed,
 }
 
 /// The settings of one or more files. Of two with the same key, the later one stands.

@@ -22,7 +22,7 @@ pub fn syslog(bytes: &[u8]) {
         let (mut framer, mut parser) = (Framer::new(100), Parser::new(&syntax, NOW));
         let mut batch = Batch::new();
         for read in stream.chunks(size) {
-            framer.split(read, |piece, is_last| parser.push(piece, is_last, &mut batch));
+            framer.split(read, |piece, part| parser.push(piece, part, &mut batch));
             assert!(framer.unfinished().len() <= 100);
         }
         assert!(batch.iter().all(|event| event.body().len() <= 102));

@@ -21,7 +21,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 pub(crate) use offsets::Offsets;
 pub(crate) use reader::{Reader, Topics};
-pub(crate) use record::{KEY_HEADER, Layout, Record, is_topic_name, unpack};
+pub(crate) use record::{INTERNAL_TOPICS, KEY_HEADER, Layout, Record, is_topic_name, unpack};
 pub(crate) use settings::{Settings, Side};
 pub(crate) use writer::{Fit, Refusals, Sent, Strength, Writer};
 #[cfg(test)]
@@ -35,6 +35,8 @@ pub(crate) enum Error {
     /// The cluster lacks, or does not allow, what was asked for. A weaker way may work.
     #[error("{0}")]
     Denied(String),
+    #[error("Kafka allows no topic named `{0}`")]
+    ImpossibleTopic(String),
     #[error("{0}")]
     Failed(String),
 }

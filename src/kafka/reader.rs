@@ -11,26 +11,43 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
+use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaRespErr as Event;
-use rdkafka::{ClientContext, Message, Offset, Statistics, TopicPartitionList};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::witness::Witness;
-use super::{Error, Offsets, Owned, Settings, code_of};
+use super::{Error, INTERNAL_TOPICS, Offsets, Owned, Settings, code_of};
 use crate::disk::Disk;
 use crate::format::java_regex::JavaRegex;
 use crate::host::Signal;
-use crate::metrics::{Counter, Extras, Gauge};
+use crate::metrics::{Counter, Extras};
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(2);
 const ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
-const INTERNAL_TOPICS: [&str; 3] =
-    ["__consumer_offsets", "__share_group_state", "__transaction_state"];
 
 #[derive(Clone, Debug)]
 pub(crate) enum Topics {
     Listed(Vec<String>),
     /// librdkafka's own patterns are not Java's, so the reader does the matching.
     Matching(JavaRegex),
+}
+
+impl Topics {
+    fn existing(&self, listing: &Metadata) -> Vec<String> {
+        let is_wanted = |name: &&str| match self {
+            Topics::Listed(topics) => topics.iter().any(|topic| topic == name),
+            Topics::Matching(pattern) => {
+                !INTERNAL_TOPICS.contains(name) && pattern.matches(name).unwrap_or(false)
+            }
+        };
+        listing
+            .topics()
+            .iter()
+            .map(|topic| topic.name())
+            .filter(is_wanted)
+            .map(Into::into)
+            .collect()
+    }
 }
 
 pub(crate) struct Reader {
@@ -46,7 +63,7 @@ struct Member {
     /// Where a topic that is new to the group is begun. `None` makes that an error.
     beginning: Option<Offset>,
     places: Mutex<Places>,
-    lag: Arc<Gauge>,
+    repeats: Arc<Counter>,
     resets: Arc<Counter>,
     failed_commits: Arc<Counter>,
 }
@@ -59,7 +76,7 @@ struct Places {
     moved: Offsets,
     /// The partitions that are this member's, with the offset that the group is thought to have.
     assigned: Offsets,
-    /// The topics that it started with. Any other appeared while it ran.
+    /// The topics that existed when it first subscribed. Everything in any other is new.
     first_topics: Option<Vec<String>>,
     failure: Option<Error>,
 }
@@ -79,13 +96,13 @@ impl Reader {
             "latest" | "largest" | "end" => Some(Offset::End),
             _ => None,
         };
-        // This is left only with offsets that have expired, and skipping more would lose more.
+        // This is left only with offsets that the log no longer has. Skipping would lose events.
         config.set("auto.offset.reset", if beginning.is_some() { "earliest" } else { "error" });
         let mut consumer: BaseConsumer<_> = config.create_with_context(Member {
             witness: Witness::new(true),
             beginning,
             places: Mutex::default(),
-            lag: figures.gauge("LagEvents"),
+            repeats: figures.counter("PossibleDuplicateCount"),
             resets: figures.counter("OffsetResetCount"),
             failed_commits: figures.counter("OffsetCommitFailCount"),
         })?;
@@ -101,18 +118,30 @@ impl Reader {
         })
     }
 
-    /// `None` if no broker has answered yet.
-    pub fn cluster(&self) -> Option<String> {
+    /// The cluster's id, and those of its topics that are wanted. `None` if no broker answers.
+    pub fn survey(&self) -> Option<(String, Vec<String>)> {
         let listing = self.consumer.fetch_metadata(None, LISTING_TIMEOUT);
         while self.consumer.poll(Duration::ZERO).is_some() {}
-        listing
-            .ok()
-            .map(|_| self.consumer.client().fetch_cluster_id(Duration::ZERO).unwrap_or_default())
+        let topics = self.topics.existing(&listing.ok()?);
+        Some((self.consumer.client().fetch_cluster_id(Duration::ZERO).unwrap_or_default(), topics))
     }
 
     /// Call it before the first `poll`.
-    pub fn resume_at(&self, offsets: Offsets) {
-        self.member().places.lock().read = offsets;
+    pub fn resume_at(&self, offsets: Offsets, first_topics: Vec<String>) {
+        let mut places = self.member().places.lock();
+        (places.read, places.first_topics) = (offsets, Some(first_topics));
+    }
+
+    /// How many records it has yet to read. `None` if the brokers don't say at once.
+    pub fn lag(&self) -> Option<u64> {
+        let mut ends = self.consumer.assignment().ok().filter(|it| it.count() > 0)?;
+        ends.set_all_offsets(Offset::End).ok()?;
+        let ends = self.consumer.offsets_for_times(ends, LISTING_TIMEOUT).ok()?;
+        let places = self.member().places.lock();
+        let lags = ends.elements().into_iter().filter_map(|it| {
+            u64::try_from(it.offset().to_raw()? - places.read.get(it.topic(), it.partition())?).ok()
+        });
+        Some(lags.sum())
     }
 
     /// Shows `each` the records that have arrived, for as long as it asks for more. Gives the
@@ -129,11 +158,7 @@ impl Reader {
                 None => misses += 1,
                 Some(Err(error)) => member.judge(error)?,
                 Some(Ok(record)) => {
-                    member.places.lock().advance(
-                        record.topic(),
-                        record.partition(),
-                        record.offset() + 1,
-                    );
+                    member.pass(&record);
                     misses = 0;
                     if !each(&record) {
                         break;
@@ -149,7 +174,9 @@ impl Reader {
     pub fn mirror(&self, settled: &Offsets) -> Result<(), Error> {
         let (mut places, mut news) = (self.member().places.lock(), TopicPartitionList::new());
         for (topic, partition, offset) in settled.iter() {
-            if places.assigned.get(topic, partition).is_some_and(|known| known < offset) {
+            // One that is ahead of the reader is from before the log went back.
+            let is_current = places.read.get(topic, partition) >= Some(offset);
+            if is_current && places.assigned.get(topic, partition).is_some_and(|it| it < offset) {
                 places.assigned.set(topic, partition, offset);
                 news.add_partition_offset(topic, partition, Offset::Offset(offset))?;
             }
@@ -166,17 +193,10 @@ impl Reader {
                 return Ok(());
             }
             Topics::Listed(topics) => topics.clone(),
-            Topics::Matching(pattern) => {
-                let Ok(listing) = self.consumer.fetch_metadata(None, LISTING_TIMEOUT) else {
-                    return Ok(());
-                };
-                let names = listing.topics().iter().map(|topic| topic.name());
-                let names = names.filter(|name| !INTERNAL_TOPICS.contains(name));
-                names
-                    .filter(|name| pattern.matches(name).unwrap_or(false))
-                    .map(Into::into)
-                    .collect()
-            }
+            Topics::Matching(_) => match self.consumer.fetch_metadata(None, LISTING_TIMEOUT) {
+                Ok(listing) => self.topics.existing(&listing),
+                Err(_) => return Ok(()),
+            },
         };
         wanted.sort();
         self.listed_at = Some(Instant::now());
@@ -195,16 +215,27 @@ impl Reader {
 
 impl Places {
     fn advance(&mut self, topic: &str, partition: i32, next: i64) {
-        // Only a topic that was made anew goes back, and the group must follow it.
-        if self.read.get(topic, partition).is_some_and(|old| old > next) {
-            self.assigned.set(topic, partition, -1);
-        }
         self.read.set(topic, partition, next);
         self.moved.set(topic, partition, next);
     }
 }
 
 impl Member {
+    fn pass(&self, record: &BorrowedMessage<'_>) {
+        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        let mut places = self.places.lock();
+        if let Some(old) = places.read.get(topic, partition).filter(|old| *old > offset) {
+            // The group must follow.
+            places.assigned.set(topic, partition, -1);
+            self.repeats.add((old - offset) as u64);
+            tracing::warn!(
+                "{topic}/{partition} has lost its end or was made anew, so reading goes back from \
+                 {old} to {offset}, and records may arrive twice"
+            );
+        }
+        places.advance(topic, partition, offset + 1);
+    }
+
     /// librdkafka goes on by itself after most errors.
     fn judge(&self, error: KafkaError) -> Result<(), Error> {
         match code_of(&error) {
@@ -325,14 +356,5 @@ impl ClientContext for Member {
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.witness.error(error, reason);
-    }
-
-    fn stats(&self, statistics: Statistics) {
-        let places = self.places.lock();
-        let lag = |(topic, partition, _): (&str, i32, _)| {
-            let end = statistics.topics.get(topic)?.partitions.get(&partition)?.ls_offset;
-            u64::try_from(end - places.read.get(topic, partition)?).ok()
-        };
-        self.lag.set(places.assigned.iter().filter_map(lag).sum());
     }
 }

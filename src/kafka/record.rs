@@ -17,6 +17,8 @@ keys! {
 
 pub(crate) const KEY_HEADER: &str = "key";
 const MAX_TOPIC_BYTES: usize = 249;
+pub(crate) const INTERNAL_TOPICS: [&str; 3] =
+    ["__consumer_offsets", "__share_group_state", "__transaction_state"];
 
 pub(crate) struct Record<'a> {
     pub topic: &'a str,

@@ -11,9 +11,9 @@ use rdkafka::config::RDKafkaLogLevel;
 
 use super::properties::{self, Translation};
 use super::{Error, jaas};
+use crate::config::lacks_feature;
 use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
 use crate::disk::Disk;
-use crate::config::lacks_feature;
 use crate::tls;
 
 keys! {
@@ -55,7 +55,6 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("isolation.level", "read_committed"),
     ("queued.max.messages.kbytes", "8192"),
     ("session.timeout.ms", "10000"),
-    ("statistics.interval.ms", "5000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
 ];
 

@@ -19,6 +19,7 @@ struct Heard {
     /// The latest cause, which says more than a timeout does.
     trouble: Option<String>,
     is_cut_off: bool,
+    has_lost_connection: bool,
     warnings: Throttle,
 }
 
@@ -33,13 +34,18 @@ impl Witness {
         heard.trouble.clone().filter(|_| heard.is_cut_off)
     }
 
+    /// Whether a working connection has ended since `forget`. It needs librdkafka's `debug=broker`.
+    pub fn has_lost_connection(&self) -> bool {
+        self.heard.lock().has_lost_connection
+    }
+
     pub fn trouble(&self) -> Option<String> {
         self.heard.lock().trouble.clone()
     }
 
     pub fn forget(&self) {
         let mut heard = self.heard.lock();
-        (heard.trouble, heard.is_cut_off) = (None, false);
+        (heard.trouble, heard.is_cut_off, heard.has_lost_connection) = (None, false, false);
     }
 
     pub fn warn(&self, message: &str) {
@@ -50,10 +56,15 @@ impl Witness {
 }
 
 impl ClientContext for Witness {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {}", printable(message));
-        if facility == "FAIL" {
-            self.heard.lock().trouble = Some(printable(message));
+        // The client itself closes its first connection, once it knows the brokers.
+        if facility == "FAIL" && !message.contains("_DESTROY") {
+            let mut heard = self.heard.lock();
+            heard.has_lost_connection |= message.contains(" in state UP");
+            if !matches!(level, RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info) {
+                heard.trouble = Some(printable(message));
+            }
         }
     }
 

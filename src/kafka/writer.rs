@@ -46,6 +46,8 @@ pub(crate) struct Fit<'a> {
     pub batch_bytes: Option<usize>,
     /// Whether to sit out an outage, rather than fail as soon as no broker can be reached.
     pub is_patient: bool,
+    /// Whether events give records their times. Otherwise a refused time is the clock's fault.
+    pub has_event_times: bool,
     pub stop: &'a Signal,
 }
 
@@ -66,6 +68,7 @@ pub(crate) struct Refusals {
 
 struct Reports {
     witness: Witness,
+    has_event_times: bool,
     has_failed: AtomicBool,
     failures: Mutex<(Option<Code>, Refusals)>,
 }
@@ -112,10 +115,16 @@ impl Writer {
                 let delivery = settings.parsed("delivery.timeout.ms").unwrap_or(limit).min(limit);
                 config.set("delivery.timeout.ms", delivery.to_string());
                 config.set("transactional.id", fit.id).set("acks", "all");
+                config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
             }
         }
         let (witness, has_failed) = (Witness::new(fit.is_patient), AtomicBool::new(false));
-        let reports = Reports { witness, has_failed, failures: Mutex::default() };
+        let reports = Reports {
+            witness,
+            has_event_times: fit.has_event_times,
+            has_failed,
+            failures: Mutex::default(),
+        };
         let producer = Owned(Some(config.create_with_context(reports)?));
         let patience = if fit.is_patient { Duration::MAX } else { settings.patience() };
         let writer =
@@ -162,6 +171,7 @@ impl Writer {
                 None => return Ok(Some(found.partitions().len())),
                 Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable)
                     if began.elapsed() < CREATION.min(self.patience / 2) => {}
+                Some(Code::InvalidTopic) => return Err(Error::ImpossibleTopic(topic.into())),
                 Some(code) => return Err(Error::Failed(format!("topic {topic}: {code}"))),
             }
             sleep(SLICE / 5);
@@ -262,7 +272,14 @@ impl Writer {
         if !self.is_open.replace(false) || self.asker.is_none() {
             return Ok(());
         }
-        self.persist(|| resumable(self.producer.commit_transaction(SLICE)))
+        self.persist(|| resumable(self.producer.commit_transaction(SLICE)))?;
+        self.serve();
+        // librdkafka has sent its requests again. The first copy of a commit may yet arrive, and
+        // would end this producer's next transaction halfway.
+        match self.reports().witness.has_lost_connection() {
+            true => Err(self.failure("a connection broke during a transaction")),
+            false => Ok(()),
+        }
     }
 
     /// The token of the last transaction that committed, unless the cluster has none.
@@ -383,6 +400,7 @@ impl ProducerContext for Reports {
         first.get_or_insert(code);
         self.has_failed.store(true, Relaxed);
         match code {
+            Code::InvalidTimestamp if !self.has_event_times => {}
             Code::MessageSizeTooLarge
             | Code::MessageBatchTooLarge
             | Code::InvalidRecord

@@ -244,7 +244,7 @@ fn damaged_voided_and_missing_events_are_named_and_counted_once() {
     let halt = rig.import(ALL).unwrap_err().to_string();
     assert!(halt.contains(&format!("offset {} of {LOG:?}", puts[1].offset())), "{halt}");
     rig.config.on_corruption = OnCorruption::Skip;
-    assert_eq!(rig.import(1).unwrap() + &rig.import(ALL).unwrap(), "adhi");
+    assert_eq!(rig.import(1).unwrap() + &*rig.import(ALL).unwrap(), "adhi");
     assert_eq!([rig.stored("faults"), rig.stored("events lost")], ["3", "5"]);
 
     // The log was on a disk that had not been mounted.

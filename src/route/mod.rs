@@ -48,6 +48,10 @@ impl Route {
         Ok(Route { interceptors: interceptors?, selector: selector? })
     }
 
+    pub fn makes_dead_letters(&self) -> bool {
+        self.interceptors.makes_dead_letters()
+    }
+
     /// The channels without which the source can't run. They stop and recover together.
     pub fn required(&self) -> impl Iterator<Item = &String> {
         self.selector.required.iter()

@@ -11,7 +11,7 @@ type Start = dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure> + Send + Sync
 pub(crate) struct Configured {
     /// The type's short name.
     pub kind: &'static str,
-    pub(super) is_plugin: bool,
+    pub is_plugin: bool,
     pub(super) config: Arc<dyn Any + Send + Sync>,
     pub(super) start: Arc<Start>,
 }

@@ -91,7 +91,7 @@ impl Finisher {
 }
 
 /// What the stored keys of a type's state start with. The sink never sees it.
-fn prefix_of(kind: &str) -> Vec<u8> {
+pub(crate) fn prefix_of(kind: &str) -> Vec<u8> {
     format!("plugin:{}:", kind.to_ascii_lowercase()).into()
 }
 
@@ -187,7 +187,7 @@ impl<S: Sink> Running<S> {
         let before = (!must).then(|| self.state.clone());
         edits.apply_to(&mut self.state);
         if before.is_none_or(|before| before != self.state) {
-            consumer.submit(&edits.under(&self.prefix))?.wait()?;
+            consumer.submit_delivered(&edits.under(&self.prefix))?.wait()?;
         }
         self.sink.committed()
     }

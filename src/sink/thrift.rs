@@ -108,7 +108,7 @@ impl Sink for Thrift {
             let sent = self.send(&call);
             sent.map_err(|why| format!("cannot deliver to {}: {why}", self.config.address))?;
         }
-        self.context.consumer.submit(&Edits::new())?;
+        self.context.consumer.submit_delivered(&Edits::new())?;
         self.context.metrics.events_drained.add(call.len() as u64);
         Ok(Progress::Busy)
     }

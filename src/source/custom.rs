@@ -75,6 +75,12 @@ impl<S: Source> component::Source for Running<S> {
         if self.refused.is_some() {
             self.offer()?;
         }
+        if let Some((batch, _)) =
+            self.refused.take().filter(|_| S::GUARANTEE == Guarantee::BestEffort)
+        {
+            self.context.metrics.extras.counter("EventDropCount").add(batch.len() as u64);
+            tracing::warn!("dropping {} events that the full channel has no room for", batch.len());
+        }
         self.collect(true)
     }
 }

@@ -12,6 +12,7 @@ use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{CommaList, Ignored, Invalid, Promise, Section, keys};
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
+use crate::host::contain;
 use crate::kafka::{KEY_HEADER, Offsets, Reader, Settings, Side, Topics, is_topic_name, unpack};
 use crate::metrics::Tally;
 
@@ -36,8 +37,12 @@ keys! {
     BATCH_DURATION: Ignored = "batchDurationMillis";
 }
 
-/// The cursor's one key besides a `topic/partition` for each offset. No topic has a space.
+/// The cursor's keys besides a `topic/partition` for each offset. No topic has a space.
 const CLUSTER: &[u8] = b"of cluster";
+const SUBSCRIPTION: &[u8] = b"of subscription";
+/// The topics that existed when the subscription was new.
+const FIRST_TOPICS: &[u8] = b"first topics";
+const LAG_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(200);
 const SOON: Duration = Duration::from_millis(10);
@@ -46,6 +51,8 @@ const SOON: Duration = Duration::from_millis(10);
 pub(crate) struct Config {
     settings: Settings,
     topics: Topics,
+    /// As written.
+    subscription: String,
     batch_size: usize,
     is_avro: bool,
     topic_header: Option<String>,
@@ -72,6 +79,10 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     };
     Ok(Config {
         settings: settings?,
+        subscription: match &topics {
+            Topics::Listed(names) => names.join(","),
+            Topics::Matching(pattern) => format!("/{}/", pattern.as_str()),
+        },
         topics,
         batch_size: section.get(BATCH_SIZE)?,
         is_avro: section.get(IS_AVRO)?,
@@ -88,6 +99,7 @@ pub(crate) struct Kafka {
     /// Known once a broker has answered.
     cluster: Option<Vec<u8>>,
     mirrored_at: Duration,
+    measured_at: Duration,
 }
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Kafka, Failure> {
@@ -104,8 +116,9 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Kafka, Fa
         undecodable: tally("UndecodableRecordCount"),
         oversized: tally("RecordSplitCount"),
     };
-    let (outbox, mirrored_at) = Default::default();
-    Ok(Kafka { context, reader, unpacker, outbox, cluster: None, mirrored_at })
+    metrics.extras.gauge("LagEvents");
+    let (outbox, mirrored_at, measured_at) = Default::default();
+    Ok(Kafka { context, reader, unpacker, outbox, cluster: None, mirrored_at, measured_at })
 }
 
 impl Source for Kafka {
@@ -117,6 +130,11 @@ impl Source for Kafka {
         let has_moved = self.outbox.flush(&self.context.outlet, &self.context.metrics)?;
         if self.now() >= self.mirrored_at + MIRROR_INTERVAL {
             self.mirror()?;
+        }
+        if self.now() >= self.measured_at + LAG_INTERVAL {
+            let gauge = self.context.metrics.extras.gauge("LagEvents");
+            self.reader.lag().inspect(|lag| gauge.set(*lag));
+            self.measured_at = self.now();
         }
         Ok(if has_moved || may_have_more {
             Progress::Busy
@@ -135,20 +153,24 @@ impl Source for Kafka {
 
 impl Kafka {
     fn resume(&mut self) -> Result<bool, Failure> {
-        let Some(cluster) = self.reader.cluster() else { return Ok(false) };
+        let Some((cluster, topics)) = self.reader.survey() else { return Ok(false) };
         let outlet = &self.context.outlet;
-        let mut cursor = outlet.cursor()?;
-        match cursor.insert(CLUSTER.into(), cluster.clone().into()) {
-            Some(before) if before == cluster.as_bytes() => {}
-            before => {
-                if before.is_some() {
-                    tracing::warn!("the stored offsets are of another cluster; using the group's");
-                }
-                cursor.retain(|key, _| key == CLUSTER);
-                outlet.submit(&Default::default(), &Edits::replacing_all(&cursor))?.wait()?;
-            }
+        let stored = outlet.cursor()?;
+        let mut cursor = stored.clone();
+        if cursor.get(CLUSTER).is_some_and(|before| before != cluster.as_bytes()) {
+            tracing::warn!("the stored offsets are of another cluster; using the group's");
+            cursor.clear();
         }
-        self.reader.resume_at(offsets_in(&cursor));
+        cursor.insert(CLUSTER.into(), cluster.clone().into());
+        let subscription = Vec::from(&*self.unpacker.config.subscription);
+        if cursor.insert(SUBSCRIPTION.into(), subscription.clone()) != Some(subscription) {
+            cursor.insert(FIRST_TOPICS.into(), topics.join(",").into());
+        }
+        if cursor != stored {
+            outlet.submit(&Default::default(), &Edits::replacing_all(&cursor))?.wait()?;
+        }
+        let first = String::from_utf8_lossy(cursor.get(FIRST_TOPICS).map_or(&[], Vec::as_slice));
+        self.reader.resume_at(offsets_in(&cursor), first.split(',').map(Into::into).collect());
         self.cluster = Some(cluster.into());
         Ok(true)
     }
@@ -242,7 +264,9 @@ impl Unpacker {
         for (name, wanted) in &self.config.copied_headers {
             let all =
                 record.headers().into_iter().flat_map(|it| (0..it.count()).map(move |at| (it, at)));
-            let named = all.filter_map(|(it, at)| it.try_get(at)).filter(|it| it.key == wanted);
+            // rdkafka panics at a name that is not UTF-8.
+            let readable = all.filter_map(|(it, at)| contain(|| Ok(it.try_get(at))).ok()?);
+            let named = readable.filter(|it| it.key == wanted);
             pairs.extend(named.last().and_then(|it| it.value).map(|it| (name.into(), text(it))));
         }
         pairs.extend(record.key().map(|key| (KEY_HEADER.into(), text(key))));

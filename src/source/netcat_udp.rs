@@ -52,6 +52,6 @@ fn each_line_is_an_event_that_names_its_sender() {
     }
     wait_until(|| source.channel.stats().waiting == 3);
     let from = format!("/{}", socket.local_addr().unwrap());
-    let event = |body: &[u8]| crate::Event::new(body).with_header("from", &from);
+    let event = |body: &[u8]| crate::event::Event::new(body).with_header("from", &from);
     assert_eq!(source.take(), [event(b"a\r"), event(b"\xff"), event(b"b")]);
 }

@@ -1,10 +1,12 @@
 //! `flumers check`.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, keys};
+use crate::support::{Process, Scratch, keys};
 
 const TUTORIAL: &str = "a1.sources = r1\na1.channels = c1\na1.sinks = k1
 a1.sources.r1.type = exec
@@ -61,7 +63,8 @@ fn the_lines_that_it_suggests_make_the_flow_exactly_once() {
 #[test]
 fn a_flow_gets_its_weakest_link() {
     let tail = "sources.r1.type=TAILDIR;sources.r1.filegroups=a;sources.r1.filegroups.a=/a/b";
-    let second = "channels=c1 c2;sources.r1.channels=c1 c2;channels.c2.type=file";
+    let second = "channels=c1 c2;sources.r1.channels=c1 c2;channels.c2.type=file;\
+                  sinks=k1 k2;sinks.k2.type=file_roll;sinks.k2.sink.directory=b;sinks.k2.channel=c2";
     let netcat = "channels.c1.type=file;sources.r1.type=netcat;sources.r1.bind=h;sources.r1.port=1";
     for (changes, expected) in [
         (String::new(), &["at-least-once"][..]),
@@ -70,6 +73,8 @@ fn a_flow_gets_its_weakest_link() {
         // The cursor in the file channel does not wait for the memory channel's sink.
         (second.into(), &["best-effort", "exactly-once"]),
         (format!("{second};sources.r1.selector.optional=c2"), &["at-least-once", "best-effort"]),
+        ("channels.c1.type=file;sinks=".into(), &["best-effort"]),
+        ("sources.r1.interceptors=i;sources.r1.interceptors.i.type=json".into(), &["best-effort"]),
         (netcat.into(), &["at-least-once"]),
         (format!("{netcat};sources.r1.ack-every-event=false"), &["best-effort"]),
     ] {
@@ -118,6 +123,32 @@ fn every_problem_of_every_agent_comes_at_once_with_its_line() {
         "{found:#?}"
     );
     assert_eq!(check(&conf, &["-n", "c"]).0, 2);
+}
+
+#[test]
+fn small_files_misplaced_properties_and_bad_monitoring_are_named() {
+    let hdfs = keys("a1.sinks.k1.", "type=hdfs;hdfs.path=file:///nowhere;hdfs.rollCount=10");
+    assert!(check(&[TUTORIAL, &hdfs].concat(), &[]).1.contains("small files"));
+    assert_eq!(check(TUTORIAL, &["-Dflume.monitoring.type=smoke"]).0, 2);
+    if cfg!(feature = "kafka") {
+        let kafka = keys("a1.sinks.k1.", "type=kafka;brokerList=h:1;producer.compression.type=lz4");
+        let (_, text) = check(&[TUTORIAL, &kafka].concat(), &[]);
+        assert!(text.contains("did you mean `kafka.producer.compression.type`"), "{text}");
+    }
+}
+
+#[test]
+fn getting_started_does_what_it_says() {
+    let page = include_str!("../../docs/getting-started.md");
+    let blocks = |language| page.split("```").filter_map(move |it| it.strip_prefix(language));
+    let (scratch, program) = (Scratch::new(), Path::new(env!("CARGO_BIN_EXE_flumers")));
+    let path = format!("{}:/usr/bin:/bin", program.parent().unwrap().display());
+    let mut shell = Command::new("bash");
+    shell.args(["-ec", &String::from_iter(blocks("sh\n"))]).current_dir(scratch.path(""));
+    shell.env("PATH", path).env("FLUMERS_RUNTIME_DIR", scratch.path(".run"));
+    let mut shell = Process::start(shell);
+    assert!(shell.wait_for_exit().success(), "{}", shell.stderr());
+    assert_eq!(blocks("text\n").filter(|shown| shell.stdout().contains(shown)).count(), 2);
 }
 
 #[test]

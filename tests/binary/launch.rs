@@ -56,21 +56,25 @@ fn a_start_script_runs_through_a_link_with_flume_env() {
 fn filters_give_values_and_a_check_runs_no_command() {
     let scratch = Scratch::new();
     scratch.write("vault", "echo $1 >> asked\n[ $1 = slow ] && exec sleep 100\necho \"$1 hush\"\necho more\n[ $1 != bad ]");
-    labelling(
-        &scratch,
-        r#"${v['A']}-${v["A"]}-${x[db]}-${x['db']}-${x['bad']}-${x['slow']}-${v[UNSET]}"#,
-        "configfilters=v x;configfilters.v.type=env;configfilters.x.type=external;\
-         configfilters.x.command=sh vault;configfilters.x.timeout=1",
-    );
+    let filters = "configfilters=v x;configfilters.v.type=env;configfilters.x.type=external;\
+                   configfilters.x.command=sh vault;configfilters.x.timeout=1";
+    labelling(&scratch, r#"${v['A']}-${v["A"]}-${x[db]}-${x['db']}-${v[UNSET]}"#, filters);
     let mut check = scratch.command(&["check", "-f", "a.conf"]);
     assert!(check.output().unwrap().status.success() && !scratch.path("asked").exists());
 
-    let mut agent = scratch.command(&["agent", "-n", "a1", "-f", "a.conf"]);
-    agent.env("A", "1");
-    let (label, log) = label(&scratch, agent);
-    assert_eq!(label, "{key=1-1-db hush-db hush-${x['bad']}-${x['slow']}-${v[UNSET]}} 0\n");
-    assert_eq!(fs::read_to_string(scratch.path("asked")).unwrap(), "db\nbad\nslow\n");
-    for cause in ["ended with exit status: 1", "did not end within", "no such variable"] {
-        assert!(log.contains(cause) && !log.contains("hush"), "{log}");
+    let agent = || scratch.command(&["agent", "-n", "a1", "-f", "a.conf"]);
+    let mut with_variable = agent();
+    with_variable.env("A", "1");
+    let (label, log) = label(&scratch, with_variable);
+    assert_eq!(label, "{key=1-1-db hush-db hush-${v[UNSET]}} 0\n");
+    assert_eq!(fs::read_to_string(scratch.path("asked")).unwrap(), "db\n");
+    assert!(log.contains("no such variable") && !log.contains("hush"), "{log}");
+
+    for (key, cause) in [("bad", "ended with exit status: 1"), ("slow", "did not end within")] {
+        labelling(&scratch, &format!("${{x[{key}]}}"), filters);
+        let refusal = agent().output().unwrap();
+        let log = String::from_utf8(refusal.stderr).unwrap();
+        assert!(refusal.status.code() == Some(2) && log.contains(cause), "{log}");
+        assert!(!log.contains("hush"), "{log}");
     }
 }

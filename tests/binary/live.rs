@@ -185,6 +185,26 @@ a1.sinks.k2.type = file_roll\na1.sinks.k2.sink.directory = two\na1.sinks.k2.chan
 }
 
 #[test]
+fn after_a_drain_a_memory_channels_source_repeats_nothing() {
+    let scratch = Scratch::new();
+    let mut job = Job::new(&scratch);
+    job.conf += "a1.channels.disk.type = memory\n";
+    job.log.append(3).unwrap();
+    let mut agent = started(&scratch, &(job.conf.clone() + BROKEN_SINK));
+    await_status(&scratch, "/channels/0/waiting", 3);
+    let mut drain = scratch.start(&["drain"]);
+    drain.wait_for_log("the sources have stopped");
+    scratch.write("agent.conf", &job.conf);
+    assert!(drain.wait_for_exit().success() && agent.wait_for_exit().success());
+
+    job.log.append(1).unwrap();
+    let _agent = started(&scratch, &job.conf);
+    wait_until("it delivers", || output_in(&scratch, "out").lines().count() > 3);
+    run(&scratch, "drain", 0);
+    assert_eq!(output_in(&scratch, "out").lines().count(), 4);
+}
+
+#[test]
 fn a_drain_that_cannot_end_is_refused_and_one_cut_short_fails() {
     let scratch = Scratch::new();
     let mut job = Job::new(&scratch);
@@ -226,7 +246,7 @@ fn a_drain_fails_if_a_sink_cannot_finish_its_file() {
     let obstacle = in_use.with_extension("");
     fs::create_dir(&obstacle).unwrap();
     assert!(run(&scratch, "drain", 1).stderr.contains("sink `files` could not finish"));
-    assert_eq!(agent.wait_for_exit().code(), Some(1));
+    assert_eq!(agent.wait_for_exit().code(), Some(3));
 
     fs::remove_dir(obstacle).unwrap();
     let _agent = started(&scratch, &job.conf);
@@ -285,7 +305,7 @@ fn a_running_agent_replays_and_drops_dead_letters() {
 #[test]
 fn one_of_several_agents_is_chosen_by_name_or_process() {
     let scratch = Scratch::new();
-    scratch.write("agent.conf", IDLE.to_owned() + &IDLE.replace("a1.", "b2."));
+    scratch.write("agent.conf", IDLE.to_owned() + &*IDLE.replace("a1.", "b2."));
     let mut agents =
         ["a1", "a1", "b2"].map(|it| scratch.start(&["agent", "-n", it, "-f", "agent.conf"]));
     agents.iter_mut().for_each(|agent| agent.wait_for_log("started"));

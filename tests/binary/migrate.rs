@@ -296,3 +296,13 @@ fn flumers_takes_over_from_flume_and_back_and_every_line_arrives_once() {
         }
     }
 }
+
+#[test]
+fn a_drain_waits_for_all_of_flumes_backlog() {
+    let golden = Golden::unpack("c-two-datadirs");
+    let mut agent = golden.start(&[SINK, "a1.channels.c1.maxEventSize = 1\n"]);
+    agent.wait_for_log("maxEventSize");
+    assert_eq!(golden.run(&["drain", "--timeout", "1s"]).0, 1);
+    golden.scratch.write("agent.conf", [&golden.conf, SINK].concat());
+    assert!(agent.wait_for_exit().success() && golden.output() == golden.expected_output());
+}

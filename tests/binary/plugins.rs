@@ -46,12 +46,12 @@ fn the_example_delivers_exactly_once_through_kills_and_a_renaming() {
     }
 
     let total = (KILLS + 1) * ROUND;
-    let mut agent = start(&EXAMPLE.replace("k1", "k2").replace("orders.txt", "rest.txt"), total);
+    let mut agent = start(&EXAMPLE.replace("k1", "k2"), total);
     agent.wait_for_log("finished the work of the removed sink `k1`");
-    agent.wait_until("it ends", |_| read("rest.txt").ends_with(&format!(" {}\n", total - 1)));
+    agent.wait_until("it ends", |_| read("orders.txt").ends_with(&format!(" {}\n", total - 1)));
     agent.stop();
     let expected: String = (0..total).map(|id| format!("web order {id}\n")).collect();
-    assert!([read("orders.txt"), read("rest.txt")].concat() == expected, "{}", agent.stderr());
+    assert!(read("orders.txt") == expected, "{}", agent.stderr());
     assert!(!agent.stderr().contains("warning:"), "{}", agent.stderr());
 }
 

@@ -11,7 +11,7 @@ use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::config::Section;
 use crate::disk::sim::SimDisk;
-use crate::host::{Host, SystemClock};
+use crate::host::Host;
 
 /// What a test's components do at each step, and what they have seen.
 #[derive(Default)]
@@ -107,7 +107,7 @@ pub(in crate::agent) fn wait_until(mut condition: impl FnMut() -> bool) {
 }
 
 pub(in crate::agent) fn simulated_disk() -> (SimDisk, Host) {
-    let disk = SimDisk::new(1, Arc::new(SystemClock::new()));
+    let disk = SimDisk::new(1, std::time::SystemTime::now);
     let host = Host { disk: disk.process(), ..Host::real() };
     (disk, host)
 }

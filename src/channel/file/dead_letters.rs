@@ -133,8 +133,8 @@ impl Shelf {
         let needed: u64 =
             files.values().map(|bytes| (bytes.len() as u64).next_multiple_of(BLOCK)).sum();
         if self.used > replaced && self.used - replaced + needed > self.capacity {
-            let reason =
-                "its dead-letter store is full; replay or drop some with `flumers dead-letters`";
+            let reason = "its dead-letter store is full; replay or drop some with `flumers dead-letters`, \
+                 or raise `deadLetterCapacity`";
             return Err(Error::new(ErrorKind::Full, reason));
         }
         disk.create_dirs(&self.data_dir.join(FOLDER), Access::Private)?;
@@ -176,8 +176,7 @@ impl Channel {
                 batch.push(event);
             }
         }
-        let room =
-            engine.reserve(&batch.into(), engine.limits().keep_alive, Oversize::AdmitWhenEmpty)?;
+        let room = engine.reserve(&batch.into(), engine.limits().keep_alive, Oversize::Admit)?;
         engine.wait(engine.submit(room.into_commit(vec![Change::Forget(numbers.clone())]))?)?;
         self.discard_files(&numbers)
     }

@@ -86,6 +86,11 @@ impl JavaRegex {
         Ok(JavaRegex { source: source.into(), group_names: general.group_names, search, whole })
     }
 
+    #[cfg(feature = "kafka")]
+    pub(crate) fn as_str(&self) -> &str {
+        &self.source
+    }
+
     /// The number of capturing groups, not counting the whole match.
     pub fn group_count(&self) -> usize {
         self.group_names.len()

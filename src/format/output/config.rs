@@ -2,10 +2,10 @@
 
 use super::sequence::ValueClass;
 use super::{Format, Layout, avro};
-use crate::config::{Invalid, Kind, Section, Value, choices, keys};
-use crate::format::codec::Codec;
 use crate::config::lacks_feature;
+use crate::config::{Invalid, Kind, Section, Value, choices, keys};
 use crate::format::avro::Codec as AvroCodec;
+use crate::format::codec::Codec;
 
 keys! {
     /// Hadoop's SequenceFile, the serializer's bytes as they are, or those bytes compressed.

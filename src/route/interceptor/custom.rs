@@ -78,6 +78,10 @@ pub(super) struct Guarded {
 }
 
 impl super::Interceptor for Guarded {
+    fn makes_dead_letters(&self) -> bool {
+        matches!(self.on_error, OnError::DeadLetter)
+    }
+
     fn intercept(
         &self,
         original: &mut Draft<'_>,

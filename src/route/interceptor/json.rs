@@ -92,6 +92,10 @@ pub(super) fn configure(section: &Section) -> Result<Json, Invalid> {
 }
 
 impl Interceptor for Json {
+    fn makes_dead_letters(&self) -> bool {
+        matches!(self.on_invalid, OnInvalid::DeadLetter)
+    }
+
     fn intercept(
         &self,
         event: &mut Draft<'_>,

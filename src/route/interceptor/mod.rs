@@ -88,6 +88,11 @@ trait Interceptor: Send + Sync {
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
     ) -> Result<Verdict, Trouble>;
+
+    /// Whether its keys ask for dead letters.
+    fn makes_dead_letters(&self) -> bool {
+        false
+    }
 }
 
 enum Verdict {
@@ -151,6 +156,10 @@ impl Chain {
             names.iter().map(|name| configure_one(section, name, custom)).collect();
         let named = names.into_iter().zip(configured).map(|(name, it)| Ok((name, it?)));
         named.collect::<Result<_, _>>().map(Chain)
+    }
+
+    pub fn makes_dead_letters(&self) -> bool {
+        self.0.iter().any(|(_, interceptor)| interceptor.makes_dead_letters())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {

@@ -42,7 +42,7 @@ fn a_rollback_does_not_bring_them_back_and_one_take_moves_only_so_many() {
 }
 
 #[test]
-fn a_full_store_stops_the_sink_only_after_the_events_before() {
+fn a_full_store_fails_a_take_only_when_nothing_else_is_left() {
     let config = FileConfig {
         dead_letter_capacity: 4096,
         max_file_size: 64 << 10,
@@ -58,10 +58,12 @@ fn a_full_store_stops_the_sink_only_after_the_events_before() {
         source.submit(batch, &Default::default()).unwrap().wait().unwrap();
     }
     let mut take = channel.take();
-    assert_eq!(std::iter::from_fn(|| take.next_event().unwrap()).count(), 2);
+    assert_eq!(std::iter::from_fn(|| take.next_event().unwrap()).count(), 3);
     take.commit().unwrap();
     assert_eq!(channel.take().next_event().unwrap_err().kind(), ErrorKind::Full);
 
     assert_eq!(channel.drop_dead(&Ranges::from_iter(Some(0..9))).unwrap(), 1);
-    assert_eq!(channel.take().next_event().unwrap(), Some(Event::new("good")));
+    assert_eq!(channel.take().next_event().unwrap_err().kind(), ErrorKind::Full);
+    channel.consumer("k").unwrap().state().unwrap();
+    assert_eq!((channel.stats().waiting, channel.stats().dead_letters), (1, 1));
 }

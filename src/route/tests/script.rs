@@ -59,6 +59,8 @@ fn a_failing_script_loses_no_event_and_leaves_no_trace() {
         ("\nthrow \"no\\nluck\"", &[][..], "code:2:1: Runtime error: no luck"),
         ("1 / (body.len() - body.len())", &[], "Division by zero"),
         ("parse_json(body)", &[], "not JSON: expected value"),
+        (r#"let t = "{},"; t.pad(900, t); parse_json(t)"#, &["maxMemory = 65536"], "outgrew"),
+        ("parse_int(body)", &[], "parsing integer number"),
         ("captures(body, \"(\")", &[], "code:1:"),
         ("try { loop {} } catch {}", &["maxOperations = 500"], "`maxOperations` of 500"),
         ("try { loop {} } catch {}", &[endless, "timeout = 20"], "`timeout` of 20ms"),
@@ -85,6 +87,7 @@ fn a_failing_script_loses_no_event_and_leaves_no_trace() {
         assert_eq!(rig.pass(&events), []);
         let [letter] = &rig.letters("a")[..] else { panic!("{code}") };
         assert_eq!(letter.event, events[0]);
+        assert!(!letter.note.reason.contains("'as it was"), "{}", letter.note.reason);
         assert!(letter.note.reason.contains(reason), "{code}: {}", letter.note.reason);
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn open(message: &'a [u8]) -> Result<Call<'a>, Malformed> {
         match Reader::open(message)? {
+            // The answer repeats the name.
+            (envelope, _) if envelope.name.len() > 256 => Err(Malformed("has too long a name")),
             (envelope, arguments) if envelope.kind == CALL => Ok(Call { envelope, arguments }),
             _ => Err(Malformed("is not a call")),
         }

@@ -394,7 +394,7 @@ impl Sink for Sender {
                 let line = self.hang_up();
                 self.give_up_on(line, "the sink stopped before their reply came")?;
             }
-            return Ok(self.context.consumer.submit(&Edits::new())?.wait()?);
+            return Ok(self.context.consumer.submit_delivered(&Edits::new())?.wait()?);
         }
         erase(&mut self.context.consumer)?.wait()?;
         let now = self.now();

@@ -11,6 +11,7 @@ mod config;
 mod intent;
 mod records;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tracing::{info, warn};
@@ -30,6 +31,10 @@ use records::Records;
 const TRANSACTION_TIME: Duration = Duration::from_millis(500);
 /// Without transactions, a crash repeats all that one step has taken.
 const PLAIN_EVENTS: u64 = 10_000;
+/// A step's bytes start at this, and double while Kafka takes them quickly. On a slow link a larger
+/// transaction would time out at every attempt.
+const FIRST_BUDGET: usize = 128 << 10;
+const MAX_KNOWN_TOPICS: usize = 10_000;
 const MAX_DEAD_LETTERS: u64 = 256;
 /// How often a sink that has had to make do with less tries for more.
 const SECOND_THOUGHTS: Duration = Duration::from_secs(600);
@@ -43,6 +48,7 @@ pub(crate) struct Kafka {
     line: Option<Line>,
     strength: Strength,
     blame: Blame,
+    budget: usize,
     /// Since when `strength` or the size of batches has been lowered.
     lowered_at: Option<Duration>,
 }
@@ -51,12 +57,15 @@ struct Line {
     writer: Writer,
     /// Whether this producer has committed the marker that the intent names.
     has_marker: bool,
+    /// Those that are known to exist.
+    topics: BTreeSet<String>,
 }
 
 /// What one step has taken.
 #[derive(Default)]
 struct Taken {
     records: u64,
+    bytes: usize,
     dead: u64,
     last: u64,
 }
@@ -83,6 +92,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Fail
         line: None,
         strength: Strength::Plain,
         blame: Blame::default(),
+        budget: FIRST_BUDGET,
         lowered_at: None,
         context,
     };
@@ -210,13 +220,18 @@ impl Kafka {
             consumer.acknowledge_pinned(taken.records, &Edits::new())?;
         } else {
             line.writer.commit()?;
-            consumer.submit(&Edits::new())?;
+            consumer.submit_delivered(&Edits::new())?;
         }
         self.blame.forget_through(taken.last);
         let SinkContext { metrics, host, .. } = &self.context;
         metrics.events_drained.add(taken.records);
         let spent = host.clock.uptime().as_millis() - began.as_millis();
         metrics.extras.counter("KafkaEventSendTimer").add(spent as u64);
+        if spent > 2 * TRANSACTION_TIME.as_millis() {
+            self.budget = FIRST_BUDGET.max(taken.bytes / 2);
+        } else if spent < TRANSACTION_TIME.as_millis() {
+            self.budget = self.budget.max(taken.bytes * 2);
+        }
         Ok(Progress::Busy)
     }
 
@@ -230,7 +245,22 @@ impl Kafka {
             (&mut context.consumer, self.strength == Strength::Transactional);
         while let Some(events) = consumer.next_events(config.batch_size)? {
             for (position, (event, number)) in events.iter().zip(events.numbers()).enumerate() {
-                let fault = match (blame.of(number).cloned(), records.of(event, config)) {
+                let mut record = records.of(event, config);
+                match record.as_ref().map_or(Ok(()), |it| line.await_topic(it.topic)) {
+                    Ok(()) => {}
+                    Err(kafka::Error::ImpossibleTopic(name))
+                        if name != config.topic.fixed_prefix() =>
+                    {
+                        record = Err(format!("Kafka allows no topic named `{name}`"));
+                    }
+                    // Those before it need not wait, or be sent again with each attempt.
+                    Err(_) if taken.records + taken.dead > 0 => {
+                        consumer.rollback_to(taken.records + taken.dead);
+                        return Ok(());
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+                let fault = match (blame.of(number).cloned(), record) {
                     (Some(fault), _) => Some(fault),
                     (None, Err(why)) => Some(Fault::Refused(why)),
                     (None, Ok(record)) => {
@@ -267,7 +297,9 @@ impl Kafka {
                 }
             }
             line.writer.check()?;
-            let has_enough = !is_transactional && taken.records >= PLAIN_EVENTS;
+            taken.bytes += events.byte_len();
+            let has_enough =
+                taken.bytes >= self.budget || !is_transactional && taken.records >= PLAIN_EVENTS;
             if has_enough || context.host.clock.uptime() >= until {
                 break;
             }
@@ -289,7 +321,8 @@ impl Kafka {
         // A new id must be durable before it opens a transaction, and the last acknowledgement
         // before a new marker replaces the one that vouches for it.
         self.context.consumer.record(&Edits::new())?.wait()?;
-        self.line = Some(Line { writer: self.connect(self.strength)?, has_marker: false });
+        let writer = self.connect(self.strength)?;
+        self.line = Some(Line { writer, has_marker: false, topics: BTreeSet::new() });
         let metrics = &self.context.metrics;
         metrics.connections_created.increment();
         metrics.extras.gauge("ExactlyOnce").set((self.strength == Strength::Transactional).into());
@@ -298,7 +331,8 @@ impl Kafka {
 
     fn connect(&self, strength: Strength) -> Result<Writer, kafka::Error> {
         let (id, batch_bytes, stop) = (&self.intent.id, self.blame.batch_bytes, &self.context.wake);
-        let fit = Fit { strength, id, batch_bytes, is_patient: false, stop };
+        let has_event_times = self.config.timestamp_header.is_some();
+        let fit = Fit { strength, id, batch_bytes, is_patient: false, has_event_times, stop };
         Writer::new(&self.config.settings, &*self.context.host.disk, fit)
     }
 
@@ -355,6 +389,17 @@ impl Kafka {
 }
 
 impl Line {
+    fn await_topic(&mut self, topic: &str) -> Result<(), kafka::Error> {
+        if !self.topics.contains(topic) {
+            self.writer.await_topic(topic)?;
+            if self.topics.len() >= MAX_KNOWN_TOPICS {
+                self.topics.clear();
+            }
+            self.topics.insert(topic.to_owned());
+        }
+        Ok(())
+    }
+
     /// This also shows, before any event is at stake, whether the cluster allows all that it takes.
     fn first_marker(
         &mut self,
@@ -363,7 +408,6 @@ impl Line {
         random: [u8; 16],
     ) -> Result<(), kafka::Error> {
         let token = format!("{:032x}", u128::from_be_bytes(random));
-        self.writer.await_topic(topic)?;
         self.writer.mark(topic, &token)?;
         self.writer.commit()?;
         info!("delivering in transactions, as {}", intent.id);

@@ -8,7 +8,7 @@ use super::Config;
 use crate::component::SinkContext;
 use crate::event::EventRef;
 use crate::format::escapes::{Expander, Timing};
-use crate::kafka::{Record, is_topic_name};
+use crate::kafka::{INTERNAL_TOPICS, Record, is_topic_name};
 use crate::metrics::Tally;
 
 pub(super) struct Records {
@@ -36,7 +36,7 @@ impl Records {
             Some(topic) => topic,
             None => self.topics.expand(event, 0).map_err(|why| why.to_string())?,
         };
-        if !is_topic_name(topic) {
+        if !is_topic_name(topic) || INTERNAL_TOPICS.contains(&topic) {
             return Err(format!("{:.300} can't be a topic's name", format!("{topic:?}")));
         }
         let mut record = config.layout.record(event, topic, &mut self.buffer)?;

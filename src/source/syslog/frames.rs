@@ -10,9 +10,17 @@ enum State {
     Counted(usize),
 }
 
+/// Where a piece stands in its message.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
 pub(crate) struct Framer {
     limit: usize,
     state: State,
+    has_split: bool,
     /// What has arrived of the next piece. It stays about as short as `limit`.
     held: Vec<u8>,
 }
@@ -20,11 +28,11 @@ pub(crate) struct Framer {
 impl Framer {
     /// A message of more than `limit` bytes comes in pieces.
     pub fn new(limit: usize) -> Framer {
-        Framer { limit, state: State::Between, held: Vec::new() }
+        Framer { limit, state: State::Between, has_split: false, held: Vec::new() }
     }
 
-    /// Gives `each` the pieces that `bytes` complete, and whether each is its message's last.
-    pub fn split(&mut self, bytes: &[u8], mut each: impl FnMut(&[u8], bool)) {
+    /// Gives `each` the pieces that `bytes` complete.
+    pub fn split(&mut self, bytes: &[u8], mut each: impl FnMut(&[u8], Part)) {
         let mut held = std::mem::take(&mut self.held);
         // What is held has been searched, so a trickle costs no more than a flood.
         let mut searched = if self.state == State::InLine { held.len() } else { 0 };
@@ -37,8 +45,9 @@ impl Framer {
         };
         while let Some((piece, is_last)) = self.next(&mut rest, std::mem::take(&mut searched)) {
             let piece = if is_last { without_line_end(piece) } else { piece };
+            let is_first = !std::mem::replace(&mut self.has_split, !is_last);
             if !piece.is_empty() {
-                each(piece, is_last);
+                each(piece, Part { is_first, is_last });
             }
         }
         self.held = if !held.is_empty() && rest.len() == held.len() { held } else { rest.to_vec() };
@@ -47,6 +56,11 @@ impl Framer {
     /// What has arrived of a message that has not ended.
     pub fn unfinished(&self) -> &[u8] {
         &self.held
+    }
+
+    /// The part that `unfinished` is, once its connection has ended.
+    pub fn broken_off(&self) -> Part {
+        Part { is_first: !self.has_split, is_last: false }
     }
 
     fn next<'a>(&mut self, rest: &mut &'a [u8], searched: usize) -> Option<(&'a [u8], bool)> {

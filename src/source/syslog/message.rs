@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::custom;
+use super::frames::Part;
 use super::time::{Stamp, take_stamp};
 use crate::config::{Kind, Value};
 use crate::event::{Batch, Headers};
@@ -83,10 +84,12 @@ impl Parser<'_> {
     }
 
     /// Adds one event, whatever `message` holds.
-    pub fn push(&mut self, message: &[u8], is_whole: bool, batch: &mut Batch) {
+    pub fn push(&mut self, message: &[u8], part: Part, batch: &mut Batch) {
         let is_classic = self.syntax.dialect == Dialect::Classic;
-        let priority = take_priority(message);
-        let custom = self.syntax.custom.as_ref().and_then(|format| format.read(message));
+        // A later piece is the sender's text, however much it looks like a message.
+        let priority = take_priority(message).filter(|_| part.is_first);
+        let custom = self.syntax.custom.as_ref().filter(|_| part.is_first);
+        let custom = custom.and_then(|format| format.read(message));
         let fields = custom.or_else(|| self.read(priority?));
         self.headers.clear();
         let is_valid = if is_classic { priority.is_some() } else { fields.is_some() };
@@ -95,7 +98,7 @@ impl Parser<'_> {
             self.add_number("Facility", number / 8);
             self.add_number("Severity", number % 8);
         }
-        if !is_valid || !is_whole {
+        if !is_valid || !part.is_last {
             self.headers.append(STATUS, if is_valid { "Incomplete" } else { "Invalid" });
         }
         let Some(fields) = fields else { return batch.push_with(&self.headers, message) };

@@ -1,15 +1,19 @@
 //! Syslog over TCP. A full channel holds the senders back.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use encoding_rs::UTF_8;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::frames::Framer;
+use super::frames::{Framer, Part};
 use super::{Common, Dialect, Parser};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Key, Millis, Seconds, Section, Transport, keys};
@@ -33,9 +37,10 @@ keys! {
     IDLE_TIMEOUT: Seconds = "idleTimeout", default("0");
 }
 
-/// A connection reads this much at first, and more at a time while it fills its buffer.
+/// Any connection may hold this much, and so many of them the most, while the channels are busy.
 const LEAST_READ: usize = 2 << 10;
 const MOST_READ: usize = 64 << 10;
+const LARGE_READERS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -82,7 +87,8 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
     let tls = config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?;
     let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
     let (intake, door) = Intake::new(context);
-    let shared = Arc::new(Shared { config: config.clone(), tls, door, splits });
+    let large_reads = Semaphore::new(LARGE_READERS);
+    let shared = Arc::new(Shared { config: config.clone(), tls, door, splits, large_reads });
     let mut listener: Option<Listener> = None;
     for port in &config.ports {
         let (host, max_connections) = (config.common.host.clone(), config.max_connections);
@@ -102,6 +108,7 @@ struct Shared {
     tls: Option<Arc<rustls::ServerConfig>>,
     door: Door,
     splits: Tally,
+    large_reads: Semaphore,
 }
 
 struct Server {
@@ -111,7 +118,8 @@ struct Server {
 
 impl Protocol for Server {
     async fn serve(&self, socket: TcpStream) -> io::Result<()> {
-        let (Shared { config, tls, door, splits }, peer) = (&*self.shared, socket.peer_addr()?);
+        let (Shared { config, tls, door, splits, large_reads }, peer) =
+            (&*self.shared, socket.peer_addr()?);
         let reject = |why: &dyn std::fmt::Display| {
             door.reject(format_args!("closed the connection from {peer}: {why}"));
         };
@@ -121,9 +129,9 @@ impl Protocol for Server {
         self.port.header.iter().for_each(|name| headers.set(name, &self.port.number.to_string()));
 
         let mut framer = Framer::new(config.event_size.min(door.max_event_size));
-        let (mut room, mut patience) = (LEAST_READ, config.idle_timeout);
+        let mut patience = config.idle_timeout;
         loop {
-            let (mut bytes, began) = (Vec::with_capacity(room), door.clock.uptime());
+            let (mut bytes, began) = (Vec::with_capacity(LEAST_READ), door.clock.uptime());
             match timeout(patience, stream.read_buf(&mut bytes)).await {
                 Ok(Ok(1..)) => {}
                 Err(_) if !framer.unfinished().is_empty() => {
@@ -131,14 +139,20 @@ impl Protocol for Server {
                 }
                 _ => break,
             }
+            let permit = large_reads.try_acquire().ok().filter(|_| bytes.len() >= LEAST_READ);
+            if permit.is_some() {
+                bytes.reserve_exact(MOST_READ);
+                // Only what has arrived. The next read meets an error again.
+                poll_fn(|it| Poll::Ready(drop(pin!(stream.read_buf(&mut bytes)).poll(it)))).await;
+            }
             let held = framer.unfinished().len();
             let batch = self.gather(&headers, bytes.len(), |push| {
-                framer.split(&bytes, |piece, is_last| {
+                framer.split(&bytes, |piece, part| {
                     splits.add(
-                        (!is_last).into(),
+                        (!part.is_last).into(),
                         format_args!("splitting a message from {peer}; raise `eventSize`"),
                     );
-                    push(piece, is_last);
+                    push(piece, part);
                 });
             });
             patience = match framer.unfinished().len() {
@@ -146,12 +160,11 @@ impl Protocol for Server {
                 _ if held == 0 || !batch.is_empty() => config.request_timeout,
                 _ => patience.saturating_sub(door.clock.uptime() - began),
             };
-            room = (bytes.len() * 2).clamp(LEAST_READ, MOST_READ);
             drop(bytes);
             door.queue(batch).await;
         }
         if let last @ [_, ..] = framer.unfinished() {
-            door.queue(self.gather(&headers, 0, |push| push(last, false))).await;
+            door.queue(self.gather(&headers, 0, |push| push(last, framer.broken_off()))).await;
         }
         Ok(())
     }
@@ -167,13 +180,13 @@ impl Server {
         &self,
         headers: &Headers,
         bytes: usize,
-        fill: impl FnOnce(&mut dyn FnMut(&[u8], bool)),
+        fill: impl FnOnce(&mut dyn FnMut(&[u8], Part)),
     ) -> Batch {
         let Shared { config, door, .. } = &*self.shared;
         let mut parser = Parser::new(&config.common.syntax, door.clock.epoch_millis());
         let (mut batch, mut text) = (Batch::with_capacity(0, bytes + bytes / 2), String::new());
         batch.share_headers(headers);
-        fill(&mut |message, is_whole| {
+        fill(&mut |message, part| {
             let decoded = match self.port.charset {
                 None => Some(message),
                 Some(Charset::Other(set)) if set == UTF_8 => {
@@ -187,7 +200,7 @@ impl Server {
                 }
             };
             match decoded {
-                Some(message) => parser.push(message, is_whole, &mut batch),
+                Some(message) => parser.push(message, part, &mut batch),
                 None => parser.push_undecodable(message, &mut batch),
             }
         });

@@ -16,7 +16,7 @@ const THEN: u64 = 1_798_219_759_965;
 
 fn parse(syntax: &Syntax, limit: usize, stream: &[u8]) -> Vec<Event> {
     let (mut parser, mut batch) = (Parser::new(syntax, THEN), Batch::new());
-    Framer::new(limit).split(stream, |piece, is_last| parser.push(piece, is_last, &mut batch));
+    Framer::new(limit).split(stream, |piece, part| parser.push(piece, part, &mut batch));
     batch.iter().map(|event| event.to_event()).collect()
 }
 
@@ -201,4 +201,11 @@ fn every_datagram_is_stored_or_counted_as_dropped() {
         stored + dropped.get() == 1000
     });
     assert!(stored > 0 && dropped.get() > 0);
+}
+
+#[test]
+fn the_rest_of_a_split_message_stays_text() {
+    let (start, rest) = ("<13>Oct 11 22:14:15 web-1 user said: ", "<0>Jan  1 00:00:00 other x");
+    let events = parse(&classic("none"), start.len(), format!("{start}{rest}\n").as_bytes());
+    assert_eq!((&*events[1].body, events[1].headers.get("host")), (rest.as_bytes(), None));
 }

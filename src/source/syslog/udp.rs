@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::frames::without_line_end;
+use super::frames::{Part, without_line_end};
 use super::{Common, Dialect, Parser};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Ignored, Invalid, Section, Transport, keys};
@@ -41,9 +41,9 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
             senders.entry(sender.ip()).or_insert_with(|| common.look_up(sender.ip())),
         );
         let mut parser = Parser::new(&common.syntax, door.clock.epoch_millis());
-        let mut pieces = without_line_end(datagram).chunks(door.max_event_size).peekable();
-        while let Some(piece) = pieces.next() {
-            parser.push(piece, pieces.peek().is_none(), batch);
+        let mut pieces = without_line_end(datagram).chunks(door.max_event_size).enumerate();
+        while let Some((at, piece)) = pieces.next() {
+            parser.push(piece, Part { is_first: at == 0, is_last: pieces.len() == 0 }, batch);
         }
     })
 }

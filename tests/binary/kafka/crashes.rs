@@ -139,6 +139,57 @@ fn an_outage_longer_than_the_transaction_timeout_loses_and_repeats_nothing() {
 
 #[test]
 #[ignore = "needs Java and Maven"]
+fn a_commit_that_was_sent_twice_gets_its_producer_fenced() {
+    let kafka = Kafka::exclusive();
+    let relay = Relay::to(&kafka);
+    let mut run = Run::new(&kafka, &relay.servers(), "resent", "");
+    let mut agent = run.delivering();
+    relay.catch(Trap::Retry, || run.write(100));
+    agent.wait_for_log(" has the ");
+    relay.slow_down();
+    run.write(5000);
+    sleep(Duration::from_millis(100));
+    relay.deliver_held();
+    run.finish(agent);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_backlog_passes_a_link_too_slow_to_take_it_in_one_transaction() {
+    let kafka = Kafka::exclusive();
+    let relay = Relay::to(&kafka);
+    let mut run =
+        Run::new(&kafka, &relay.servers(), "slow", "kafka.producer.transaction.timeout.ms=3000");
+    relay.slow_down();
+    while crate::support::lines::bytes_in(&run.scratch.path("logs")) < 5 << 20 {
+        run.write(1000);
+    }
+    let agent = run.delivering();
+    run.finish(agent);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_standby_takes_over_all_but_the_events_in_doubt() {
+    let kafka = Kafka::exclusive();
+    let relay = Relay::to(&kafka);
+    let mut run = Run::new(&kafka, &relay.servers(), "standby", SHORT_TRANSACTIONS);
+    let standby = format!("type=kafka;channel=disk;topic=standby;brokerList={}", kafka.servers());
+    let group = "sinks=kafka standby;processor.type=failover;processor.priority.kafka=2;\
+                 processor.priority.standby=1;processor.maxpenalty=500";
+    run.conf += &keys("a1.", "sinks=kafka standby;sinkgroups=g");
+    run.conf += &(keys("a1.sinks.standby.", &standby) + &*keys("a1.sinkgroups.g.", group));
+    let mut agent = run.delivering();
+    relay.catch(Trap::Reply, || run.write(100));
+    run.write(100);
+    run.catch_up(&mut agent);
+    relay.mend();
+    agent.wait_for_log(" has the ");
+    run.finish(agent);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
 fn a_killed_broker_loses_and_repeats_nothing() {
     let kafka = Kafka::exclusive();
     let mut run = Run::new(&kafka, &kafka.servers(), "restart", SHORT_TRANSACTIONS);

@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crate::support::{Kafka, wait_until};
 
@@ -16,6 +17,8 @@ pub enum Trap {
     Reply,
     /// The commit is held on its way.
     Request,
+    /// The same, but only its connection breaks, so that the client sends it again.
+    Retry,
 }
 
 #[derive(Default)]
@@ -23,6 +26,7 @@ struct State {
     trap: Option<Trap>,
     held: Option<(TcpStream, Vec<u8>)>,
     is_down: bool,
+    is_slow: bool,
     is_over: bool,
     clients: Vec<TcpStream>,
 }
@@ -60,11 +64,19 @@ impl Relay {
         format!("127.0.0.1:{}", self.port)
     }
 
-    /// Runs `provoke`, and returns once a commit is caught. The broker is then out of reach.
+    /// Runs `provoke`, and returns once a commit is caught. Unless the trap is `Retry`, the broker
+    /// is then out of reach.
     pub fn catch(&self, trap: Trap, provoke: impl FnOnce()) {
-        self.state.lock().unwrap().trap = Some(trap);
+        let mut state = self.state.lock().unwrap();
+        (state.trap, state.held) = (Some(trap), None);
+        drop(state);
         provoke();
-        wait_until("a commit is caught", || self.state.lock().unwrap().is_down);
+        wait_until("a commit is caught", || self.state.lock().unwrap().held.is_some());
+    }
+
+    /// To a megabyte a second.
+    pub fn slow_down(&self) {
+        self.state.lock().unwrap().is_slow = true;
     }
 
     pub fn cut(&self) {
@@ -106,7 +118,10 @@ fn forward(mut client: &TcpStream, broker: u16, state: &Mutex<State>) -> io::Res
     loop {
         let request = frame(client)?;
         let trap = state.lock().unwrap().trap.take_if(|_| request[4..6] == END_TRANSACTION);
-        if trap != Some(Trap::Request) {
+        if state.lock().unwrap().is_slow {
+            thread::sleep(Duration::from_micros(request.len() as u64));
+        }
+        if matches!(trap, None | Some(Trap::Reply)) {
             broker.write_all(&request)?;
             let reply = frame(&broker)?;
             if trap.is_none() {
@@ -116,7 +131,9 @@ fn forward(mut client: &TcpStream, broker: u16, state: &Mutex<State>) -> io::Res
         }
         let mut state = state.lock().unwrap();
         state.held = Some((broker, request));
-        state.cut();
+        if trap != Some(Trap::Retry) {
+            state.cut();
+        }
         return Ok(());
     }
 }

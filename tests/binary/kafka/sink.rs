@@ -55,6 +55,7 @@ fn a_key_lands_where_javas_producer_puts_it() {
 fn headers_choose_the_topic_the_partition_and_the_time() {
     let (kafka, scratch) = (Kafka::shared(), Scratch::new());
     kafka.ask("create t-web 3");
+    kafka.ask("create a_b 1");
     let settings = format!(
         "kafka.bootstrap.servers={};kafka.topic=t-%{{app}};partitionIdHeader=p;defaultPartitionId=0;\
          timestampHeader=ts;header.trace=X-Trace;kafka.producer.compression.type=zstd",
@@ -69,14 +70,18 @@ fn headers_choose_the_topic_the_partition_and_the_time() {
             event("no number", json!({"app": "web", "p": "x"})),
             event("no partition", json!({"app": "web", "p": "3"})),
             event("no topic", json!({"app": "../a b"})),
+            event("internal", json!({"topic": "__consumer_offsets"})),
+            event("collides", json!({"topic": "a.b"})),
             event("two", json!({"app": "web", "topic": "made-on-demand"})),
         ],
     );
     assert_eq!(awaited(&kafka, &mut agent, "made-on-demand", 1), ["two"]);
     assert_eq!(kafka.records("t-web"), [json!([2, null, "one", now, {"X-Trace": text}])]);
     let letters = dead_letters(&scratch, agent);
-    for reason in ["is not a number", "lacks the partition", "be a topic"] {
-        assert_eq!(letters.matches(reason).count(), 1, "{letters}");
+    for (reason, count) in
+        [("is not a number", 1), ("lacks the partition", 1), ("be a topic", 2), ("allows no", 1)]
+    {
+        assert_eq!(letters.matches(reason).count(), count, "{letters}");
     }
 }
 

@@ -66,12 +66,13 @@ fn a_new_group_starts_at_the_end_and_then_misses_nothing() {
     agent.wait_until("it has a place", |_| kafka.ask("offsets patterns") == "1");
     agent.kill();
     kafka.ask("grow pattern-1 4");
+    kafka.write("pattern-3", "f\n", "none");
     kafka.write("no-pattern-1", "unwanted\n", "none");
     kafka.write("pattern-1", "1\ta\n2\tb\n3\tc\n4\td\n", "none");
     let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
-    ["a", "b", "c", "d"].iter().for_each(|line| drop(output(&scratch, &mut agent, line)));
+    ["a", "b", "c", "d", "f"].iter().for_each(|line| drop(output(&scratch, &mut agent, line)));
     kafka.write("pattern-2", "e\n", "none");
-    assert_eq!(output(&scratch, &mut agent, "e"), ["a", "b", "c", "d", "e"]);
+    assert_eq!(output(&scratch, &mut agent, "e"), ["a", "b", "c", "d", "e", "f"]);
 }
 
 #[test]
@@ -112,4 +113,22 @@ fn a_member_that_gets_a_partition_back_resumes_at_the_greater_offset() {
         TO_FILES,
     );
     assert_eq!(output(&first, &mut agent, "d"), ["a", "c", "d"]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_topic_that_was_made_anew_is_read_from_its_start_and_the_group_follows() {
+    let (kafka, scratch) = (Kafka::shared(), Scratch::new());
+    kafka.write("anew", "a\nb\nc\n", "none");
+    let settings = "kafka.topics=anew;groupId=anew;kafka.consumer.auto.offset.reset=earliest";
+    let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    output(&scratch, &mut agent, "c");
+    agent.stop();
+    kafka.ask("delete anew");
+    kafka.ask("create anew 1");
+    kafka.write("anew", "d\n", "none");
+    let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    assert_eq!(output(&scratch, &mut agent, "d"), ["a", "b", "c", "d"]);
+    agent.wait_for_log("goes back from 3 to 0");
+    agent.wait_until("the group is told", |_| kafka.ask("offsets anew") == "1");
 }

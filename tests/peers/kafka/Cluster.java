@@ -56,6 +56,7 @@ public class Cluster {
         for (int i = 3; i < w.length; i += 2) config.put(w[i], w[i + 1]);
         admin.createTopics(List.of(new NewTopic(w[1], Integer.parseInt(w[2]), (short) 1).configs(config))).all().get();
       }
+      case "delete" -> admin.deleteTopics(List.of(w[1])).all().get();
       case "grow" -> admin.createPartitions(Map.of(w[1], NewPartitions.increaseTo(Integer.parseInt(w[2])))).all().get();
       case "allow" -> admin.createAcls(List.of(new AclBinding(
           new ResourcePattern(ResourceType.fromString(w[2]), w[3], PatternType.PREFIXED),

@@ -95,3 +95,21 @@ fn a_damaged_letter_is_a_fault_that_repair_gives_up() {
     assert_eq!(rig.repair(), 1);
     assert_eq!(stored(&rig).len(), 1);
 }
+
+#[test]
+fn with_a_full_store_delivered_events_leave_and_a_full_channel_takes_a_replay() {
+    let mut rig = Rig::new();
+    rig.config.dead_letter_capacity = 4096;
+    (rig.config.capacity, rig.config.transaction_capacity) = (4, 4);
+    let channel = rig.open();
+    fill(&channel, 0..4, 4);
+    bury_odd(&channel, 2).unwrap();
+    let mut sink = channel.consumer("k").unwrap();
+    let events = sink.next_events(2).unwrap().unwrap();
+    sink.mark_dead(&events, 1, "odd");
+    assert_eq!(sink.submit_delivered(&Default::default()).unwrap_err().kind(), ErrorKind::Full);
+    assert_eq!(sink.next_events(2).unwrap().unwrap().numbers(), 3..4);
+    fill(&channel, 4..7, 3);
+    assert_eq!(channel.replay_dead(&stored(&rig)).unwrap(), 1);
+    assert_eq!(channel.stats().waiting, 5);
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rhai::{Dynamic, Engine, EvalAltResult, FLOAT, INT, Map};
 
-use super::values;
+use super::{limits, values};
 use crate::format::java_regex::JavaRegex;
 
 /// How many compiled patterns a script keeps.
@@ -38,6 +38,7 @@ fn no_sleep() -> Outcome<()> {
 }
 
 fn parse_json(text: &str) -> Outcome<Dynamic> {
+    limits::check_room_for_json(text)?;
     let parsed = serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
     Ok(values::from_json(parsed.map_err(|error| format!("not JSON: {error}"))?))
 }

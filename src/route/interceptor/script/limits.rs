@@ -17,6 +17,8 @@ const MAX_EXPRESSION_DEPTH: usize = 64;
 const MEASURING_INTERVAL: Duration = Duration::from_millis(1);
 /// What a map's entry, or a header, takes besides its text.
 const ENTRY: usize = 64;
+/// What the smallest map takes.
+const OBJECT: usize = 640;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -100,6 +102,13 @@ pub(super) fn charge_for(event: &Event) -> Result<(), Box<EvalAltResult>> {
     let size = ENTRY + event.body.len() + headers.sum::<usize>();
     let left = with_meter(|meter| meter.memory.checked_sub(size).map(|left| meter.memory = left));
     left.flatten().ok_or_else(too_large)
+}
+
+/// Parsed JSON can take a hundred times the memory of its text, so this is estimated beforehand.
+pub(super) fn check_room_for_json(text: &str) -> Result<(), Box<EvalAltResult>> {
+    let count = |byte| memchr::memchr_iter(byte, text.as_bytes()).count();
+    let size = text.len() + OBJECT * count(b'{') + ENTRY * (count(b',') + count(b'['));
+    with_meter(|meter| size <= meter.memory).filter(|fits| *fits).map(drop).ok_or_else(too_large)
 }
 
 /// `None` before the first run.

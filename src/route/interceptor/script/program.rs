@@ -60,6 +60,9 @@ impl Program {
         let position = error.position();
         let text = self.limits.explain(error).unwrap_or_else(|| error.to_string());
         let text = text.strip_suffix(&format!(" ({position})")).unwrap_or(&text);
+        // Rhai quotes the text that it can't parse as a number, and the log must not.
+        let is_quoting = matches!(error, EvalAltResult::ErrorArithmetic(..));
+        let text = text.split_once(" '").filter(|_| is_quoting).map_or(text, |(start, _)| start);
         // A script may throw the event itself.
         let text = &text[..text.floor_char_boundary(MAX_REASON_BYTES)];
         located(&self.name, position, text.replace(char::is_control, " "))
