@@ -96,7 +96,7 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
         clients.push(rig.lines as f64 / started.elapsed().as_secs_f64());
         require(take_output() == rig.input, "the client's output is not the input")?;
 
-        fill_channel(rig)?;
+        rig.fill_channel(JOB, rig.lines)?.stop()?;
         sinks.push(rig.time_from_here(&whole, &["a1"], || finished_bytes(&hadoop))?);
         require(take_output() == rig.input, "the sink's output is not the input")?;
 
@@ -119,17 +119,6 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
     let bucketed = summarize("500 HDFS buckets", &[bucketed]);
     targets.at_most("500 HDFS buckets, MiB", bucketed.resident_mib, 128.0);
     Ok(())
-}
-
-fn fill_channel(rig: &Rig) -> Result<()> {
-    let conf = format!("{JOB}a1.sinks =\na1.channels.disk.capacity = {}\n", rig.lines);
-    let agent = rig.start(&conf, "a1")?;
-    wait_for(rig.input.len() as u64, || {
-        let text = fs::read(rig.path("state/position.json")).unwrap_or_default();
-        let files: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
-        Ok(files[0]["pos"].as_u64().unwrap_or(0))
-    })?;
-    agent.stop().map(drop)
 }
 
 fn finished_bytes(hadoop: &Hadoop) -> io::Result<u64> {

@@ -1,22 +1,22 @@
 //! The main job against the speed of the disk: `cargo bench --bench job`.
 //!
 //! The real binary runs `conf/taildir-to-files.conf`, which leaves every setting at Flume's default.
-//! The floor is the time to write and sync the same bytes twice, side by side: over a reused log, and
-//! to a growing output. Each run then repeats the job with three interceptors on its source.
+//! Each run repeats the job with three interceptors on its source, and with 10,000 files.
 
 mod rig;
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::time::Instant;
-use std::{io, thread};
+use std::fs::{self, File};
+use std::io::Write;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use rig::{MAIN_JOB, RUNS, Result, Rig, Targets, median, summarize, write_synced};
+use rig::disk::Floor;
+use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, Usage};
+use rig::{median, require, sorted_lines, summarize, wait_for};
 
-const MIB: usize = 1 << 20;
-/// The floor is measured with whichever of these is fastest on this disk.
-const WRITE_SIZES: [usize; 4] = [MIB / 4, MIB, 4 * MIB, 16 * MIB];
-const REUSED_LOG_BYTES: usize = 64 * MIB;
+const FILES: usize = 10_000;
+const BUSY_FILES: usize = 100;
+const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// Every line has a match, and gets a header of its own.
 const INTERCEPTORS: &str = r"
@@ -34,54 +34,63 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let rig = Rig::new()?;
-    write_synced(&rig.path("reused"), &vec![1; REUSED_LOG_BYTES])?;
-    let write_size = best_write_size(&rig)?;
+    let floor = Floor::of(&rig)?;
     let (mut floors, mut plain, mut intercepted) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..RUNS {
-        floors.push(floor(&rig, write_size)?);
+    let (mut crowded, mut idle_share) = (Vec::new(), 0.0);
+    for run in 1..=RUNS {
+        floors.push(floor.lines_per_second()?);
         plain.push(rig.time_into_files(MAIN_JOB, &["a1"])?);
         intercepted.push(rig.time_into_files(&[MAIN_JOB, INTERCEPTORS].concat(), &["a1"])?);
+        crowded.push(many_files(&rig, (run == RUNS).then_some(&mut idle_share))?);
     }
 
-    let floor = median(&floors, |rate| *rate);
-    println!("{:<24}{floor:>9.0} lines/s, in writes of {} KiB", "floor", write_size >> 10);
+    let (size, floor) = (floor.write_size >> 10, median(&floors, |rate| *rate));
+    println!("{:<24}{floor:>9.0} lines/s, in writes of {size} KiB {floors:.0?}", "floor");
     let plain = summarize("job", &plain);
     let intercepted = summarize("with interceptors", &intercepted);
+    let crowded = summarize("10,000 files", &crowded);
     let mut targets = Targets::default();
-    targets.at_least("job / floor", plain.lines_per_second / floor, 0.5);
+    targets.at_least("job / floor", plain.lines_per_second / floor, 0.7);
+    targets.at_most("job's CPU s per million", plain.cpu_seconds_per_million, 0.8);
     targets.at_most("job's resident MiB", plain.resident_mib, 48.0);
-    let share = intercepted.lines_per_second / plain.lines_per_second;
-    targets.at_least("with interceptors / job", share, 0.5);
+    for (name, other) in [("with interceptors", intercepted), ("10,000 files", crowded)] {
+        let share = other.lines_per_second / plain.lines_per_second;
+        targets.at_least(&format!("{name} / job"), share, 0.5);
+    }
+    targets.at_most("10,000 idle files, % of a core", idle_share * 100.0, 1.0);
     targets.verdict()
 }
 
-/// Tries each size twice, so that one slow moment of the disk can't lower the floor.
-fn best_write_size(rig: &Rig) -> io::Result<usize> {
-    let mut best = (0.0, 0);
-    for size in WRITE_SIZES.repeat(2) {
-        let rate = floor(rig, size)?;
-        if rate > best.0 {
-            best = (rate, size);
-        }
-    }
-    Ok(best.1)
-}
-
-/// In lines a second.
-fn floor(rig: &Rig, write_size: usize) -> io::Result<f64> {
+/// With 1,024 descriptors, the agent follows files of one line each. This process then appends the
+/// rest of the input to a few of them in turn, 100 lines at a time.
+fn many_files(rig: &Rig, idle_share: Option<&mut f64>) -> Result<Usage> {
+    let (firsts, rest) = rig.input.split_at(FILES * LINE_BYTES);
+    let path = |number: usize| rig.path(&format!("state/logs/{number}.log"));
     rig.reset()?;
-    let log = File::options().write(true).open(rig.path("reused"))?;
-    let output = File::create_new(rig.path("out/growing"))?;
-    let write = |file: &File, wrap_at: usize| {
-        rig.input.chunks(write_size).enumerate().try_for_each(|(index, chunk)| {
-            file.write_all_at(chunk, (index * write_size % wrap_at) as u64)?;
-            file.sync_data()
-        })
-    };
-    let started = Instant::now();
-    thread::scope(|scope| {
-        let log = scope.spawn(|| write(&log, REUSED_LOG_BYTES));
-        write(&output, usize::MAX).and(log.join().expect("writing does not panic"))
-    })?;
-    Ok(rig.lines as f64 / started.elapsed().as_secs_f64())
+    fs::create_dir(rig.path("state/logs"))?;
+    firsts.chunks(LINE_BYTES).enumerate().try_for_each(|(at, line)| fs::write(path(at), line))?;
+    let conf = format!("{MAIN_JOB}a1.sources.tail.filegroups.app = state/logs/.*\n");
+    fs::write(rig.path("a1.conf"), conf)?;
+    let mut command = rig.command("prlimit");
+    command.args(["--nofile=1024", FLUMERS, "agent", "-n", "a1", "-f", "a1.conf"]);
+    let agent = rig.spawn(&mut command, "a1")?;
+    wait_for(firsts.len() as u64, || rig.bytes_out())?;
+
+    let busy = (0..BUSY_FILES).map(|at| File::options().append(true).open(path(at)));
+    let busy = busy.collect::<std::io::Result<Vec<_>>>()?;
+    let (cpu, started) = (agent.cpu_seconds()?, Instant::now());
+    let mut turns = rest.chunks(100 * LINE_BYTES).zip(busy.iter().cycle());
+    turns.try_for_each(|(lines, mut file)| file.write_all(lines))?;
+    wait_for(rig.input.len() as u64, || rig.bytes_out())?;
+    let (lines, seconds) = ((rig.lines - FILES) as f64, started.elapsed().as_secs_f64());
+    let cpu_seconds_per_million = (agent.cpu_seconds()? - cpu) * 1e6 / lines;
+    if let Some(share) = idle_share {
+        thread::sleep(IDLE_TIME / 2);
+        let cpu = agent.cpu_seconds()?;
+        thread::sleep(IDLE_TIME);
+        *share = (agent.cpu_seconds()? - cpu) / IDLE_TIME.as_secs_f64();
+    }
+    let resident_mib = agent.stop()?;
+    require(sorted_lines(&rig.output()?) == sorted_lines(&rig.input), "the output differs")?;
+    Ok(Usage { lines_per_second: lines / seconds, cpu_seconds_per_million, resident_mib })
 }

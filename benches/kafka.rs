@@ -9,13 +9,13 @@ mod rig;
 mod support;
 
 use std::cell::Cell;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
 
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rig::{LINE_BYTES, RUNS, Result, Rig, Targets, median, require, summarize, wait_for};
+use rig::{LINE_BYTES, RUNS, Result, Rig, Targets, median, require, summarize};
 use support::Kafka;
 
 const JOB: &str = include_str!("../conf/taildir-to-kafka.conf");
@@ -55,9 +55,7 @@ fn main() -> Result<()> {
 
         let topic = new_topic();
         rig.reset()?;
-        let filler = rig.start(&format!("{}a1.sinks =\n", job(&topic)), "a1")?;
-        wait_for(rig.input.len() as u64, || position(&rig))?;
-        filler.stop()?;
+        rig.fill_channel(&job(&topic), rig.lines)?.stop()?;
         drains.push(rig.time_from_here(&job(&topic), &["a1"], || committed(&topic))?);
 
         let topic = new_topic();
@@ -77,12 +75,6 @@ fn main() -> Result<()> {
     let mut targets = Targets::default();
     targets.at_least("sink alone / bare producer", drain.lines_per_second / bare, 0.7);
     targets.verdict()
-}
-
-fn position(rig: &Rig) -> io::Result<u64> {
-    let text = fs::read(rig.path("state/position.json")).unwrap_or_default();
-    let files: Vec<serde_json::Value> = serde_json::from_slice(&text).unwrap_or_default();
-    Ok(files.iter().flat_map(|file| file["pos"].as_u64()).sum())
 }
 
 fn bare_producer(rig: &Rig, client: &ClientConfig, topic: &str) -> Result<f64> {

@@ -4,6 +4,8 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod disk;
+
 use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -21,6 +23,7 @@ pub const LINE_BYTES: usize = 200;
 /// A line's second word is its number modulo this.
 pub const BUCKETS: usize = 500;
 pub const RUNS: usize = 5;
+pub const FLUMERS: &str = env!("CARGO_BIN_EXE_flumers");
 pub const MAIN_JOB: &str = include_str!("../../conf/taildir-to-files.conf");
 
 /// A folder on a real disk, whose `logs/app.log` holds `input`.
@@ -46,13 +49,55 @@ impl Rig {
     pub fn new() -> Result<Rig> {
         let lines = env::var("FLUMERS_BENCH_LINES").map_or(Ok(2_000_000), |lines| lines.parse())?;
         let parent = env::var_os("FLUMERS_BENCH_DIR").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
-        let rig =
-            Rig { folder: TempDir::with_prefix_in("bench-", parent)?, lines, input: log(lines) };
+        let mut rig =
+            Rig { folder: TempDir::with_prefix_in("bench-", parent)?, lines, input: Vec::new() };
         refuse_memory(rig.folder.path())?;
-        fs::create_dir(rig.path("logs"))?;
-        write_synced(&rig.path("logs/app.log"), &rig.input)?;
+        rig.load(lines, LINE_BYTES, 1)?;
         println!("{lines} lines of {LINE_BYTES} bytes in {}", rig.folder.path().display());
         Ok(rig)
+    }
+
+    /// Replaces the input, and deals it to so many files.
+    pub fn load(&mut self, lines: usize, line_bytes: usize, files: usize) -> io::Result<()> {
+        (self.lines, self.input) = (lines, log(lines, line_bytes));
+        self.empty("logs")?;
+        for (at, part) in self.input.chunks(lines.div_ceil(files).max(1) * line_bytes).enumerate() {
+            let suffix = if at == 0 { String::new() } else { format!(".{at}") };
+            fs::write(self.path(&format!("logs/app.log{suffix}")), part)?;
+        }
+        self.reset()
+    }
+
+    fn empty(&self, folder: &str) -> io::Result<()> {
+        let folder = self.path(folder);
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir(folder)
+    }
+
+    /// A program that works in the rig's folder, and finds only its agents.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("")).env("FLUMERS_RUNTIME_DIR", self.path("run"));
+        command
+    }
+
+    /// What `flumers status` says of the one agent's first channel.
+    pub fn channel_figure(&self, name: &str) -> io::Result<u64> {
+        let status = self.command(FLUMERS).args(["status", "--json"]).output()?.stdout;
+        let status: serde_json::Value = serde_json::from_slice(&status).unwrap_or_default();
+        thread::sleep(Duration::from_millis(20));
+        Ok(status["channels"][0][name].as_u64().unwrap_or(0))
+    }
+
+    /// Runs a job without its sinks, until its channel holds `events`.
+    pub fn fill_channel(&self, conf: &str, events: usize) -> Result<Agent> {
+        let conf = format!("{conf}a1.sinks =\na1.channels.disk.capacity = {}\n", i32::MAX);
+        let agent = self.start(&conf, "a1")?;
+        wait_for(events as u64, || self.channel_figure("waiting"))
+            .map_err(|it| agent.failure(it))?;
+        Ok(agent)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -61,12 +106,7 @@ impl Rig {
 
     /// Removes what the last run left, and lets the disk finish that before the next is timed.
     pub fn reset(&self) -> io::Result<()> {
-        for folder in ["out", "state"].map(|name| self.path(name)) {
-            if folder.exists() {
-                fs::remove_dir_all(&folder)?;
-            }
-            fs::create_dir(folder)?;
-        }
+        self.empty("out").and(self.empty("state"))?;
         Ok(rustix::fs::syncfs(File::open(self.folder.path())?)?)
     }
 
@@ -76,14 +116,16 @@ impl Rig {
     }
 
     pub fn start_with(&self, conf: &str, name: &str, flags: &[String]) -> io::Result<Agent> {
-        let (file, log) = (format!("{name}.conf"), self.path(&format!("{name}.log")));
+        let file = format!("{name}.conf");
         fs::write(self.path(&file), conf)?;
-        let mut command = Command::new(env!("CARGO_BIN_EXE_flumers"));
-        command
-            .args(["agent", "-n", name, "-f", &file, "-c", "site"])
-            .args(flags)
-            .current_dir(self.path(""));
-        Ok(Agent { child: command.stderr(File::create(&log)?).spawn()?, log })
+        let mut command = self.command(FLUMERS);
+        self.spawn(command.args(["agent", "-n", name, "-f", &file, "-c", "site"]).args(flags), name)
+    }
+
+    pub fn spawn(&self, command: &mut Command, name: &str) -> io::Result<Agent> {
+        let log = self.path(&format!("{name}.log"));
+        let file = File::create(&log)?;
+        Ok(Agent { child: command.stdout(file.try_clone()?).stderr(file).spawn()?, log })
     }
 
     /// Times agents from their start until `delivered` counts all of the input and they have exited.
@@ -104,7 +146,7 @@ impl Rig {
         names: &[&str],
         delivered: impl FnMut() -> io::Result<u64>,
     ) -> Result<Usage> {
-        let (cpu_before, started) = (cpu_of_ended_children()?, Instant::now());
+        let (cpu_before, started) = (cpu_in("/proc/self/stat", CUTIME)?, Instant::now());
         let mut agents = Vec::<Agent>::new();
         for name in names {
             // Senders come last, and would back off from a collector that is not up yet.
@@ -120,7 +162,7 @@ impl Rig {
         }
         Ok(Usage {
             lines_per_second: self.lines as f64 / started.elapsed().as_secs_f64(),
-            cpu_seconds_per_million: (cpu_of_ended_children()? - cpu_before) * 1e6
+            cpu_seconds_per_million: (cpu_in("/proc/self/stat", CUTIME)? - cpu_before) * 1e6
                 / self.lines as f64,
             resident_mib,
         })
@@ -160,24 +202,34 @@ impl Agent {
         Ok(targets.filter(|it| it.to_string_lossy().starts_with("socket:")).count() as u64)
     }
 
-    /// Stops it cleanly, and gives its peak resident size in MiB.
-    pub fn stop(mut self) -> Result<f64> {
+    /// User and system time so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        cpu_in(&format!("/proc/{}/stat", self.child.id()), UTIME)
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        let kib: f64 = kib.ok_or("the kernel reports no VmHWM")?.parse()?;
+        Ok(kib.ok_or("the kernel reports no VmHWM")?.parse::<f64>()? / 1024.0)
+    }
+
+    /// Stops it cleanly, and gives its peak resident size in MiB.
+    pub fn stop(mut self) -> Result<f64> {
+        let peak = self.peak_mib()?;
         kill_process(Pid::from_child(&self.child), Signal::TERM)?;
         match self.child.wait()?.success() {
-            true => Ok(kib / 1024.0),
+            true => Ok(peak),
             false => Err(self.failure("the agent did not stop cleanly".into())),
         }
     }
 
-    fn failure(&self, error: Box<dyn Error>) -> Box<dyn Error> {
+    pub fn failure(&self, error: Box<dyn Error>) -> Box<dyn Error> {
         eprintln!("{}", fs::read_to_string(&self.log).unwrap_or_default());
         error
     }
 }
 
+/// `kill -9`.
 impl Drop for Agent {
     fn drop(&mut self) {
         let _ = self.child.kill();
@@ -263,12 +315,12 @@ fn refuse_memory(folder: &Path) -> Result<()> {
     require(is_disk, "fsync is free in memory: set FLUMERS_BENCH_DIR to a folder on a disk")
 }
 
-fn log(lines: usize) -> Vec<u8> {
+fn log(lines: usize, line_bytes: usize) -> Vec<u8> {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut text = Vec::with_capacity(lines * LINE_BYTES);
+    let mut text = Vec::with_capacity(lines * line_bytes);
     for number in 1..=lines {
         text.extend(format!("{number} {} ", number % BUCKETS).bytes());
-        text.resize_with(number * LINE_BYTES - 1, || random.alphanumeric() as u8);
+        text.resize_with(number * line_bytes - 1, || random.alphanumeric() as u8);
         text.push(b'\n');
     }
     text
@@ -287,9 +339,13 @@ fn files_under(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// User and system time: the fields `cutime` and `cstime` of proc(5), in hundredths of a second.
-fn cpu_of_ended_children() -> Result<f64> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
+/// Fields of proc(5)'s `stat`, counted from after the name: a process's own user time, and that of
+/// its ended children. System time follows each.
+const UTIME: usize = 11;
+const CUTIME: usize = 13;
+
+fn cpu_in(stat: &str, field: usize) -> Result<f64> {
+    let stat = fs::read_to_string(stat)?;
     let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    after_name.skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? / 100.0)).sum()
+    after_name.skip(field).take(2).map(|ticks| Ok(ticks.parse::<f64>()? / 100.0)).sum()
 }

@@ -1,0 +1,119 @@
+//! A large backlog against the speed of the disk: `cargo bench --bench backlog`.
+//!
+//! The real binary fills a file channel, is checked by `fsck`, is killed and restarted, and drains
+//! it. What is read is first dropped from the page cache. Five runs have 2 GB. One more has
+//! `FLUMERS_BENCH_GB`, 25 by default, which should be more than the machine's memory.
+
+mod rig;
+
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets};
+use rig::{disk, median, require, wait_for};
+
+const GB: f64 = 1e9;
+const SOURCE: &str = "
+a1.sources = load
+a1.sources.load.type = org.apache.flume.source.StressSource
+a1.sources.load.size = 200
+a1.sources.load.batchSize = 100
+a1.sources.load.channels = disk
+a1.channels.disk.capacity = 2000000000
+";
+const TO_NOWHERE: &str = "
+a1.sources =
+a1.sinks = nowhere
+a1.sinks.nowhere.type = null
+a1.sinks.nowhere.channel = disk
+";
+
+/// Rates are in bytes a second.
+struct Run {
+    disk_write: f64,
+    disk_read: f64,
+    fill: f64,
+    drain: f64,
+    fsck: f64,
+    cached_fsck: f64,
+    restart_millis: f64,
+    resident_mib: f64,
+}
+
+fn main() -> Result<()> {
+    if !rig::is_wanted() {
+        return Ok(());
+    }
+    let large = env::var("FLUMERS_BENCH_GB").map_or(Ok(25.0), |it| it.parse())?;
+    let (rig, mut targets) = (Rig::new()?, Targets::default());
+    for (gigabytes, runs) in [(2.0, RUNS), (large, 1)] {
+        let runs = (0..runs).map(|_| measure(&rig, gigabytes * GB)).collect::<Result<Vec<_>>>()?;
+        let of = |figure: fn(&Run) -> f64| median(&runs, figure);
+        let [write, read, fill, drain, fsck] = [
+            of(|it| it.disk_write),
+            of(|it| it.disk_read),
+            of(|it| it.fill),
+            of(|it| it.drain),
+            of(|it| it.fsck),
+        ]
+        .map(|rate| rate / 1e6);
+        println!(
+            "{gigabytes} GB, in MB/s: the disk writes {write:.0} and reads {read:.0}; \
+             fill {fill:.0}, drain {drain:.0}, fsck {fsck:.0}"
+        );
+        targets.at_least("fill / the disk's writing", fill / write, 0.7);
+        targets.at_least("drain / the disk's reading", drain / read, 0.7);
+        targets.at_least("fsck / the disk's reading", fsck / read, 0.8);
+        if runs.len() > 1 {
+            targets.at_least("fsck from the cache, GB/s", of(|it| it.cached_fsck) / GB, 2.0);
+        }
+        targets.at_most("kill -9 to the first line, ms", of(|it| it.restart_millis), 250.0);
+        let peak = runs.iter().map(|it| it.resident_mib).fold(0.0, f64::max);
+        targets.at_most("resident MiB", peak, 48.0);
+    }
+    targets.verdict()
+}
+
+fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
+    let [disk_write, disk_read] = disk::rates(rig, bytes as u64)?;
+    let (job, events) = ([MAIN_JOB, SOURCE].concat(), bytes as usize / LINE_BYTES);
+    let rate = |started: Instant| bytes / started.elapsed().as_secs_f64();
+    rig.reset()?;
+    let started = Instant::now();
+    let limited = format!("{job}a1.sources.load.maxTotalEvents = {events}\n");
+    let filling_mib = rig.fill_channel(&limited, events)?.stop()?;
+    let fill = rate(started);
+
+    let fsck = || {
+        let started = Instant::now();
+        let checked = rig.command(FLUMERS).args(["fsck", "state/data"]).output()?;
+        require(checked.status.success(), "fsck found a fault").map(|()| rate(started))
+    };
+    disk::evict(&rig.path("state"))?;
+    let (fsck, cached_fsck) = (fsck()?, if bytes < 4.0 * GB { fsck()? } else { f64::NAN });
+    let restarts =
+        (0..RUNS as u64).map(|run| restart(rig, &job, run)).collect::<Result<Vec<_>>>()?;
+
+    let counter = rig.fill_channel(&format!("{job}a1.sources.load.maxTotalEvents = 0\n"), 1)?;
+    let events = rig.channel_figure("waiting")?;
+    counter.stop()?;
+    disk::evict(&rig.path("state"))?;
+    let (started, agent) = (Instant::now(), rig.start(&[&job, TO_NOWHERE].concat(), "a1")?);
+    wait_for(events, || rig.channel_figure("taken"))?;
+    let drain = (events * LINE_BYTES as u64) as f64 / started.elapsed().as_secs_f64();
+    let (restart_millis, resident_mib) =
+        (median(&restarts, |it| *it), filling_mib.max(agent.stop()?));
+    Ok(Run { disk_write, disk_read, fill, drain, fsck, cached_fsck, restart_millis, resident_mib })
+}
+
+/// Kills an agent that is writing at full speed, and times the next one's first line.
+fn restart(rig: &Rig, job: &str, run: u64) -> Result<f64> {
+    let writer = rig.fill_channel(job, 1)?;
+    thread::sleep(Duration::from_millis(50 + 37 * run));
+    drop(writer);
+    let (before, started) = (rig.bytes_out()?, Instant::now());
+    let agent = rig.start(&format!("{job}a1.sources =\n"), "a1")?;
+    wait_for(before + 1, || rig.bytes_out())?;
+    let millis = started.elapsed().as_secs_f64() * 1e3;
+    agent.stop().map(|_| millis)
+}

@@ -1,0 +1,101 @@
+//! The main job at a usual size and at ten times that, in each way that it can grow:
+//! `cargo bench --bench growth`. Neither time nor memory may grow faster than the work.
+
+mod rig;
+
+use std::time::Instant;
+
+use rig::{LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, median, wait_for};
+
+const LINES: usize = 200_000;
+
+#[derive(Clone, Copy)]
+struct Shape {
+    lines: usize,
+    line_bytes: usize,
+    batch: usize,
+    headers: usize,
+    files: usize,
+    channels: usize,
+    /// Whether the channel is filled before it is drained.
+    has_backlog: bool,
+}
+
+const USUAL: Shape = Shape {
+    lines: LINES,
+    line_bytes: LINE_BYTES,
+    batch: 100,
+    headers: 0,
+    files: 1,
+    channels: 1,
+    has_backlog: false,
+};
+
+type Growth = fn(usize) -> Shape;
+
+const WAYS: [(&str, Growth); 6] = [
+    ("line size", |by| Shape { line_bytes: by * LINE_BYTES, ..USUAL }),
+    ("batch size", |by| Shape { lines: by * LINES, batch: by * 1000, ..USUAL }),
+    ("headers", |by| Shape { headers: by * 10, ..USUAL }),
+    ("files", |by| Shape { lines: by * LINES, files: by * 1000, ..USUAL }),
+    ("channels", |by| Shape { channels: by * 2, ..USUAL }),
+    ("backlog", |by| Shape { lines: by * LINES, has_backlog: true, ..USUAL }),
+];
+
+fn main() -> Result<()> {
+    if !rig::is_wanted() {
+        return Ok(());
+    }
+    let (mut rig, mut targets) = (Rig::new()?, Targets::default());
+    for (way, grown) in WAYS {
+        let ([time, memory], [longer, more]) =
+            (cost(&mut rig, grown(1))?, cost(&mut rig, grown(10))?);
+        println!("{way}: {time:.2} s in {memory:.0} MiB, then {longer:.2} s in {more:.0} MiB");
+        // A quarter is allowed for the disk's moods.
+        targets.at_most("growth of time", longer / time, 12.5);
+        targets.at_most("growth of memory", more / memory, 10.0);
+    }
+    targets.verdict()
+}
+
+/// Seconds and MiB.
+fn cost(rig: &mut Rig, shape: Shape) -> Result<[f64; 2]> {
+    rig.load(shape.lines, shape.line_bytes, shape.files)?;
+    let (conf, mut runs) = (job(shape), Vec::new());
+    for _ in 0..RUNS {
+        rig.reset()?;
+        let (started, mut peak) = (Instant::now(), 0.0);
+        if shape.has_backlog {
+            peak = rig.fill_channel(&conf, shape.lines)?.stop()?;
+        }
+        let agent = rig.start(&conf, "a1")?;
+        let expected = (rig.input.len() * shape.channels) as u64;
+        wait_for(expected, || rig.bytes_out()).map_err(|it| agent.failure(it))?;
+        runs.push([started.elapsed().as_secs_f64(), agent.stop()?.max(peak)]);
+    }
+    Ok([0, 1].map(|figure| median(&runs, |run| run[figure])))
+}
+
+fn job(Shape { batch, headers, channels, .. }: Shape) -> String {
+    let mut conf = format!("{MAIN_JOB}a1.sources.tail.batchSize = {batch}\n");
+    conf += &*format!("a1.sinks.files.sink.batchSize = {batch}\n");
+    conf.extend((0..headers).map(|at| format!("a1.sources.tail.headers.app.h{at} = value {at}\n")));
+    // With a header of its own, each event takes the slow way through the interceptors.
+    if headers > 0 {
+        conf += "a1.sources.tail.interceptors = id\na1.sources.tail.interceptors.id.type = uuid\n";
+    }
+    let more = String::from_iter((1..channels).map(|at| format!(" n{at}")));
+    for name in more.split_whitespace() {
+        conf += &*format!(
+            "a1.channels.{name}.type = file
+             a1.channels.{name}.dataDirs = state/{name}/data
+             a1.channels.{name}.checkpointDir = state/{name}/checkpoint
+             a1.sinks.{name}.type = file_roll
+             a1.sinks.{name}.sink.directory = out/{name}
+             a1.sinks.{name}.channel = {name}\n"
+        );
+    }
+    format!(
+        "{conf}a1.channels = disk{more}\na1.sources.tail.channels = disk{more}\na1.sinks = files{more}\n"
+    )
+}

@@ -1,0 +1,154 @@
+//! The main job on flumers and on each other shipper that is installed: `cargo bench --bench peers`.
+//!
+//! Each is set up as durably as it allows. It is timed from its first output until it has shipped
+//! the log, or for ten seconds, so start-up is left out. The chart goes to `target/tmp/peers.svg`.
+
+mod chart;
+#[path = "../rig/mod.rs"]
+mod rig;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/binary/support/mod.rs"]
+mod support;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rig::disk::Floor;
+use rig::{Agent, FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, Usage};
+use rig::{median, require, summarize, wait_for};
+use support::JavaPeer;
+
+const LONGEST_RUN: Duration = Duration::from_secs(10);
+const LONE_LINES: usize = 7;
+
+struct Peer {
+    name: &'static str,
+    /// With the path of the configuration, it makes a command line.
+    command: Vec<String>,
+    /// `@` stands for the rig's folder.
+    conf: &'static str,
+}
+
+fn main() -> Result<()> {
+    if !rig::is_wanted() {
+        return Ok(());
+    }
+    let (mut rig, peers) = (Rig::new()?, installed());
+    let (floor, mut floors) = (Floor::of(&rig)?, Vec::new());
+    let mut runs = Vec::from_iter(peers.iter().map(|_| Vec::new()));
+    for _ in 0..RUNS {
+        floors.push(floor.lines_per_second()?);
+        for (peer, runs) in peers.iter().zip(&mut runs) {
+            runs.push(peer.ship(&rig)?);
+        }
+    }
+    let floor = median(&floors, |rate| *rate);
+    println!("{:<24}{floor:>9.0} lines/s", "floor");
+    let (mut bars, mut targets) = (vec![("The disk's floor", floor)], Targets::default());
+    for (peer, runs) in peers.iter().zip(&runs) {
+        let (rate, delay) = (summarize(peer.name, runs).lines_per_second, peer.delay(&mut rig)?);
+        println!("{:<24}{delay:>9.1} ms for a lone line", "");
+        bars.push((peer.name, rate));
+        match peer.name {
+            "flumers" => targets.at_most("a lone line, ms", delay, 10.0),
+            "Flume 1.11" => targets.at_least("flumers / Flume", bars[1].1 / rate, 30.0),
+            "Fluent Bit" => targets.at_least("flumers / Fluent Bit", bars[1].1 / rate, 2.0),
+            _ => {}
+        }
+    }
+    fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers.svg"), chart::svg(&bars))?;
+    targets.verdict()
+}
+
+/// flumers comes first.
+fn installed() -> Vec<Peer> {
+    let path = format!("{}:/usr/sbin:/opt/fluent-bit/bin", env::var("PATH").unwrap_or_default());
+    let find = |program| env::split_paths(&path).map(|it| it.join(program)).find(|it| it.exists());
+    let flume = find("mvn").map(|_| JavaPeer::fetch("flume").class_path());
+    let flume_ng = format!(
+        "-cp {} org.apache.flume.node.Application -n a1 -f",
+        flume.as_deref().unwrap_or(".")
+    );
+    let all = [
+        ("flumers", Some(FLUMERS.into()), "agent -n a1 -f", MAIN_JOB),
+        ("Fluent Bit", find("fluent-bit"), "-c", include_str!("fluent-bit.conf")),
+        ("Flume 1.11", flume.and(find("java")), &flume_ng, MAIN_JOB),
+        ("rsyslog", find("rsyslogd"), "-n -iNONE -f", include_str!("rsyslog.conf")),
+    ];
+    let mut peers = Vec::new();
+    for (name, program, flags, conf) in all {
+        let Some(program) = program else {
+            println!("MISSING {name}");
+            continue;
+        };
+        let words = [program.display().to_string()].into_iter();
+        peers.push(Peer {
+            name,
+            command: words.chain(flags.split(' ').map(Into::into)).collect(),
+            conf,
+        });
+    }
+    peers
+}
+
+impl Peer {
+    /// Returns at its first output.
+    fn start(&self, rig: &Rig) -> Result<Agent> {
+        rig.reset()?;
+        let conf = rig.path("peer.conf");
+        fs::write(&conf, self.conf.replace("@/", &rig.path("").to_string_lossy()))?;
+        let agent =
+            rig.spawn(rig.command(&self.command[0]).args(&self.command[1..]).arg(conf), "peer")?;
+        wait_for(1, || rig.bytes_out()).map_err(|it| agent.failure(it))?;
+        Ok(agent)
+    }
+
+    /// Its CPU time counts from its start, since it may have read far ahead of its first output.
+    fn ship(&self, rig: &Rig) -> Result<Usage> {
+        let agent = self.start(rig)?;
+        let (first, started, total) = (rig.bytes_out()?, Instant::now(), rig.input.len() as u64);
+        let mut last = first;
+        while last < total && started.elapsed() < LONGEST_RUN {
+            thread::sleep(Duration::from_millis(5));
+            last = rig.bytes_out()?;
+        }
+        let lines = |bytes| (bytes / LINE_BYTES as u64) as f64;
+        let usage = Usage {
+            lines_per_second: lines(last - first) / started.elapsed().as_secs_f64(),
+            cpu_seconds_per_million: agent.cpu_seconds()? * 1e6 / lines(last),
+            resident_mib: agent.peak_mib()?,
+        };
+        drop(agent);
+        let output = rig.output()?;
+        let is_input = |line: &[u8]| {
+            let number =
+                line.split(|byte| *byte == b' ').next().and_then(|it| str::from_utf8(it).ok());
+            let at = number.and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+            at.and_then(|at| rig.input.chunks(LINE_BYTES).nth(at)) == Some(line)
+        };
+        require(output.chunks_exact(LINE_BYTES).all(is_input), "its output is not the input")?;
+        Ok(usage)
+    }
+
+    /// The median milliseconds from the write of a line, after a pause, until it is in the output.
+    fn delay(&self, rig: &mut Rig) -> Result<f64> {
+        rig.load(1, LINE_BYTES, 1)?;
+        let (_agent, mut random) = (self.start(rig)?, fastrand::Rng::with_seed(1));
+        let (mut log, mut delays) =
+            (File::options().append(true).open(rig.path("logs/app.log"))?, Vec::new());
+        for sent in 1..=LONE_LINES {
+            thread::sleep(Duration::from_millis(random.u64(500..1500)));
+            let started = Instant::now();
+            log.write_all(&rig.input)?;
+            while rig.bytes_out()? <= (sent * LINE_BYTES) as u64 {
+                require(started.elapsed().as_secs() < 60, "a lone line never arrived")?;
+                thread::sleep(Duration::from_micros(100));
+            }
+            delays.push(started.elapsed().as_secs_f64() * 1e3);
+        }
+        Ok(median(&delays, |it| *it))
+    }
+}
