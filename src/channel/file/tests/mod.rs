@@ -6,6 +6,7 @@ mod disk_faults;
 mod folders;
 mod format;
 mod recovery;
+mod released;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
