@@ -8,13 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::channel::{Consumer, Marks};
-pub use crate::config::Guarantee;
+pub use crate::config::{Failure, Guarantee};
 use crate::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::Outlet;
-
-/// Why a component can't go on. The text is for the operator, and names the cause.
-pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// What the channel has committed for a source or a sink, which must go on from exactly there.
 #[derive(Clone, Debug, Default)]

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cause;
+use super::retries::Retries;
 use super::slots::{Slot, close_for_recovery, open_together};
-use super::worker::{Control, Retries, Worker};
+use super::worker::{Control, Worker};
 use crate::host::{Host, contain};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);

@@ -10,6 +10,7 @@ mod builder;
 mod channel_keys;
 pub(crate) mod control;
 mod drain;
+mod error;
 mod flows;
 mod handover;
 mod keeper;
@@ -21,6 +22,7 @@ mod plugins;
 mod reference;
 mod registry;
 mod reload;
+mod retries;
 mod runner;
 mod slots;
 #[cfg(test)]
@@ -34,7 +36,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use builder::AgentBuilder;
-use channel_keys::ChannelConfig;
+pub use error::AgentError;
+use error::Cause;
 pub(crate) use flows::Flow;
 use monitor::{Board, Feed, Roster};
 pub(crate) use operation::{Operation, Outcome};
@@ -47,7 +50,7 @@ pub use worker::LifecycleState;
 use worker::Worker;
 
 use crate::channel;
-use crate::config::{Problems, Role};
+use crate::config::Role;
 use crate::host::Host;
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::sink::group::Group;
@@ -321,36 +324,5 @@ impl fmt::Debug for Agent {
             .field("name", &self.plan.name)
             .field("state", &self.state())
             .finish()
-    }
-}
-
-/// Why an [`Agent`] did not start, or did not stop cleanly.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct AgentError(#[from] Cause);
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
-    #[error("{0}")]
-    Config(Problems),
-    #[error("cannot open channel `{channel}`: {reason}")]
-    Open { channel: String, reason: String },
-    #[error("cannot recover the channels: {0}")]
-    Reconcile(channel::Error),
-    #[error("cannot start a thread: {0}")]
-    Thread(io::Error),
-    #[error("gave up waiting for {0} to stop")]
-    Hung(String),
-    #[error("its errors would stop {0} `{1}`")]
-    WouldLose(Role, String),
-    #[error("channel `{0}` has events, and no sink to drain them")]
-    NoSink(String),
-    #[error("{0} could not finish its files; see the agent's log, then start and drain it again")]
-    Unfinished(String),
-}
-
-impl Cause {
-    fn open(config: &ChannelConfig, error: &channel::Error) -> Cause {
-        Cause::Open { channel: config.name().into(), reason: error.reason().into() }
     }
 }

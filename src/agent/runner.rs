@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::handover;
 use super::plan::{Polling, SinkPlan, SourcePlan};
+use super::retries::Retries;
 use super::slots::{Slot, Slots};
-use super::worker::{Control, LifecycleState, Retries, Worker};
+use super::worker::{Control, LifecycleState, Worker};
 use crate::channel::{Channel, Producer};
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::host::{Host, Signal, contain};

@@ -1,6 +1,5 @@
 //! A thread that can be woken, asked to stop, and waited for with a deadline.
 
-use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,13 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::host::{Signal, Throttle};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-/// Flume's supervisor tries again this often.
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// A failure this long after the last one is new trouble, and gets a short pause again.
-pub(super) const CALM: Duration = Duration::from_secs(30);
+use crate::host::Signal;
 
 /// Flume's lifecycle states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,6 +135,14 @@ impl Control {
         result
     }
 
+    /// Records a failure, and gives the time of the one before.
+    pub fn note_failure(&self, failure: String) -> Option<Instant> {
+        *self.last_failure.lock() = failure;
+        let mut pulse = self.pulse.lock();
+        (pulse.busy_since, pulse.failures) = (None, pulse.failures + 1);
+        pulse.failed_at.replace(Instant::now())
+    }
+
     pub fn wake(&self) {
         self.signal.lock().raise();
     }
@@ -158,65 +159,5 @@ impl Control {
     pub fn pause(&self, duration: Duration) {
         let (signal, end) = (self.fresh_signal(), Instant::now() + duration);
         while !self.is_stopping() && signal.wait(end.saturating_duration_since(Instant::now())) {}
-    }
-}
-
-/// Spaces out, and reports, the attempts to restart one component.
-pub(super) struct Retries {
-    began: Instant,
-    pause: Duration,
-    throttle: Throttle,
-    unreported: u64,
-    owes_good_news: bool,
-}
-
-impl Retries {
-    pub fn new() -> Retries {
-        Retries {
-            began: Instant::now(),
-            pause: FIRST_PAUSE,
-            throttle: Throttle::default(),
-            unreported: 0,
-            owes_good_news: false,
-        }
-    }
-
-    /// Reports a failure if a message is due, and says how long to pause before the next attempt.
-    pub fn failed(&mut self, control: &Control, failure: impl Display) -> Duration {
-        self.failed_as(control, control.title(), failure)
-    }
-
-    /// As `failed`, for a thread that looks after several components.
-    pub fn failed_as(&mut self, control: &Control, title: &str, failure: impl Display) -> Duration {
-        control.set_state(LifecycleState::Error);
-        if control.is_stopping() {
-            tracing::error!("{title} failed as it was stopping: {failure}");
-        } else if self.throttle.allows(self.began.elapsed()) {
-            match std::mem::take(&mut self.unreported) {
-                0 => tracing::error!("{title} failed, and will be restarted: {failure}"),
-                more => tracing::error!("{title} has failed {} more times: {failure}", more + 1),
-            }
-            self.owes_good_news = true;
-        } else {
-            tracing::debug!("{title} failed again: {failure}");
-            self.unreported += 1;
-        }
-        *control.last_failure.lock() = failure.to_string();
-        let mut pulse = control.pulse.lock();
-        let is_new = pulse.failed_at.is_none_or(|at| at.elapsed() > CALM);
-        *pulse = Pulse {
-            busy_since: None,
-            failures: pulse.failures + 1,
-            failed_at: Some(Instant::now()),
-        };
-        self.pause = if is_new { FIRST_PAUSE } else { LONGEST_PAUSE.min(self.pause * 2) };
-        self.pause
-    }
-
-    pub fn started(&mut self, control: &Control) {
-        control.set_state(LifecycleState::Start);
-        if std::mem::take(&mut self.owes_good_news) {
-            tracing::info!("{} was restarted", control.title());
-        }
     }
 }

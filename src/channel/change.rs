@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::marks::Edits;
+use super::marks::{Edits, StoredEdits};
 use super::ranges::{Ranges, Sequence};
 
 /// A channel's random identity. A channel made anew in the same folders has another.
@@ -19,42 +19,30 @@ pub(super) enum Change {
         source: String,
         batch: u64,
         participants: Vec<ChannelId>,
+        #[serde(with = "StoredEdits")]
         edits: Edits,
     },
     /// Every participant holds the source's batches up to and including this one.
-    Decide {
-        source: String,
-        through: u64,
-    },
+    Decide { source: String, through: u64 },
     /// A participant lacks this batch, so it and the source's later ones never happened.
-    Void {
-        source: String,
-        from: u64,
-    },
+    Void { source: String, from: u64 },
     SinkState {
         sink: String,
+        #[serde(with = "StoredEdits")]
         edits: Edits,
     },
     /// The events have left the channel.
     Acknowledge(Ranges),
     /// The events may have reached this sink's destination, so no other sink may have them.
-    Pin {
-        sink: String,
-        events: Sequence,
-    },
+    Pin { sink: String, events: Sequence },
     /// The sink's pinned events are waiting again.
-    Release {
-        sink: String,
-    },
+    Release { sink: String },
     /// The events are in the dead-letter store.
     Dead(Ranges),
     /// The dead letters were replayed or dropped.
     Forget(Ranges),
     /// Damage was found and reported; it cost these waiting events.
-    Damage {
-        place: Place,
-        lost: Ranges,
-    },
+    Damage { place: Place, lost: Ranges },
     /// Up to this many events will be delivered a second time.
     PossibleDuplicates(u64),
 }

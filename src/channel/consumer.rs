@@ -82,7 +82,8 @@ impl Consumer {
     }
 
     /// Marks one taken event as one that its destination can never accept. The next `submit`
-    /// moves it to the dead-letter store, or is refused with `Full` while that store is.
+    /// moves it to the dead-letter store, or is refused with `Full` while that store is. Only a
+    /// file channel has such a store: the others drop the event.
     pub fn mark_dead(&mut self, events: &Events, position: usize, reason: impl Into<String>) {
         self.dead.push((events.starting_at(position), reason.into()));
     }

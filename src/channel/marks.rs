@@ -8,9 +8,17 @@ use serde::{Deserialize, Serialize};
 pub type Marks = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// Changes to [`Marks`], committed together with events or with their acknowledgement.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edits {
     /// Whether everything is removed before `values` apply.
+    clear: bool,
+    values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+}
+
+/// How [`Edits`] are stored. Deriving this for them would make it part of the API.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Edits")]
+pub(super) struct StoredEdits {
     clear: bool,
     values: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::change::{Change, ChannelId, Place};
-use super::marks::{Edits, Marks, size_of_marks};
+use super::marks::{Edits, Marks, StoredEdits, size_of_marks};
 use super::ranges::{Ranges, Sequence, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,7 @@ pub(super) struct SourceState {
 pub(super) struct Undecided {
     pub batch: u64,
     pub participants: Vec<ChannelId>,
+    #[serde(with = "StoredEdits")]
     pub edits: Edits,
     pub events: Span,
 }

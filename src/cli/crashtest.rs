@@ -28,7 +28,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", conflicts_with_all = ["dir", "duration"])]
     runs: Option<NonZeroUsize>,
     /// How long to go on, such as 30s, 5m or 1h
-    #[arg(long, default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, default_value = "10s", value_parser = super::agent_args::duration)]
     duration: Duration,
     /// Chooses the random schedule [default: a new one]
     #[arg(long, value_name = "N")]
@@ -112,11 +112,4 @@ fn watch_for_interrupts() -> io::Result<Arc<AtomicBool>> {
     }
     std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(interrupted)
-}
-
-/// A bare number is seconds.
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<jiff::SignedDuration>().or_else(|_| format!("{text}s").parse());
-    let duration = duration.ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or("expected a duration such as 500ms, 30s, 5m or 1h")
 }

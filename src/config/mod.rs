@@ -62,7 +62,7 @@ pub use promise::Guarantee;
 pub(crate) use promise::Promise;
 pub(crate) use properties::Properties;
 pub(crate) use section::{Invalid, Section, Transport};
-pub use settings::Settings;
+pub use settings::{Failure, Settings};
 pub(crate) use substitution::Variables;
 pub(crate) use unknown_type::no_such_type;
 pub(crate) use value::{

@@ -8,7 +8,8 @@ use std::str::FromStr;
 use super::{Ignored, Invalid, Section, keys};
 use crate::host::contain;
 
-type Failure = Box<dyn Error + Send + Sync>;
+/// Why a component can't go on. The text is for the operator, and names the cause.
+pub type Failure = Box<dyn Error + Send + Sync>;
 
 keys! {
     as _KEYS;

@@ -227,6 +227,15 @@ fn is_off_limits(error: &io::Error) -> bool {
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput)
 }
 
+/// Excuses a sync where there is nothing that this process could make durable.
+pub(crate) fn if_possible(synced: io::Result<()>) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, NotADirectory, NotFound, ReadOnlyFilesystem, Unsupported};
+    synced.or_else(|error| match error.kind() {
+        InvalidInput | NotADirectory | NotFound | ReadOnlyFilesystem | Unsupported => Ok(()),
+        _ => Err(error),
+    })
+}
+
 /// The folder that holds `path`: `.` for a bare name.
 pub(crate) fn parent_of(path: &Path) -> &Path {
     match path.parent() {

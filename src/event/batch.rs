@@ -107,7 +107,7 @@ impl Batch {
     }
 
     /// Adds an event of another batch exactly as it is, replacing the shared headers with its.
-    pub fn push_ref(&mut self, event: EventRef<'_>) {
+    pub(crate) fn push_ref(&mut self, event: EventRef<'_>) {
         self.share(event.shared);
         self.push_pieces(event.own, event.body);
     }

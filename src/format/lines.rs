@@ -1,7 +1,7 @@
-//! Cuts a command's output into lines, as Java's `readLine` does: at LF, CR or CRLF.
+//! Cuts a stream of text into lines, as Java's `readLine` does: at LF, CR or CRLF.
 
-use crate::format::charset::Charset;
-use crate::format::transcode::{Decoder, OnError, encode, text_that_fits};
+use super::charset::Charset;
+use super::transcode::{Decoder, OnError, encode, text_that_fits};
 
 pub(crate) struct Lines {
     decoder: Decoder,

@@ -29,7 +29,7 @@ const ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) enum Topics {
     Listed(Vec<String>),
     /// librdkafka's own patterns are not Java's, so the reader does the matching.
-    Matching(JavaRegex),
+    Matching(Box<JavaRegex>),
 }
 
 impl Topics {
@@ -182,9 +182,10 @@ impl Reader {
             }
         }
         drop(places);
-        Ok(if news.count() > 0 {
-            self.consumer.commit(&news, CommitMode::Async)?
-        })
+        if news.count() > 0 {
+            self.consumer.commit(&news, CommitMode::Async)?;
+        }
+        Ok(())
     }
 
     fn subscribe(&mut self) -> Result<(), Error> {
@@ -246,7 +247,8 @@ impl Member {
                 return Ok(());
             }
             _ => {
-                return Ok(self.witness.warn(&self.witness.trouble().unwrap_or(error.to_string())));
+                self.witness.warn(&self.witness.trouble().unwrap_or(error.to_string()));
+                return Ok(());
             }
         }
         Err(self.witness.trouble().map_or(error.into(), Error::Failed))

@@ -45,13 +45,13 @@ impl Router {
         host: &Host,
         metrics: &SourceMetrics,
     ) -> Result<Router, Error> {
-        let seed = host.random.bytes().map_err(|error| Error::new(ErrorKind::Io, error))?;
+        let seed = host.random.number().map_err(|error| Error::new(ErrorKind::Io, error))?;
         let tally = |name| Tally::new(host, metrics.extras.counter(name));
         Ok(Router {
             source: source.to_owned(),
             route: route.clone(),
             host: host.clone(),
-            dealer: Mutex::new(Dealer::new(Rng::with_seed(u128::from_le_bytes(seed) as u64))),
+            dealer: Mutex::new(Dealer::new(Rng::with_seed(seed))),
             optional: OptionalChannels::new(source, &route.selector.optional, find, host, metrics),
             refused: Mutex::default(),
             filtered: metrics.extras.counter("EventFilteredCount"),

@@ -2,10 +2,12 @@
 
 pub(crate) mod avro;
 mod caller;
+mod limits;
 mod listener;
 mod stream;
 pub(crate) mod thrift;
 
 pub(crate) use caller::{Caller, Unanswered};
+pub(crate) use limits::{Malformed, most_events};
 pub(crate) use listener::{Endpoint, ListenError, Listener, Protocol, close_gently};
 pub(crate) use stream::{Address, Stream, accept, dial};

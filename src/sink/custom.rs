@@ -1,11 +1,11 @@
 //! Sinks that a program brings, and what runs them.
 
 use super::Configured;
+use super::doubt::DeadLetters;
 use crate::channel::{Consumer, Edits, Marks};
 use crate::component::{self, Failure, Guarantee, Progress, Resume, SinkContext};
 use crate::config::{Invalid, Section, keys};
 use crate::event::EventRef;
-use crate::metrics::Tally;
 
 keys! {
     /// The most events that are written between two flushes.
@@ -126,12 +126,12 @@ struct Running<S> {
     batch_size: usize,
     /// As the sink has edited it since it started.
     state: Marks,
-    rejected: Tally,
+    dead: DeadLetters,
 }
 
 fn start<S: Sink>(config: &Config<S::Config>, context: SinkContext) -> Result<Running<S>, Failure> {
     let resume = resume(&context.consumer, &config.prefix)?;
-    let SinkContext { host, metrics, .. } = &context;
+    let SinkContext { metrics, .. } = &context;
     let sink = S::start(&config.own, &resume);
     let sink = sink.inspect_err(|_| metrics.connections_failed.increment())?;
     metrics.connections_created.increment();
@@ -140,7 +140,7 @@ fn start<S: Sink>(config: &Config<S::Config>, context: SinkContext) -> Result<Ru
         prefix: config.prefix.clone(),
         batch_size: config.batch_size,
         state: resume.marks,
-        rejected: Tally::new(host, metrics.extras.counter("EventRejectedCount")),
+        dead: DeadLetters::of(&context),
         context,
     };
     running.commit(true)?;
@@ -158,10 +158,7 @@ impl<S: Sink> component::Sink for Running<S> {
                 let written = self.sink.write(event);
                 let written = written.inspect_err(|_| metrics.write_failures.increment())?;
                 if let Delivery::Rejected(reason) = written {
-                    let why = reason.escape_debug();
-                    self.rejected
-                        .add(1, format_args!("setting an event aside as a dead letter: {why}"));
-                    consumer.mark_dead(&events, position, reason);
+                    self.dead.mark(consumer, &events, position, reason);
                     dead += 1;
                 }
             }

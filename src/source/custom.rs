@@ -1,14 +1,9 @@
 //! Sources that a program brings, and what runs them.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
-
-use crate::channel::{Edits, ErrorKind, Marks, Ticket};
+use super::outbox::Outbox;
+use crate::channel::{Edits, Marks};
 use crate::component::{self, Failure, Guarantee, Progress, Resume, SourceContext};
 use crate::event::Batch;
-
-const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
 
 /// A source of your own.
 ///
@@ -44,10 +39,7 @@ pub trait Source: Sized + Send + 'static {
 struct Running<S> {
     source: S,
     context: SourceContext,
-    /// What the channels had no room for.
-    refused: Option<(Arc<Batch>, Edits)>,
-    /// Each transaction that is not yet known to be committed, and its number of events.
-    in_flight: VecDeque<(Ticket, u64)>,
+    outbox: Outbox,
     /// The cursor that the source was last told of.
     settled: Marks,
 }
@@ -59,69 +51,39 @@ pub(crate) fn start<S: Source>(
     let resume =
         Resume { name: context.name.clone(), marks: context.outlet.cursor()?, is_doubted: false };
     let source = S::start(config, &resume)?;
-    let (in_flight, settled) = Default::default();
-    Ok(Box::new(Running { source, context, refused: None, in_flight, settled }))
+    Ok(Box::new(Running { source, context, outbox: Outbox::default(), settled: Marks::new() }))
 }
 
 impl<S: Source> component::Source for Running<S> {
     fn step(&mut self) -> Result<Progress, Failure> {
-        let progress = self.offer()?;
-        self.collect(progress != Progress::Busy)?;
-        Ok(progress)
+        if self.outbox.is_empty() {
+            let (mut batch, mut cursor) = (Batch::new(), Edits::new());
+            let read = self.source.read(&mut batch, &mut cursor);
+            read.inspect_err(|_| self.context.metrics.read_failures.increment())?;
+            if !batch.is_empty() || !cursor.is_empty() {
+                self.outbox.push(batch, cursor);
+            }
+        }
+        let progress = self.outbox.step(&self.context)?;
+        self.tell_settled().map(|()| progress)
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        // A source that can't read them again would lose these events.
-        if self.refused.is_some() {
-            self.offer()?;
+        let SourceContext { outlet, metrics, .. } = &self.context;
+        self.outbox.flush(outlet, metrics)?;
+        let left = self.outbox.discard();
+        // Any other source reads them again.
+        if left > 0 && S::GUARANTEE == Guarantee::BestEffort {
+            metrics.extras.counter("EventDropCount").add(left);
+            tracing::warn!("dropping {left} events that the full channel has no room for");
         }
-        if let Some((batch, _)) =
-            self.refused.take().filter(|_| S::GUARANTEE == Guarantee::BestEffort)
-        {
-            self.context.metrics.extras.counter("EventDropCount").add(batch.len() as u64);
-            tracing::warn!("dropping {} events that the full channel has no room for", batch.len());
-        }
-        self.collect(true)
+        self.outbox.settle(metrics)?;
+        self.tell_settled()
     }
 }
 
 impl<S: Source> Running<S> {
-    fn offer(&mut self) -> Result<Progress, Failure> {
-        let (batch, cursor) = self.refused.take().map_or_else(|| self.read(), Ok)?;
-        if batch.is_empty() && cursor.is_empty() {
-            return Ok(Progress::Idle);
-        }
-        match self.context.outlet.offer(&batch, &cursor) {
-            Ok(ticket) => {
-                self.in_flight.push_back((ticket, batch.len() as u64));
-                Ok(Progress::Busy)
-            }
-            Err(error) if error.kind() == ErrorKind::Full => {
-                self.context.metrics.channel_failures.increment();
-                self.refused = Some((batch, cursor));
-                Ok(Progress::IdleFor(RETRY_WHEN_FULL))
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn read(&mut self) -> Result<(Arc<Batch>, Edits), Failure> {
-        let (metrics, mut batch, mut cursor) = (&self.context.metrics, Batch::new(), Edits::new());
-        let read = self.source.read(&mut batch, &mut cursor);
-        read.inspect_err(|_| metrics.read_failures.increment())?;
-        metrics.events_received.add(batch.len() as u64);
-        Ok((batch.into(), cursor))
-    }
-
-    /// Takes note of the transactions that have committed, or that commit if it `waits`.
-    fn collect(&mut self, waits: bool) -> Result<(), Failure> {
-        while let Some((ticket, events)) = self.in_flight.front()
-            && (waits || ticket.is_committed()?)
-        {
-            ticket.wait()?;
-            self.context.metrics.events_accepted.add(*events);
-            self.in_flight.pop_front();
-        }
+    fn tell_settled(&mut self) -> Result<(), Failure> {
         let settled = self.context.outlet.settled();
         if settled != self.settled {
             self.source.settled(&settled)?;

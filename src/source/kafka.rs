@@ -68,7 +68,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let settings =
         Settings::configure(section, Side::Consumer, &[("group.id", section.get(GROUP)?)]);
     let topics = match (section.get(PATTERN)?, section.get(TOPICS)?.unwrap_or_default()) {
-        (Some(pattern), _) => Topics::Matching(pattern),
+        (Some(pattern), _) => Topics::Matching(pattern.into()),
         (None, listed) if listed.is_empty() => {
             return Err(section.error(TOPICS, "set `kafka.topics` or `kafka.topics.regex`"));
         }
@@ -265,9 +265,13 @@ impl Unpacker {
             let all =
                 record.headers().into_iter().flat_map(|it| (0..it.count()).map(move |at| (it, at)));
             // rdkafka panics at a name that is not UTF-8.
-            let readable = all.filter_map(|(it, at)| contain(|| Ok(it.try_get(at))).ok()?);
-            let named = readable.filter(|it| it.key == wanted);
-            pairs.extend(named.last().and_then(|it| it.value).map(|it| (name.into(), text(it))));
+            let mut readable = all.filter_map(|(it, at)| contain(|| Ok(it.try_get(at))).ok()?);
+            pairs.extend(
+                readable
+                    .rfind(|it| it.key == wanted)
+                    .and_then(|it| it.value)
+                    .map(|it| (name.into(), text(it))),
+            );
         }
         pairs.extend(record.key().map(|key| (KEY_HEADER.into(), text(key))));
 

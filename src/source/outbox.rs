@@ -2,14 +2,18 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::component::{Progress, SourceContext};
 use crate::event::Batch;
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 
-/// A source's positions in memory are as far as the last transaction here. That is safe since transactions
-/// commit in order, and the source is dropped if one fails.
+const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
+
+/// A source's positions in memory are as far as the last transaction here. That is safe since
+/// transactions commit in order, and the source is dropped if one fails.
 #[derive(Default)]
 pub(super) struct Outbox {
     waiting: VecDeque<(Arc<Batch>, Edits)>,
@@ -52,6 +56,31 @@ impl Outbox {
         metrics.batches_received.add(batches);
         let moved = newest.is_some();
         self.in_flight.extend(newest.map(|ticket| (ticket, events, batches)));
+        self.count_committed(metrics)?;
+        Ok(moved)
+    }
+
+    /// One step of a source that only pushes: it flushes, and settles if nothing could be sent.
+    pub fn step(&mut self, context: &SourceContext) -> Result<Progress, Error> {
+        if self.flush(&context.outlet, &context.metrics)? {
+            return Ok(Progress::Busy);
+        }
+        self.settle(&context.metrics)?;
+        Ok(if self.is_empty() { Progress::Idle } else { Progress::IdleFor(RETRY_WHEN_FULL) })
+    }
+
+    /// Waits until all that was submitted has committed.
+    pub fn settle(&mut self, metrics: &SourceMetrics) -> Result<(), Error> {
+        self.in_flight.iter().try_for_each(|(ticket, ..)| ticket.wait())?;
+        self.count_committed(metrics)
+    }
+
+    /// Forgets what is waiting, and says how many events that was.
+    pub fn discard(&mut self) -> u64 {
+        self.waiting.drain(..).map(|(batch, _)| batch.len() as u64).sum()
+    }
+
+    fn count_committed(&mut self, metrics: &SourceMetrics) -> Result<(), Error> {
         while let Some((ticket, events, batches)) = self.in_flight.front()
             && ticket.is_committed()?
         {
@@ -59,6 +88,6 @@ impl Outbox {
             metrics.batches_accepted.add(*batches);
             self.in_flight.pop_front();
         }
-        Ok(moved)
+        Ok(())
     }
 }

@@ -1,10 +1,7 @@
 //! The `seq` source: the numbers from 0 on, each exactly once.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
-
-use crate::channel::{Edits, ErrorKind, Ticket};
+use super::outbox::Outbox;
+use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Promise, Section, keys};
 use crate::event::Batch;
@@ -18,9 +15,6 @@ keys! {
 
 /// The cursor's only key. Its value is the next number, in decimal.
 const NEXT: &[u8] = b"next";
-/// So many transactions can share one sync, even when each holds a single event.
-const MAX_IN_FLIGHT: usize = 4096;
-const RETRY_WHEN_FULL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Config {
@@ -40,8 +34,7 @@ pub(crate) struct Sequence {
     config: Config,
     context: SourceContext,
     next: u64,
-    /// Each transaction that is not yet known to be committed, and its number of events.
-    in_flight: VecDeque<(Ticket, u64)>,
+    outbox: Outbox,
 }
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Sequence, Failure> {
@@ -51,48 +44,24 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Sequence,
             .parse()
             .map_err(|_| "the stored cursor is not a number: give the source another name")?,
     };
-    Ok(Sequence { config: *config, context, next, in_flight: VecDeque::new() })
+    Ok(Sequence { config: *config, context, next, outbox: Outbox::default() })
 }
 
 impl Source for Sequence {
     fn step(&mut self) -> Result<Progress, Failure> {
         let end = self.next.saturating_add(self.config.batch_size).min(self.config.total_events);
-        if self.next >= end {
-            self.await_all_but(0)?;
-            return Ok(Progress::Idle);
+        if self.outbox.is_empty() && self.next < end {
+            let (mut batch, mut cursor) = (Batch::new(), Edits::new());
+            (self.next..end).for_each(|number| batch.push_body(number.to_string().as_bytes()));
+            cursor.set(NEXT, end.to_string());
+            self.outbox.push(batch, cursor);
+            self.next = end;
         }
-        let mut batch = Batch::new();
-        (self.next..end).for_each(|number| batch.push_body(number.to_string().as_bytes()));
-        match self.context.outlet.offer(&Arc::new(batch), Edits::new().set(NEXT, end.to_string())) {
-            Ok(ticket) => {
-                self.context.metrics.events_received.add(end - self.next);
-                self.in_flight.push_back((ticket, end - self.next));
-                self.next = end;
-                self.await_all_but(MAX_IN_FLIGHT)?;
-                Ok(Progress::Busy)
-            }
-            Err(error) if error.kind() == ErrorKind::Full => {
-                self.context.metrics.count_full(&self.context.name, error);
-                self.await_all_but(0)?;
-                Ok(Progress::IdleFor(RETRY_WHEN_FULL))
-            }
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.outbox.step(&self.context)?)
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        self.await_all_but(0)
-    }
-}
-
-impl Sequence {
-    fn await_all_but(&mut self, newest: usize) -> Result<(), Failure> {
-        for (ticket, events) in self.in_flight.drain(..self.in_flight.len().saturating_sub(newest))
-        {
-            ticket.wait()?;
-            self.context.metrics.events_accepted.add(events);
-        }
-        Ok(())
+        Ok(self.outbox.settle(&self.context.metrics)?)
     }
 }
 

@@ -12,7 +12,7 @@ use super::intake::{Intake, Patience, Refusal, Served};
 use super::upload::{self, Fault, Upload, Uploads};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Ignored, Invalid, Promise, Seconds, Section, Transport, keys};
-use crate::rpc::avro::most_events;
+use crate::rpc::most_events;
 use crate::rpc::thrift::{self, Call, Status};
 use crate::rpc::{Listener, Protocol, Stream, close_gently};
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Trend};
-use crate::agent::worker::{CALM, LifecycleState, Worker};
+use crate::agent::retries::CALM;
+use crate::agent::worker::{LifecycleState, Worker};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

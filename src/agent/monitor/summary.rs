@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::board::{Board, Phase};
 use super::health::{Health, Status};
 use crate::agent::channel_keys::ChannelConfig;
-use crate::agent::worker::{CALM, LifecycleState, Worker};
+use crate::agent::retries::CALM;
+use crate::agent::worker::{LifecycleState, Worker};
 use crate::config::Role;
 
 #[derive(Clone, Serialize, Deserialize)]

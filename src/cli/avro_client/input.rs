@@ -10,7 +10,7 @@ use crate::channel::{Edits, ErrorKind, Producer};
 use crate::component::Failure;
 use crate::event::{Batch, Headers};
 use crate::format::charset::Charset;
-use crate::source::exec::Lines;
+use crate::format::lines::Lines;
 
 const COMPLETED: &str = ".COMPLETED";
 const READ_SIZE: usize = 64 << 10;

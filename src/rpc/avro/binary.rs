@@ -1,30 +1,14 @@
 //! Avro's binary encoding, as far as Flume's protocol uses it.
 
-/// What is wrong with a message. It completes "the message ...".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the message {0}")]
-pub(crate) struct Malformed(pub &'static str);
+use crate::format::avro::put_long;
+use crate::rpc::Malformed;
 
 const CUT_SHORT: Malformed = Malformed("ends inside a value");
-
-pub(super) fn put_number(out: &mut Vec<u8>, number: usize) {
-    let mut zigzag = (number as u64) << 1;
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
-}
-
-pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_number(out, bytes.len());
-    out.extend_from_slice(bytes);
-}
 
 /// Begins the only block of a map or array. A zero byte must follow its items.
 pub(super) fn begin_items(out: &mut Vec<u8>, count: usize) {
     if count > 0 {
-        put_number(out, count);
+        put_long(out, count as i64);
     }
 }
 

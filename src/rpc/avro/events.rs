@@ -1,16 +1,10 @@
 //! The events in a call.
 
-use super::binary::{Decoder, Malformed};
+use super::binary::Decoder;
 use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
 use crate::format::avro::put_event;
-
-/// What an event takes in memory besides its bytes, rounded up.
-const EVENT_OVERHEAD: usize = 32;
-
-/// How many events a request may hold. An empty one takes two bytes to send, and far more to keep.
-pub(crate) fn most_events(max_request_size: usize) -> usize {
-    max_request_size / (2 * EVENT_OVERHEAD)
-}
+use crate::rpc::limits::EVENT_OVERHEAD;
+use crate::rpc::{Malformed, most_events};
 
 /// Events that are known to be well formed, still as they were sent.
 #[derive(Clone, Copy, Debug, Default)]

@@ -12,8 +12,7 @@ mod pack;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use binary::Malformed;
-pub(crate) use events::{Outgoing, most_events};
+pub(crate) use events::Outgoing;
 pub(crate) use link::{Compression, Layers, Link, Role, tls_comes_first};
 pub(crate) use message::{
     Greeting, Method, Outcome, Request, Response, Welcome, write_append_batch,

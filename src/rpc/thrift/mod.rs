@@ -4,7 +4,7 @@ mod wire;
 
 use std::borrow::Cow;
 
-use super::avro::Malformed;
+use super::Malformed;
 use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
 pub(crate) use wire::{Envelope, Wire};
 use wire::{Reader, Type, Writer};

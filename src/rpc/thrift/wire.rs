@@ -1,7 +1,7 @@
 //! Thrift's compact and binary protocols, as far as Flume's two calls need them.
 
 use crate::config::choices;
-use crate::rpc::avro::Malformed;
+use crate::rpc::Malformed;
 
 const CUT_SHORT: Malformed = Malformed("ends inside a value");
 const MAX_DEPTH: usize = 32;

@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use crate::rpc::Malformed;
 use crate::rpc::avro::{
-    Greeting, Link, Malformed, Meta, Outgoing, PackError, PackReader, Reading, Response, Welcome,
+    Greeting, Link, Meta, Outgoing, PackError, PackReader, Reading, Response, Welcome,
     write_append_batch,
 };
 

@@ -5,7 +5,9 @@ use std::ops::Range;
 use super::config::Config;
 use crate::channel::{Consumer, Error};
 use crate::event::EventRef;
-use crate::rpc::avro::{Meta, Outgoing, most_events};
+use crate::rpc::avro::{Meta, Outgoing};
+use crate::rpc::most_events;
+use crate::sink::doubt::DeadLetters;
 
 /// What Java can hold in one array.
 const LARGEST_REQUEST: usize = i32::MAX as usize;
@@ -19,8 +21,8 @@ pub(super) struct Call {
 }
 
 /// Knows what the collector will take.
-#[derive(Debug)]
 pub(super) struct Packer {
+    dead: DeadLetters,
     batch_size: usize,
     batch_bytes: usize,
     request_bytes: usize,
@@ -32,9 +34,10 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub fn new() -> Packer {
+    pub fn new(dead: DeadLetters) -> Packer {
         let (batch_size, batch_bytes, request_bytes, max_event_size) = (1, 0, 0, 0);
         Packer {
+            dead,
             batch_size,
             batch_bytes,
             request_bytes,
@@ -91,7 +94,7 @@ impl Packer {
                         Ok(begun) => call = begun,
                         Err(reason) => {
                             packed += event.body().len();
-                            consumer.mark_dead(&events, position, reason);
+                            self.dead.mark(consumer, &events, position, reason);
                         }
                     }
                 }

@@ -21,7 +21,7 @@ use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::host::Scheduling;
 use crate::rpc::avro::{Link, Meta, Outcome, Outgoing, Response, SessionId};
-use crate::sink::doubt::{retry_in_doubt, risk_duplicates};
+use crate::sink::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
 
 const MAX_CALLS_IN_FLIGHT: usize = 1024;
 /// Without a session, few calls share a pin: a crash may repeat all of them.
@@ -92,9 +92,9 @@ impl Sender {
         let intent = stored.filter(|_| unaskable.is_none());
         Ok(Sender {
             config: config.clone(),
+            packer: Packer::new(DeadLetters::of(&context)),
             context,
             dial,
-            packer: Packer::new(),
             intent: intent.unwrap_or(Intent { collector, ..Intent::default() }),
             line: None,
             has_dialled: false,

@@ -16,6 +16,7 @@ use names::{Names, PathManager};
 use output::Output;
 pub(super) use output::finish_leftover;
 
+use super::doubt::DeadLetters;
 use super::hdfs::SchemaSites;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Promise, Seconds, Section, keys};
@@ -89,6 +90,7 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRol
             &context.host,
             config.schema_sites.loader(&context.host),
         ),
+        dead: DeadLetters::of(&context),
         context,
         names,
         output: None,
@@ -102,6 +104,7 @@ pub(crate) struct FileRoll {
     context: SinkContext,
     names: Names,
     encoders: Encoders,
+    dead: DeadLetters,
     /// A file is begun only for an event.
     output: Option<(Output, Encoder)>,
     /// The uptime at which the file is finished.
@@ -165,7 +168,7 @@ impl FileRoll {
                 match self.encoders.append(encoder, event, now, &mut self.buffer) {
                     Ok(()) => {}
                     Err(Refusal::Unfit(reason)) => {
-                        consumer.mark_dead(&events, position, reason);
+                        self.dead.mark(consumer, &events, position, reason);
                         dead += 1;
                     }
                     Err(Refusal::NeedsNewFile) => {

@@ -44,7 +44,7 @@ pub(crate) struct Seat {
 
 impl Group {
     pub fn new(host: &Host, config: Config) -> io::Result<Arc<Group>> {
-        let rng = Rng::with_seed(u128::from_le_bytes(host.random.bytes()?) as u64);
+        let rng = Rng::with_seed(host.random.number()?);
         let turns = Mutex::new(Turns::new(&config, rng));
         Ok(Arc::new(Group { config, clock: host.clock.clone(), turns, serving: Mutex::new(0) }))
     }

@@ -40,7 +40,7 @@ impl Finisher<'_> {
             }
             // Committed first, or an upload whose answer is lost could be made under both names.
             let mut edits = Edits::new();
-            let distance = u128::from_le_bytes(self.host.random.bytes()?) as u64;
+            let distance = self.host.random.number()?;
             for file in files.iter_mut().filter(|file| file.path.is_some()) {
                 file.record.names.number += 1 + distance % (FIRST_LEAP << leap);
                 file.record.store(&mut edits);

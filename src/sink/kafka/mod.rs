@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::doubt::{DeadLetters, risk_duplicates};
+use super::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
 use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::kafka::{self, Fit, Sent, Strength, Writer};
@@ -210,7 +210,7 @@ impl Kafka {
         if consumer.taken() == 0 {
             return Ok(Progress::Idle);
         } else if self.strength == Strength::Transactional && taken.records > 0 {
-            let token = format!("{:032x}", u128::from_be_bytes(self.context.host.random.bytes()?));
+            let token = self.context.host.random.token()?;
             line.writer.mark(&self.intent.topic, &token)?;
             line.writer.flush()?;
             self.intent.previous = std::mem::replace(&mut self.intent.token, token);
@@ -313,8 +313,7 @@ impl Kafka {
         let is_new =
             !self.intent.id.starts_with(&prefix) || self.intent.servers != settings.servers();
         if self.strength == Strength::Transactional && is_new {
-            let id =
-                format!("{prefix}{:032x}", u128::from_be_bytes(self.context.host.random.bytes()?));
+            let id = format!("{prefix}{}", self.context.host.random.token()?);
             self.intent = Intent { servers: settings.servers().into(), id, ..Intent::default() };
             self.context.consumer.record(&self.intent.edits())?;
         }
@@ -353,7 +352,7 @@ impl Kafka {
         if consumer.pinned() > 0 {
             return Err(self.failure(&error));
         } else if self.strength != Strength::Transactional {
-            risk_duplicates(consumer, taken.records, &error);
+            retry_in_doubt(consumer, metrics, taken.records, &error);
             consumer.submit(&Edits::new())?;
         }
         let configured = self.config.settings.parsed("batch.size");

@@ -11,9 +11,9 @@ use super::collector::{Collector, Debt, Refusal};
 use super::sessions::Session;
 use crate::channel::{self, Ticket};
 use crate::event::Batch;
+use crate::rpc::Malformed;
 use crate::rpc::avro::{
-    Link, Malformed, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response,
-    Welcome,
+    Link, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response, Welcome,
 };
 use crate::source::memory::Share;
 

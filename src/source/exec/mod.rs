@@ -5,7 +5,6 @@
 
 mod batches;
 mod group;
-mod lines;
 mod run;
 mod tail;
 
@@ -18,10 +17,10 @@ use tracing::{error, info, warn};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Millis, Section, keys};
 use crate::format::charset::Charset;
+use crate::format::lines::Lines;
 use crate::host::{Signal, Throttle};
 use batches::Batches;
 use group::Ending;
-pub(crate) use lines::Lines;
 use run::{READS_AHEAD, Run};
 
 keys! {

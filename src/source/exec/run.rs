@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Settings;
 use super::group::Group;
-use super::lines::Lines;
+use crate::format::lines::Lines;
 use crate::host::Signal;
 
 const READ_BYTES: usize = 64 << 10;

@@ -26,7 +26,7 @@ use crate::component::{Failure, SourceContext};
 use crate::config::{
     CommaList, Ignored, Invalid, Promise, Refused, Seconds, Section, Transport, keys,
 };
-use crate::rpc::avro::most_events;
+use crate::rpc::most_events;
 use crate::rpc::{Listener, Protocol, close_gently};
 use handler::Rejection;
 pub(crate) use handler::{Format, Handler};

@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 use std::{io, thread};
 
-use super::env::{Env, if_possible};
+use super::env::Env;
 use super::reader::Reader;
-use crate::disk::{DiskError, File};
+use crate::disk::{DiskError, File, if_possible};
 use crate::host::Scheduling;
 
 /// Syncs that wait together share one commit of the file system's journal.

@@ -2,14 +2,13 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Config;
 use super::cursor::Stamp;
-use crate::disk::{DiskError, Doing, OrAbsent};
+use crate::disk::{DiskError, Doing, OrAbsent, if_possible};
 use crate::host::{Host, Throttle};
 use crate::metrics::SourceMetrics;
 
@@ -91,13 +90,4 @@ impl Env {
     pub fn sync_folder(&self, path: &Path) -> Result<(), DiskError> {
         if_possible(self.host.disk.sync_dir(path)).doing("sync", path)
     }
-}
-
-/// Excuses a sync where there is nothing that this process could make durable.
-pub(super) fn if_possible(synced: io::Result<()>) -> io::Result<()> {
-    use ErrorKind::{InvalidInput, NotADirectory, NotFound, ReadOnlyFilesystem, Unsupported};
-    synced.or_else(|error| match error.kind() {
-        InvalidInput | NotADirectory | NotFound | ReadOnlyFilesystem | Unsupported => Ok(()),
-        _ => Err(error),
-    })
 }

@@ -79,7 +79,7 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Spool, Fa
     Ok(Spool {
         cursor: Cursor::decode(&outlet.cursor()?)?,
         flume_tracker: FlumeTracker::load(&env)?,
-        last_reading: u128::from_le_bytes(env.host.random.bytes()?) as u64,
+        last_reading: env.host.random.number()?,
         next_listing: env.now(),
         env,
         outlet,

@@ -29,5 +29,5 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         })
     };
     let ports = section.get(PORTS).and_then(|names| names.iter().map(port).collect());
-    server::configure(section, Dialect::Multiport, (|| PORTS, ports))
+    server::configure(section, Dialect::Multiport, || PORTS, ports)
 }

@@ -65,7 +65,8 @@ pub(super) struct Port {
 pub(super) fn configure<T>(
     section: &Section,
     dialect: Dialect,
-    (key, ports): (fn() -> Key<T>, Result<Vec<Port>, Invalid>),
+    key: fn() -> Key<T>,
+    ports: Result<Vec<Port>, Invalid>,
 ) -> Result<Config, Invalid> {
     section.declare(KEYS);
     let (common, tls) = (Common::configure(section, dialect), tls::Server::configure(section));
@@ -143,7 +144,7 @@ impl Protocol for Server {
             if permit.is_some() {
                 bytes.reserve_exact(MOST_READ);
                 // Only what has arrived. The next read meets an error again.
-                poll_fn(|it| Poll::Ready(drop(pin!(stream.read_buf(&mut bytes)).poll(it)))).await;
+                let _ = poll_fn(|it| Poll::Ready(pin!(stream.read_buf(&mut bytes)).poll(it))).await;
             }
             let held = framer.unfinished().len();
             let batch = self.gather(&headers, bytes.len(), |push| {

@@ -12,5 +12,5 @@ keys! {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let ports = section.get(PORT).map(|number| vec![Port { number, header: None, charset: None }]);
-    server::configure(section, Dialect::Classic, (|| PORT, ports))
+    server::configure(section, Dialect::Classic, || PORT, ports)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Config;
-use crate::disk::{DiskError, Doing, File};
+use crate::disk::{DiskError, Doing, File, if_possible};
 use crate::host::{Host, Throttle};
 use crate::metrics::SourceMetrics;
 
@@ -105,19 +105,13 @@ impl Env {
         path: &Path,
         sync: impl FnOnce() -> std::io::Result<()>,
     ) -> Result<(), DiskError> {
-        use ErrorKind::{
-            InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem, Unsupported,
-        };
         if !self.config.sync || planted!(TailedFileNotSynced) {
             return Ok(());
         }
-        match sync().map_err(|error| (error.kind(), error)) {
-            // Here there is nothing that this process could make durable.
-            Err((
-                InvalidInput | NotFound | PermissionDenied | ReadOnlyFilesystem | Unsupported,
-                _,
-            )) => Ok(()),
-            synced => synced.map_err(|(_, error)| error).doing("sync", path),
+        match if_possible(sync()) {
+            // Others' logs may be in a folder that this process can't open.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            synced => synced.doing("sync", path),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::env::Env;
 use super::names::original_of_archive;
 use super::position_file::is_own_file;
 use super::stream::FileId;
-use crate::disk::{DiskError, Doing, Entry, Kind, parent_of};
+use crate::disk::{DiskError, Doing, Entry, Kind, OrAbsent, parent_of};
 
 /// A folder can change again without its time moving for this long, on the coarsest file systems.
 const TIME_GRAIN: Duration = Duration::from_secs(2);
@@ -149,7 +149,7 @@ impl Folder {
         changed: &mut Vec<PathBuf>,
     ) -> Result<(), DiskError> {
         let (disk, now) = (&env.host.disk, env.now());
-        let stat = absent_if_gone(disk.stat(path)).doing("inspect", path)?;
+        let stat = disk.stat(path).doing("inspect", path).or_absent()?;
         let stamp = stat.map(|stat| (FileId::of(&stat), stat.modified));
         if stamp.map(|stamp| stamp.0) != self.stamp.map(|stamp| stamp.0) {
             changed.extend(self.names.keys().map(|name| path.join(name)));
@@ -178,7 +178,7 @@ impl Folder {
         path: &Path,
         changed: &mut Vec<PathBuf>,
     ) -> Result<(), DiskError> {
-        let listing = absent_if_gone(env.host.disk.list(path)).doing("list", path)?;
+        let listing = env.host.disk.list(path).doing("list", path).or_absent()?;
         let mut entries = listing.unwrap_or_default();
         entries.sort_unstable_by(|first, second| first.name.cmp(&second.name));
         let mut listed = entries.iter().filter(|entry| entry.kind != Kind::Dir).peekable();
@@ -210,7 +210,7 @@ impl Folder {
         changed: &mut Vec<PathBuf>,
     ) -> Result<(), DiskError> {
         let (disk, path) = (&env.host.disk, folder.join(&entry.name));
-        let stat = match absent_if_gone(disk.stat(&path)).doing("inspect", &path) {
+        let stat = match disk.stat(&path).doing("inspect", &path).or_absent() {
             // A link that loops or leads somewhere closed is no fault of its folder.
             Err(error) if entry.kind == Kind::Link => {
                 env.group_of(&path).inspect(|_| env.report_failure(&error));
@@ -244,12 +244,5 @@ impl Folder {
         self.names.insert(entry.name.clone(), name);
         changed.push(path);
         Ok(())
-    }
-}
-
-pub(super) fn absent_if_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }

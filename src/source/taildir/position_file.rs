@@ -19,7 +19,9 @@ use crate::component::Failure;
 use crate::disk::{Access, DiskError, OrAbsent, parent_of};
 use crate::host::Throttle;
 use crate::route::Outlet;
+use crate::wal::{self, OpenError, Unreadable};
 
+const CURSOR_MAGIC: &[u8; 8] = b"flumersT";
 const MAX_FILE_BYTES: u64 = 256 << 20;
 /// Each crash in the middle of an export leaves one more hash.
 const MAX_HASHES: usize = 16;
@@ -183,11 +185,10 @@ impl PositionFile {
             let (mut marks, mut edits) = (marks.clone(), Edits::new());
             cursor::set_exports(&mut edits, &self.hashes);
             edits.apply_to(&mut marks);
-            let encoded = bincode::serde::encode_to_vec(&marks, bincode::config::standard());
-            let mut encoded = encoded.expect("bytes always encode");
-            let hash = hash_of(&encoded);
+            let encoded = wal::wrap(CURSOR_MAGIC, &marks, &[]);
+            // A checksum over bytes that end in their own is the same for all.
+            let hash = hash_of(&encoded[..encoded.len() - size_of::<u32>()]);
             if self.written_cursor.replace(hash) != Some(hash) {
-                encoded.extend(hash);
                 disk.replace(&cursor_file_of(path), &encoded, Access::Shared)?;
             }
         }
@@ -226,12 +227,13 @@ fn read_if_usable(env: &Env, path: &Path) -> Result<Option<Vec<u8>>, DiskError> 
 fn read_cursor_file(env: &Env) -> Result<Option<(Marks, Cursor)>, Failure> {
     let path = cursor_file_of(&env.config.position_file);
     let Some(bytes) = read_if_usable(env, &path)? else { return Ok(None) };
-    let checked = bytes.split_last_chunk().filter(|(body, hash)| hash_of(body) == **hash);
-    let decode =
-        |(body, _)| bincode::serde::decode_from_slice(body, bincode::config::standard()).ok();
-    let Some((marks, _)) = checked.and_then(decode) else {
-        tracing::warn!("{path:?} is damaged: going by the position file alone");
-        return Ok(None);
+    let marks = match wal::unwrap(CURSOR_MAGIC, &bytes) {
+        Ok((marks, _)) => marks,
+        Err(Unreadable::Newer(version)) => return Err(OpenError::Newer { path, version }.into()),
+        Err(Unreadable::Damaged) => {
+            tracing::warn!("{path:?} is damaged: going by the position file alone");
+            return Ok(None);
+        }
     };
     let cursor = Cursor::decode(&marks)?;
     Ok(Some((marks, cursor)))

@@ -8,9 +8,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Fingerprint, Window};
-use super::folders::absent_if_gone;
 use super::names::Family;
-use crate::disk::{Disk, DiskError, Doing, File, Mode, Stat};
+use crate::disk::{Disk, DiskError, Doing, File, Mode, OrAbsent, Stat};
 
 /// How long a file must stand still before it is taken to be what it looks like.
 pub(super) const MOMENT: Duration = Duration::from_secs(2);
@@ -33,7 +32,7 @@ impl FileId {
 
     /// Opens `path` unless it leads elsewhere by now. Every attribute comes from the descriptor.
     pub fn open(self, disk: &dyn Disk, path: &Path) -> Result<Option<Opened>, DiskError> {
-        let Some(file) = absent_if_gone(disk.open(path, Mode::Read)).doing("open", path)? else {
+        let Some(file) = disk.open(path, Mode::Read).doing("open", path).or_absent()? else {
             return Ok(None);
         };
         let stat = file.stat().doing("inspect", path)?;

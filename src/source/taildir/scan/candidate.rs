@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Scan;
-use crate::disk::{Disk, DiskError, Doing, Stat, parent_of};
+use crate::disk::{Disk, DiskError, Doing, OrAbsent, Stat, parent_of};
 use crate::source::taildir::fingerprint::{Fingerprint, Head, Window, read_start};
-use crate::source::taildir::folders::{Name, absent_if_gone};
+use crate::source::taildir::folders::Name;
 use crate::source::taildir::names::{self, Family, family_of};
 use crate::source::taildir::stream::{FileId, Opened, Place, Role, Stream};
 
@@ -127,7 +127,7 @@ impl Scan<'_> {
         let disk = &*self.env.host.disk;
         let mut sorted = Vec::new();
         for (file, path) in self.files_of_interest(stirred) {
-            let stat = absent_if_gone(disk.stat(&path)).doing("inspect", &path);
+            let stat = disk.stat(&path).doing("inspect", &path).or_absent();
             let Some(stat) = self.or_put_off(&path, stat) else { continue };
             sorted.push((age_order(&path, &stat), path, file));
         }

@@ -1,0 +1,38 @@
+//! What can go wrong with an agent as a whole.
+
+use std::io;
+
+use super::channel_keys::ChannelConfig;
+use crate::channel;
+use crate::config::{Problems, Role};
+
+/// Why an [`Agent`](super::Agent) did not start, or did not stop cleanly.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct AgentError(#[from] pub(super) Cause);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("{0}")]
+    Config(Problems),
+    #[error("cannot open channel `{channel}`: {reason}")]
+    Open { channel: String, reason: String },
+    #[error("cannot recover the channels: {0}")]
+    Reconcile(channel::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+    #[error("gave up waiting for {0} to stop")]
+    Hung(String),
+    #[error("its errors would stop {0} `{1}`")]
+    WouldLose(Role, String),
+    #[error("channel `{0}` has events, and no sink to drain them")]
+    NoSink(String),
+    #[error("{0} could not finish its files; see the agent's log, then start and drain it again")]
+    Unfinished(String),
+}
+
+impl Cause {
+    pub fn open(config: &ChannelConfig, error: &channel::Error) -> Cause {
+        Cause::Open { channel: config.name().into(), reason: error.reason().into() }
+    }
+}

@@ -1,0 +1,152 @@
+//! What `fsck` found, as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+
+use super::{Findings, Outcome};
+use crate::channel::{CheckpointUse, Error, Fault, FileConfig};
+use crate::cli::flume_backlog;
+use crate::source::positions::positions;
+
+/// The most segments, and positions of one source, that the text lists. The JSON has them all.
+const MOST_LISTED: usize = 10;
+
+pub(super) fn write_text(
+    out: &mut impl Write,
+    config: &FileConfig,
+    outcome: &Outcome,
+    dry_run: bool,
+) -> io::Result<()> {
+    let Outcome { report, repaired, originals } = outcome;
+    writeln!(out, "channel {}", config.name)?;
+    let mut row = |label: &str, text: String| writeln!(out, "  {label:<14}{text}");
+    let size = HumanBytes(report.segments.iter().map(|segment| segment.len).sum());
+    row("segments", format!("{}, of {size}", report.segments.len()))?;
+    for segment in report.segments.iter().take(MOST_LISTED) {
+        let name = segment.file.file_name().unwrap_or_default().display();
+        row("", format!("{name}: {} waiting", segment.waiting))?;
+    }
+    row("waiting", format!("{} events", report.waiting.len()))?;
+    for (label, count) in [("pinned", report.pinned), ("dead letters", report.dead_letters)] {
+        if count > 0 {
+            row(label, format!("{count} events"))?;
+        }
+    }
+    for (source, cursor) in &report.cursors {
+        let (source, positions) = (source.escape_debug(), positions(cursor));
+        for position in positions.iter().take(MOST_LISTED) {
+            row("cursor", format!("{source}: {position}"))?;
+        }
+        if positions.len() > MOST_LISTED {
+            row(
+                "cursor",
+                format!(
+                    "{source}: {} more; see `flumers cursor show`",
+                    positions.len() - MOST_LISTED
+                ),
+            )?;
+        }
+    }
+    let checkpoint = match report.checkpoint {
+        CheckpointUse::Absent => "none; the log is enough",
+        CheckpointUse::Damaged => "damaged; the log is enough",
+        CheckpointUse::Current => "current",
+        CheckpointUse::Superseded => "superseded by a snapshot in the log",
+    };
+    row("checkpoint", checkpoint.into())?;
+    if let Some((file, bytes)) = &report.torn_tail {
+        row(
+            "torn tail",
+            format!(
+                "an unfinished write at offset {} of {file:?}, which a start trims",
+                bytes.start
+            ),
+        )?;
+    }
+    if report.earlier_damaged_ranges > 0 {
+        let (ranges, lost) = (report.earlier_damaged_ranges, report.earlier_lost_events);
+        row(
+            "set aside",
+            format!("{ranges} damaged ranges so far, with {lost} undelivered events"),
+        )?;
+    }
+    if report.possible_duplicates > 0 {
+        row("repeats", format!("up to {} events so far", report.possible_duplicates))?;
+    }
+    repaired.iter().try_for_each(|fault| row("gave up", fault.to_string()))?;
+    originals.iter().try_for_each(|file| row("kept", format!("{file:?}")))?;
+    let label = if dry_run { "would give up" } else { "FAULT" };
+    report.faults.iter().try_for_each(|fault| row(label, fault.to_string()))?;
+
+    let lost =
+        |faults: &[Fault]| faults.iter().fold(0, |sum: u64, it| sum.saturating_add(it.lost.len()));
+    match (&report.faults[..], &repaired[..]) {
+        ([], []) => writeln!(out, "sound"),
+        ([], faults) => writeln!(out, "repaired: {} undelivered events are gone", lost(faults)),
+        (faults, _) if dry_run => {
+            writeln!(out, "damaged: a repair would give up {} undelivered events", lost(faults))
+        }
+        (faults, _) => {
+            writeln!(
+                out,
+                "damaged: {} undelivered events affected; `flumers fsck --repair` saves the rest",
+                lost(faults)
+            )
+        }
+    }
+}
+
+pub(super) fn to_json(config: &FileConfig, outcome: &Result<Findings, Error>) -> Value {
+    let findings = match outcome {
+        Ok(findings) => findings,
+        Err(error) => {
+            return json!({ "name": config.name, "status": "unchecked", "error": error.to_string() });
+        }
+    };
+    let empty = Outcome::default();
+    let Outcome { report, repaired, originals } = findings.own.as_ref().unwrap_or(&empty);
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let fault = |fault: &Fault| {
+        json!({
+            "kind": fault.kind,
+            "file": text(&fault.file),
+            "offset": fault.bytes.start,
+            "length": fault.bytes.end.saturating_sub(fault.bytes.start),
+            "events_affected": fault.lost.len(),
+            "events": Vec::from_iter(fault.lost.iter().map(|it| json!({ "first": it.start, "last": it.end - 1 }))),
+            "message": fault.to_string(),
+        })
+    };
+    let segments = report.segments.iter().map(|it| {
+        json!({ "file": text(&it.file), "bytes": it.len, "first_event": it.first_event, "events_waiting": it.waiting })
+    });
+    let cursors: BTreeMap<_, _> =
+        report.cursors.iter().map(|(name, it)| (name, positions(it))).collect();
+    json!({
+        "name": config.name,
+        "status": if findings.is_sound() { "sound" } else { "damaged" },
+        "data_dirs": Vec::from_iter(config.data_dirs.iter().map(|dir| text(dir))),
+        "segments": Vec::from_iter(segments),
+        "events_waiting": report.waiting.len(),
+        "events_pinned": report.pinned,
+        "dead_letters": report.dead_letters,
+        "cursors": cursors,
+        "checkpoint": report.checkpoint,
+        "torn_tail": report.torn_tail.as_ref().map(|(file, bytes)| {
+            json!({ "file": text(file), "offset": bytes.start, "length": bytes.end - bytes.start })
+        }),
+        "faults": Vec::from_iter(report.faults.iter().map(fault)),
+        "repaired": Vec::from_iter(repaired.iter().map(fault)),
+        "originals": Vec::from_iter(originals.iter().map(|file| text(file))),
+        "flume": findings.flumes.as_ref().map(flume_backlog::to_json),
+        "history": {
+            "damaged_ranges": report.earlier_damaged_ranges,
+            "lost_events": report.earlier_lost_events,
+            "possible_duplicates": report.possible_duplicates,
+        },
+    })
+}
