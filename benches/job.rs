@@ -44,8 +44,8 @@ fn main() -> Result<()> {
         crowded.push(many_files(&rig, (run == RUNS).then_some(&mut idle_share))?);
     }
 
-    let (size, floor) = (floor.write_size >> 10, median(&floors, |rate| *rate));
-    println!("{:<24}{floor:>9.0} lines/s, in writes of {size} KiB {floors:.0?}", "floor");
+    let floor = median(&floors, |rate| *rate);
+    println!("{:<24}{floor:>9.0} lines/s {floors:.0?}", "floor");
     let plain = summarize("job", &plain);
     let intercepted = summarize("with interceptors", &intercepted);
     let crowded = summarize("10,000 files", &crowded);

@@ -12,32 +12,24 @@ use rustix::fs::{Advice, fadvise};
 use super::{Rig, files_under, write_synced};
 
 const MIB: usize = 1 << 20;
-/// The floor is measured with whichever of these is fastest on this disk.
 const WRITE_SIZES: [usize; 4] = [MIB / 4, MIB, 4 * MIB, 16 * MIB];
 const REUSED_LOG_BYTES: usize = 64 * MIB;
 
 /// Writing and syncing the input twice, side by side: over a reused log, and to a growing output.
-pub struct Floor<'a> {
-    rig: &'a Rig,
-    pub write_size: usize,
-}
+pub struct Floor<'a>(&'a Rig);
 
 impl Floor<'_> {
-    /// Tries each size twice, so that one slow moment of the disk can't lower the floor.
     pub fn of(rig: &Rig) -> io::Result<Floor<'_>> {
-        write_synced(&rig.path("reused"), &vec![1; REUSED_LOG_BYTES])?;
-        let mut best = (0.0, 0);
-        for write_size in WRITE_SIZES.repeat(2) {
-            let rate = Floor { rig, write_size }.lines_per_second()?;
-            if rate > best.0 {
-                best = (rate, write_size);
-            }
-        }
-        Ok(Floor { rig, write_size: best.1 })
+        write_synced(&rig.path("reused"), &vec![1; REUSED_LOG_BYTES]).map(|()| Floor(rig))
     }
 
+    /// The best of all sizes, so that neither a poor one nor a slow moment can lower the floor.
     pub fn lines_per_second(&self) -> io::Result<f64> {
-        let Floor { rig, write_size } = *self;
+        WRITE_SIZES.into_iter().try_fold(0.0, |best, size| Ok(self.with(size)?.max(best)))
+    }
+
+    fn with(&self, write_size: usize) -> io::Result<f64> {
+        let rig = self.0;
         rig.reset()?;
         let log = File::options().write(true).open(rig.path("reused"))?;
         let output = File::create_new(rig.path("out/growing"))?;

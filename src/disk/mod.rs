@@ -42,6 +42,8 @@ pub(crate) trait Disk: Send + Sync {
     fn free_space(&self, dir: &Path) -> io::Result<u64>;
     /// The absolute form of `path` with every link resolved.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    /// A hint that the whole file is about to be read.
+    fn prefetch(&self, _path: &Path) {}
 }
 
 /// An open file. It has no position: every call names its offset.

@@ -1,14 +1,17 @@
 //! The operating system's files.
 
-use std::fs;
-use std::io;
+use std::num::NonZero;
 use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::{fs, io, thread};
 
-use rustix::fs::{CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
+use rustix::fs::{Advice, CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags, fadvise};
 use rustix::io::Errno;
 
 use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
+
+/// Linux cuts a longer request to the device's read-ahead, which is this by default.
+const PREFETCH_STEP: u64 = 128 << 10;
 
 pub(crate) struct RealDisk;
 
@@ -75,6 +78,18 @@ impl Disk for RealDisk {
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         fs::canonicalize(path)
+    }
+
+    /// On a thread of its own, since filling the cache takes as long as checking the bytes.
+    fn prefetch(&self, path: &Path) {
+        let Ok(file) = fs::File::open(path) else { return };
+        let fetch = move || {
+            let len = file.metadata().map_or(0, |it| it.len());
+            (0..len).step_by(PREFETCH_STEP as usize).try_for_each(|offset| {
+                fadvise(&file, offset, NonZero::new(PREFETCH_STEP), Advice::WillNeed)
+            })
+        };
+        drop(thread::Builder::new().name("prefetch".into()).spawn(fetch));
     }
 }
 

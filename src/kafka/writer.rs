@@ -169,6 +169,9 @@ impl Writer {
             let Some(found) = metadata.topics().first() else { return Ok(None) };
             match found.error().map(Code::from) {
                 None => return Ok(Some(found.partitions().len())),
+                Some(Code::UnknownTopicOrPartition) if self.has_twin_of(topic) => {
+                    return Err(Error::ImpossibleTopic(topic.into()));
+                }
                 Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable)
                     if began.elapsed() < CREATION.min(self.patience / 2) => {}
                 Some(Code::InvalidTopic) => return Err(Error::ImpossibleTopic(topic.into())),
@@ -177,6 +180,14 @@ impl Writer {
             sleep(SLICE / 5);
             Ok(None)
         })
+    }
+
+    /// Kafka makes no topic whose name differs from another's only in `.` and `_`.
+    fn has_twin_of(&self, topic: &str) -> bool {
+        let is_twin = |it: &str| it != topic && it.replace('.', "_") == topic.replace('.', "_");
+        let list = || self.producer.client().fetch_metadata(None, 4 * SLICE);
+        topic.contains(['.', '_'])
+            && list().is_ok_and(|all| all.topics().iter().any(|it| is_twin(it.name())))
     }
 
     /// Begins a transaction, or for a writer without them a run of records, unless one is open.
@@ -289,6 +300,13 @@ impl Writer {
             let mut wanted = TopicPartitionList::new();
             wanted.add_partition(topic, 0);
             resumable(asker.committed_offsets(wanted, 4 * SLICE))
+        });
+        let offsets = offsets.map_err(|error| match error {
+            Error::Failed(why) => Error::Failed(format!(
+                "cannot read the marker: {why}. If the cluster is up, look for a hanging \
+                 transaction with `kafka-transactions.sh find-hanging`"
+            )),
+            other => other,
         })?;
         let Some(marker) = offsets.find_partition(topic, 0) else { return Ok(None) };
         match marker.error() {

@@ -52,7 +52,7 @@ fn runs_a_flume_ng_command_line_quietly_and_stops_on_either_signal() {
         assert_eq!(agent.stdout(), "");
         let log = stderr_after_exit(agent, 0);
         let said: Vec<_> = log.lines().filter(|line| !line.contains("Event:")).collect();
-        assert!(said.len() == 2 && said[1].ends_with("agent `a1` stopped"), "{log}");
+        assert!(said.len() == 3 && said[2].ends_with("agent `a1` stopped"), "{log}");
     }
 }
 

@@ -128,7 +128,7 @@ fn every_problem_of_every_agent_comes_at_once_with_its_line() {
 #[test]
 fn small_files_misplaced_properties_and_bad_monitoring_are_named() {
     let hdfs = keys("a1.sinks.k1.", "type=hdfs;hdfs.path=file:///nowhere;hdfs.rollCount=10");
-    assert!(check(&[TUTORIAL, &hdfs].concat(), &[]).1.contains("small files"));
+    assert!(check(&[TUTORIAL, &hdfs].concat(), &[]).1.contains("many small ones"));
     assert_eq!(check(TUTORIAL, &["-Dflume.monitoring.type=smoke"]).0, 2);
     if cfg!(feature = "kafka") {
         let kafka = keys("a1.sinks.k1.", "type=kafka;brokerList=h:1;producer.compression.type=lz4");
@@ -152,15 +152,19 @@ fn getting_started_does_what_it_says() {
 }
 
 #[test]
-fn every_example_would_start_without_a_warning() {
+fn every_example_would_start_and_lacks_at_most_hadoops_files() {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/conf")).unwrap() {
         let path = entry.unwrap().path();
         let conf = fs::read_to_string(&path).unwrap();
         let is_built_in = cfg!(all(feature = "hdfs", feature = "kafka"))
             || !conf.contains("hdfs") && !conf.contains("kafka");
         if path.extension().is_some_and(|it| it == "conf") && is_built_in {
-            let (status, text) = check(&conf, &[]);
-            assert!(status == 0 && !text.contains("warning:"), "{path:?}: {text}");
+            let (status, text) = check(&conf, &["-Dport=4141"]);
+            let expected = text.matches("warning: no `core-site.xml`").count();
+            assert!(
+                status == 0 && text.matches("warning:").count() == expected,
+                "{path:?}: {text}"
+            );
         }
     }
 }

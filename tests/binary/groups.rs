@@ -245,7 +245,7 @@ fn the_events_pinned_to_a_removed_sink_are_released_and_counted() {
         if !is_reloaded {
             site.revive(EDGE);
         }
-        site.agents[EDGE].wait_for_log("may arrive twice: their collector has left");
+        site.agents[EDGE].wait_for_log("may arrive twice: their destination has left");
         site.revive(0);
         site.finish_exactly();
         let mut config = flumers::FileConfig::new(site.scratch.path("edge/state"));

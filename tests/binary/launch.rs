@@ -15,7 +15,7 @@ fn labelling(scratch: &Scratch, value: &str, more: &str) {
         "a.conf",
         keys("a1.", &format!("{conf};sources.r.interceptors.i.value={value};{more}")),
     );
-    fs::create_dir(scratch.path("out")).unwrap();
+    fs::create_dir_all(scratch.path("out")).unwrap();
 }
 
 fn label(scratch: &Scratch, command: Command) -> (String, String) {

@@ -238,17 +238,18 @@ fn a_drain_fails_if_a_sink_cannot_finish_its_file() {
     let scratch = Scratch::new();
     let mut job = Job::new(&scratch);
     job.conf += "a1.sinks.files.type = hdfs\na1.sinks.files.hdfs.rollInterval = 0\n";
+    job.conf += "a1.sinks.files.hdfs.filePrefix = done/x\na1.sinks.files.hdfs.inUsePrefix = un\n";
     job.conf += &format!("a1.sinks.files.hdfs.path = file://{}\n", scratch.path("out").display());
     job.log.append(1).unwrap();
     let mut agent = started(&scratch, &job.conf);
     await_status(&scratch, "/sinks/0/delivered", 1);
-    let in_use = fs::read_dir(scratch.path("out")).unwrap().next().unwrap().unwrap().path();
-    let obstacle = in_use.with_extension("");
-    fs::create_dir(&obstacle).unwrap();
+    let in_use = fs::read_dir(scratch.path("out/undone")).unwrap().next().unwrap().unwrap().path();
+    let obstacle = scratch.path("out/done");
+    fs::remove_dir(&obstacle).and_then(|()| fs::write(&obstacle, "")).unwrap();
     assert!(run(&scratch, "drain", 1).stderr.contains("sink `files` could not finish"));
     assert_eq!(agent.wait_for_exit().code(), Some(3));
 
-    fs::remove_dir(obstacle).unwrap();
+    fs::remove_file(obstacle).unwrap();
     let _agent = started(&scratch, &job.conf);
     run(&scratch, "drain", 0);
     assert!(!in_use.exists());

@@ -46,7 +46,7 @@ fn systemd_hears_of_readiness_reloads_and_the_stop() {
 }
 
 #[test]
-fn a_healthy_agent_logs_its_start_and_its_stop() {
+fn a_healthy_agent_logs_only_its_promise_its_start_and_its_stop() {
     let scratch = Scratch::new();
     let mut job = Job::new(&scratch);
     let mut agent = job.start();
@@ -56,7 +56,7 @@ fn a_healthy_agent_logs_its_start_and_its_stop() {
         job.log.rotate().unwrap();
     }
     agent.stop();
-    assert_eq!(agent.stderr().lines().count(), 2, "{}", agent.stderr());
+    assert_eq!(agent.stderr().lines().count(), 3, "{}", agent.stderr());
 }
 
 /// Its batch size is too large, and its sink, with a control character in its name, keeps failing.

@@ -113,6 +113,7 @@ fn check_once(
     }));
     let (mut done, total) = (0, segments.iter().map(|segment| segment.len).sum());
     for (at, segment) in segments.iter().enumerate() {
+        segments.get(at + 1).iter().for_each(|next| host.disk.prefetch(&next.path));
         match scan(&view, at, &mut found) {
             // Recycled by a running agent.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -70,7 +70,12 @@ impl Reader {
         let end_entry = catalog.entries_of(at).end.max(event + 1);
         // Beyond this the newest segment holds bytes that are stale, or being written.
         let durable_len = (at + 1 == catalog.segments.len()).then_some(catalog.end.offset);
+        // The newest is being written, so it is in the cache.
+        let next = catalog.segments.get(at + 1).filter(|_| at + 2 < catalog.segments.len());
+        let next = next.filter(|_| self.open.as_ref().is_none_or(|it| it.number != segment.number));
+        let next = next.map(|next| next.path.clone());
         drop(catalog);
+        next.iter().for_each(|path| self.disk.prefetch(path));
 
         let is_usable = |open: &OpenSegment| {
             open.number == segment.number && open.is_final == durable_len.is_none()

@@ -265,7 +265,7 @@ impl Kafka {
                     (None, Err(why)) => Some(Fault::Refused(why)),
                     (None, Ok(record)) => {
                         if is_transactional && !line.has_marker {
-                            line.first_marker(record.topic, intent, context.host.random.bytes()?)?;
+                            line.first_marker(record.topic, intent, context.host.random.token()?)?;
                         }
                         match line.writer.send(record, number)? {
                             Sent::Queued => None,
@@ -404,9 +404,8 @@ impl Line {
         &mut self,
         topic: &str,
         intent: &mut Intent,
-        random: [u8; 16],
+        token: String,
     ) -> Result<(), kafka::Error> {
-        let token = format!("{:032x}", u128::from_be_bytes(random));
         self.writer.mark(topic, &token)?;
         self.writer.commit()?;
         info!("delivering in transactions, as {}", intent.id);

@@ -63,7 +63,8 @@ fn a_datanode_stops_in_mid_write() {
     let hadoop = Hadoop::shared();
     for place_in_pipeline in 0..2 {
         let mut run = hadoop.run(&format!("/datanode{place_in_pipeline}"));
-        run.set("hdfs.rollInterval = 0; hdfs.idleTimeout = 3");
+        // A sync may hang, and then a recovery that was given to the stopped node takes 30 s.
+        run.set("hdfs.rollInterval = 0; hdfs.idleTimeout = 3; hdfs.callTimeout = 8000");
         let mut agent = run.start();
         run.write_until_delivering(&mut agent);
         let open = run.files().into_keys().find(|it| it.ends_with(".tmp")).unwrap();

@@ -10,7 +10,8 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.4.0</version>
+      <!-- Later brokers drop the markers of a partition that has no leader: KAFKA-20734. -->
+      <version>4.0.2</version>
     </dependency>
   </dependencies>
 </project>
