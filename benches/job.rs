@@ -1,7 +1,8 @@
 //! The main job against the speed of the disk: `cargo bench --bench job`.
 //!
 //! The real binary runs `conf/taildir-to-files.conf`, which leaves every setting at Flume's default.
-//! Each run repeats the job with three interceptors on its source, and with 10,000 files.
+//! Each run repeats the job with three interceptors on its source, and with logs that are
+//! being written: one, and 100 of 10,000.
 
 mod rig;
 
@@ -36,35 +37,37 @@ fn main() -> Result<()> {
     let rig = Rig::new()?;
     let floor = Floor::of(&rig)?;
     let (mut floors, mut plain, mut intercepted) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut crowded, mut idle_share) = (Vec::new(), 0.0);
+    let (mut followed, mut crowded, mut idle_share) = (Vec::new(), Vec::new(), 0.0);
     for run in 1..=RUNS {
         floors.push(floor.lines_per_second()?);
         plain.push(rig.time_into_files(MAIN_JOB, &["a1"])?);
         intercepted.push(rig.time_into_files(&[MAIN_JOB, INTERCEPTORS].concat(), &["a1"])?);
-        crowded.push(many_files(&rig, (run == RUNS).then_some(&mut idle_share))?);
+        followed.push(follow(&rig, 1, None)?);
+        crowded.push(follow(&rig, FILES, (run == RUNS).then_some(&mut idle_share))?);
     }
 
     let floor = median(&floors, |rate| *rate);
     println!("{:<24}{floor:>9.0} lines/s {floors:.0?}", "floor");
     let plain = summarize("job", &plain);
     let intercepted = summarize("with interceptors", &intercepted);
-    let crowded = summarize("10,000 files", &crowded);
+    let followed = summarize("1 file, live", &followed);
+    let crowded = summarize("10,000 files, live", &crowded);
     let mut targets = Targets::default();
     targets.at_least("job / floor", plain.lines_per_second / floor, 0.7);
     targets.at_most("job's CPU s per million", plain.cpu_seconds_per_million, 0.8);
     targets.at_most("job's resident MiB", plain.resident_mib, 48.0);
-    for (name, other) in [("with interceptors", intercepted), ("10,000 files", crowded)] {
-        let share = other.lines_per_second / plain.lines_per_second;
-        targets.at_least(&format!("{name} / job"), share, 0.5);
-    }
+    let share = |part: &Usage, of: &Usage| part.lines_per_second / of.lines_per_second;
+    targets.at_least("with interceptors / job", share(&intercepted, &plain), 0.5);
+    targets.at_least("10,000 files / 1 file", share(&crowded, &followed), 0.5);
     targets.at_most("10,000 idle files, % of a core", idle_share * 100.0, 1.0);
     targets.verdict()
 }
 
 /// With 1,024 descriptors, the agent follows files of one line each. This process then appends the
-/// rest of the input to a few of them in turn, 100 lines at a time.
-fn many_files(rig: &Rig, idle_share: Option<&mut f64>) -> Result<Usage> {
-    let (firsts, rest) = rig.input.split_at(FILES * LINE_BYTES);
+/// rest of the input to a few of them in turn, 100 lines at a time. So the disk writes the
+/// input too, which it does not in the plain job.
+fn follow(rig: &Rig, files: usize, idle_share: Option<&mut f64>) -> Result<Usage> {
+    let (firsts, rest) = rig.input.split_at(files * LINE_BYTES);
     let path = |number: usize| rig.path(&format!("state/logs/{number}.log"));
     rig.reset()?;
     fs::create_dir(rig.path("state/logs"))?;
@@ -76,13 +79,13 @@ fn many_files(rig: &Rig, idle_share: Option<&mut f64>) -> Result<Usage> {
     let agent = rig.spawn(&mut command, "a1")?;
     wait_for(firsts.len() as u64, || rig.bytes_out())?;
 
-    let busy = (0..BUSY_FILES).map(|at| File::options().append(true).open(path(at)));
+    let busy = (0..BUSY_FILES.min(files)).map(|at| File::options().append(true).open(path(at)));
     let busy = busy.collect::<std::io::Result<Vec<_>>>()?;
     let (cpu, started) = (agent.cpu_seconds()?, Instant::now());
     let mut turns = rest.chunks(100 * LINE_BYTES).zip(busy.iter().cycle());
     turns.try_for_each(|(lines, mut file)| file.write_all(lines))?;
     wait_for(rig.input.len() as u64, || rig.bytes_out())?;
-    let (lines, seconds) = ((rig.lines - FILES) as f64, started.elapsed().as_secs_f64());
+    let (lines, seconds) = ((rig.lines - files) as f64, started.elapsed().as_secs_f64());
     let cpu_seconds_per_million = (agent.cpu_seconds()? - cpu) * 1e6 / lines;
     if let Some(share) = idle_share {
         thread::sleep(IDLE_TIME / 2);

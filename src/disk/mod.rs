@@ -55,6 +55,8 @@ pub(crate) trait File: Send + Sync {
     /// Makes the content and length durable. After a failure the unsynced bytes may still read
     /// back although they never reach the disk, so a second call proves nothing.
     fn sync(&self) -> io::Result<()>;
+    /// A hint to begin writing out now what a `sync` will wait for.
+    fn start_sync(&self) {}
     /// Cuts the file, or extends it with zeros.
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Claims disk space for the first `len` bytes, extending the file if it is shorter.

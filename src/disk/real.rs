@@ -1,17 +1,14 @@
 //! The operating system's files.
 
-use std::num::NonZero;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
-use rustix::fs::{Advice, CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags, fadvise};
+use rustix::fs::{CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
-
-/// Linux cuts a longer request to the device's read-ahead, which is this by default.
-const PREFETCH_STEP: u64 = 128 << 10;
 
 pub(crate) struct RealDisk;
 
@@ -83,11 +80,11 @@ impl Disk for RealDisk {
     /// On a thread of its own, since filling the cache takes as long as checking the bytes.
     fn prefetch(&self, path: &Path) {
         let Ok(file) = fs::File::open(path) else { return };
-        let fetch = move || {
-            let len = file.metadata().map_or(0, |it| it.len());
-            (0..len).step_by(PREFETCH_STEP as usize).try_for_each(|offset| {
-                fadvise(&file, offset, NonZero::new(PREFETCH_STEP), Advice::WillNeed)
-            })
+        let fetch = move || -> io::Result<()> {
+            // This reads at full speed and copies nothing. `fadvise` would use small pages.
+            let nowhere = fs::File::options().write(true).open("/dev/null")?;
+            while rustix::fs::sendfile(&nowhere, &file, None, i32::MAX as usize)? > 0 {}
+            Ok(())
         };
         drop(thread::Builder::new().name("prefetch".into()).spawn(fetch));
     }
@@ -106,6 +103,13 @@ impl File for RealFile {
 
     fn sync(&self) -> io::Result<()> {
         self.0.sync_data()
+    }
+
+    #[allow(unsafe_code)]
+    fn start_sync(&self) {
+        // SAFETY: the descriptor is open, and no memory is passed. Without a flag to wait, the call
+        // leaves any error of the writing for `sync` to report.
+        unsafe { libc::sync_file_range(self.0.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {

@@ -13,6 +13,8 @@ use crate::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, pa
 
 /// How many of a file's last bytes identify it.
 const TAIL_LEN: usize = 256;
+/// The disk writes this much while the sink makes the next.
+const WRITE_BEHIND: u64 = 2 << 20;
 
 /// How far a file went, and what its last bytes were. It is stored in sinks' states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +81,11 @@ impl GrowingFile {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
         self.file.write_all_at(bytes, self.tail.len).doing("write", &self.path)?;
+        let before = self.tail.len;
         self.tail.push(bytes);
+        if self.tail.len / WRITE_BEHIND > before / WRITE_BEHIND {
+            self.file.start_sync();
+        }
         Ok(())
     }
 

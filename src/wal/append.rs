@@ -13,7 +13,7 @@ use super::spares::{Sizes, Spares};
 use crate::disk::{Disk, DiskError, Doing, File, Mode, parent_of};
 
 /// A group takes no further frame beyond this size, which bounds memory and a commit's wait.
-const GROUP_LEN: usize = 2 << 20;
+const GROUP_LEN: usize = 3 << 20;
 
 /// Names one durable frame, closely enough to tell whether a log still has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

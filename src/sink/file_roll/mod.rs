@@ -23,7 +23,7 @@ use crate::config::{Invalid, Promise, Seconds, Section, keys};
 use crate::format::output::{Encoder, Encoders, Format, Refusal};
 
 /// Bytes gathered under one sync and one acknowledgement, when that many are waiting.
-const GROUP_SIZE: usize = 4 << 20;
+const GROUP_SIZE: usize = 16 << 20;
 /// Bytes gathered for one write: few enough to stay in the processor's cache.
 const WRITE_SIZE: usize = 256 << 10;
 
