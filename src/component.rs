@@ -25,6 +25,9 @@ pub struct Resume {
     /// Whether damage to the log may have cost a sink newer marks. It must then destroy nothing on
     /// their word, and rather deliver twice.
     pub is_doubted: bool,
+    /// The most bytes that the channel takes in an event's body, and in its headers. A source must
+    /// split or cut what is longer, or it fails at that event again and again.
+    pub max_event_size: usize,
 }
 
 /// When a component wants its next step. Raising its `wake` signal ends any wait early.

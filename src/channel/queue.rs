@@ -10,11 +10,11 @@ use super::cache::{Cache, Numbered};
 use super::change::Change;
 use super::error::Error;
 use super::fanout::Ballot;
-use super::ranges::Ranges;
+use super::ranges::{Ranges, Span};
 use super::state::{State, acknowledged_by};
 use super::tap::Taps;
 use crate::event::Batch;
-use crate::host::{Signal, WeakSignal};
+use crate::host::{Signal, Throttle, WeakSignal};
 
 /// The queue, and the condition on which everyone waits for it to change.
 pub(super) struct Shared {
@@ -28,8 +28,11 @@ pub(super) struct Shared {
 pub(super) struct Queue {
     /// The result of the committed transactions, and of no others.
     pub state: State,
-    /// Waiting events that are not pinned, undecided or held by an open take.
+    /// Waiting events that are not pinned, undecided, postponed or held by an open take.
     pub available: Ranges,
+    /// Rejected events that the dead-letter store could not take.
+    pub postponed: Ranges,
+    pub postponements: Throttle,
     pub cache: Cache,
     /// Submitted transactions that the store has not picked up, oldest first.
     pub pending: VecDeque<Commit>,
@@ -130,6 +133,14 @@ impl Queue {
         self.pending.push_back(commit);
         self.submitted += 1;
         Ok(self.submitted)
+    }
+
+    /// Lets takes try again to make dead letters of the postponed events among these.
+    pub fn retry_postponed(&mut self, events: Span) {
+        for span in self.postponed.within(events.clone()) {
+            self.available.extend(self.state.waiting.within(span));
+        }
+        self.postponed.remove(events);
     }
 
     /// What counts against `capacity`.

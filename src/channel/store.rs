@@ -14,7 +14,6 @@ pub(super) enum Medium<'a> {
     /// With the first data folder.
     Disk(&'a Path),
     /// It keeps the events, and nothing else.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     Kafka,
 }
 

@@ -110,14 +110,11 @@ pub(super) struct Held {
     pub events: Sequence,
     /// How many rejected events this take has come across.
     buried: u64,
-    /// Rejected events that the dead-letter store could not take, and why. Takes pass over them
-    /// until nothing else is left, so that a full disk still drains.
-    postponed: Option<(Ranges, Error)>,
 }
 
 impl Held {
     pub fn new(channel: Channel) -> Held {
-        Held { channel, events: Sequence::default(), buried: 0, postponed: None }
+        Held { channel, events: Sequence::default(), buried: 0 }
     }
 
     pub fn next(&mut self, most: u64) -> Result<Option<Events>, Error> {
@@ -132,11 +129,7 @@ impl Held {
             queue.check_open()?;
             let Some(oldest) = queue.available.first().filter(|_| most > 0) else {
                 queue.counts.take_attempts += 1;
-                drop(guard);
-                let last = self.postponed.take_if(|_| self.events.is_empty());
-                let Some((events, error)) = last else { return Ok(None) };
-                self.give_back(events.iter());
-                return Err(error);
+                return Ok(None);
             };
             let at_hand = loaded.as_ref().filter(|loaded| loaded.span().contains(&oldest.start));
             let Some(numbered) = at_hand.or_else(|| queue.cache.holding(oldest.start)) else {
@@ -161,12 +154,11 @@ impl Held {
                 }
                 queue.available.remove(rejected.numbers());
                 drop(guard);
-                if self.postponed.is_none() {
-                    self.buried += rejected.len() as u64;
-                    let failure = bury(&self.channel, &rejected).err();
-                    self.postponed = failure.map(|error| (Ranges::default(), error));
+                self.buried += rejected.len() as u64;
+                match bury(&self.channel, &rejected) {
+                    Ok(()) => engine.shared.update(|queue| queue.retry_postponed(0..u64::MAX)),
+                    Err(error) => postpone(&self.channel, &rejected, &error),
                 }
-                self.postponed.iter_mut().for_each(|(it, _)| it.insert(rejected.numbers()));
                 continue;
             }
             let end = oldest.end.min(first_rejected).min(oldest.start.saturating_add(most));
@@ -214,9 +206,20 @@ fn bury(channel: &Channel, rejected: &Events) -> Result<(), Error> {
     engine.hurry(engine.submit_changes(changes)?)
 }
 
+/// Lets takes pass over events that the store has refused, so that a full disk still drains.
+fn postpone(channel: &Channel, rejected: &Events, cause: &Error) {
+    let engine = channel.engine();
+    let mut queue = engine.shared.queue.lock();
+    queue.postponed.insert(rejected.numbers());
+    let is_news = queue.ended.is_none() && queue.postponements.allows(engine.host.clock.uptime());
+    drop(queue);
+    if is_news {
+        tracing::warn!("rejected events stay in their channel for now: {cause}");
+    }
+}
+
 impl Drop for Held {
     fn drop(&mut self) {
         self.rollback();
-        self.postponed.iter().for_each(|(events, _)| self.give_back(events.iter()));
     }
 }

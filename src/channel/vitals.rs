@@ -14,6 +14,7 @@ pub(crate) struct Vitals {
     pub acknowledged: u64,
     /// Whether its disk can take new events.
     pub has_room: bool,
+    pub postponed: u64,
     /// The size of the segments in use.
     pub log_bytes: u64,
     /// Whether new damage has come to light since the channel was opened, or by opening it.
@@ -36,6 +37,7 @@ impl Channel {
             waiting,
             acknowledged: state.history.acknowledged,
             has_room,
+            postponed: queue.postponed.len(),
             log_bytes: counts.log_bytes,
             has_found_damage: counts.has_found_damage,
             syncs: counts.syncs,

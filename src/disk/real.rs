@@ -7,8 +7,11 @@ use std::{fs, io, thread};
 
 use rustix::fs::{CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
 use rustix::io::Errno;
+use tokio::sync::Semaphore;
 
 use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
+
+static PREFETCHES: Semaphore = Semaphore::const_new(4);
 
 pub(crate) struct RealDisk;
 
@@ -79,8 +82,10 @@ impl Disk for RealDisk {
 
     /// On a thread of its own, since filling the cache takes as long as checking the bytes.
     fn prefetch(&self, path: &Path) {
+        let Ok(permit) = PREFETCHES.try_acquire() else { return };
         let Ok(file) = fs::File::open(path) else { return };
         let fetch = move || -> io::Result<()> {
+            let _permit = permit;
             // This reads at full speed and copies nothing. `fadvise` would use small pages.
             let nowhere = fs::File::options().write(true).open("/dev/null")?;
             while rustix::fs::sendfile(&nowhere, &file, None, i32::MAX as usize)? > 0 {}

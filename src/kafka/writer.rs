@@ -284,7 +284,8 @@ impl Writer {
             return Ok(());
         }
         self.persist(|| resumable(self.producer.commit_transaction(SLICE)))?;
-        self.serve();
+        // No record is left, so this counts news alone. `serve` may stop early if more comes.
+        (0..self.producer.in_flight_count()).for_each(|_| self.producer.poll(Duration::ZERO));
         // librdkafka has sent its requests again. The first copy of a commit may yet arrive, and
         // would end this producer's next transaction halfway.
         match self.reports().witness.has_lost_connection() {

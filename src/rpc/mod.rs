@@ -7,7 +7,9 @@ mod listener;
 mod stream;
 pub(crate) mod thrift;
 
-pub(crate) use caller::{Caller, Unanswered};
+pub(crate) use caller::Caller;
+#[cfg(any(feature = "hdfs", feature = "s3"))]
+pub(crate) use caller::Unanswered;
 pub(crate) use limits::{Malformed, most_events};
 pub(crate) use listener::{Endpoint, ListenError, Listener, Protocol, close_gently};
 pub(crate) use stream::{Address, Stream, accept, dial};

@@ -101,6 +101,7 @@ fn resume(consumer: &Consumer, prefix: &[u8]) -> Result<Resume, Failure> {
         name: consumer.name().into(),
         marks: consumer.state()?.into_iter().filter_map(own).collect(),
         is_doubted: consumer.doubted()?.iter().any(|key| key.starts_with(prefix)),
+        max_event_size: consumer.channel().max_event_size(),
     })
 }
 

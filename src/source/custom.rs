@@ -48,8 +48,12 @@ pub(crate) fn start<S: Source>(
     config: &S::Config,
     context: SourceContext,
 ) -> Result<Box<dyn component::Source>, Failure> {
-    let resume =
-        Resume { name: context.name.clone(), marks: context.outlet.cursor()?, is_doubted: false };
+    let resume = Resume {
+        name: context.name.clone(),
+        marks: context.outlet.cursor()?,
+        is_doubted: false,
+        max_event_size: context.outlet.max_event_size(),
+    };
     let source = S::start(config, &resume)?;
     Ok(Box::new(Running { source, context, outbox: Outbox::default(), settled: Marks::new() }))
 }

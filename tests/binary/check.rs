@@ -175,3 +175,15 @@ fn the_agent_logs_the_same_guarantees() {
     let mut agent = scratch.start_agent(&TUTORIAL.replace("tail -F", "echo"));
     agent.wait_for_log("r1 (exec) -> c1 (memory) -> k1 (file_roll): best effort, since a command");
 }
+
+#[cfg(feature = "script")]
+#[test]
+fn a_script_that_rejects_needs_a_file_channel_to_lose_nothing() {
+    for (code, guarantee) in [("drop()", "at least once"), (r#"reject("x")"#, "best effort")] {
+        let script = format!(
+            "type=seq;interceptors=i;interceptors.i.type=script;interceptors.i.code={code}"
+        );
+        let (_, text) = check(&[TUTORIAL, &keys("a1.sources.r1.", &script)].concat(), &[]);
+        assert!(text.contains(&format!("(file_roll)\n  {guarantee}\n")), "{text}");
+    }
+}

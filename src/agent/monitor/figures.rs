@@ -167,6 +167,7 @@ fn of_channel(slot: &Slot, trend: &Trend, now: Duration) -> Figures {
             ("FsyncCount", Count(vitals.syncs)),
             ("FsyncTime", TimeSpent(vitals.sync_time)),
             ("DeadLetterCount", Level(stats.dead_letters)),
+            ("PostponedEventCount", Level(vitals.postponed)),
             ("DamagedRangeCount", Count(stats.damaged_ranges)),
             ("LostEventCount", Count(stats.lost_events)),
         ]);

@@ -22,6 +22,8 @@ pub(super) struct Reader {
     open: Option<OpenSegment>,
     /// A sink may take one batch in many small parts.
     last: Option<Numbered>,
+    /// The newest segment that has been read ahead.
+    prefetched: u64,
 }
 
 struct OpenSegment {
@@ -35,7 +37,7 @@ struct OpenSegment {
 
 impl Reader {
     pub fn new(disk: Arc<dyn Disk>, secret: Secret, catalog: Arc<Mutex<Catalog>>) -> Reader {
-        Reader { disk, secret, catalog, open: None, last: None }
+        Reader { disk, secret, catalog, open: None, last: None, prefetched: 0 }
     }
 
     /// The committed batch that holds `event`, or the damage in its place. The answer means nothing
@@ -72,10 +74,12 @@ impl Reader {
         let durable_len = (at + 1 == catalog.segments.len()).then_some(catalog.end.offset);
         // The newest is being written, so it is in the cache.
         let next = catalog.segments.get(at + 1).filter(|_| at + 2 < catalog.segments.len());
-        let next = next.filter(|_| self.open.as_ref().is_none_or(|it| it.number != segment.number));
-        let next = next.map(|next| next.path.clone());
+        let next = next.filter(|next| next.number > self.prefetched).cloned();
         drop(catalog);
-        next.iter().for_each(|path| self.disk.prefetch(path));
+        if let Some(next) = next {
+            self.prefetched = next.number;
+            self.disk.prefetch(&next.path);
+        }
 
         let is_usable = |open: &OpenSegment| {
             open.number == segment.number && open.is_final == durable_len.is_none()

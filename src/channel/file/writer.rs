@@ -204,6 +204,10 @@ impl Writer {
         self.shared.clone().update(|queue| {
             queue.used_bytes = self.used_bytes(&queue.state);
             queue.counts.log_bytes = self.log_bytes();
+            // One is enough to learn whether there is room, and then the others follow.
+            if let Some(oldest) = queue.postponed.first() {
+                queue.retry_postponed(oldest.start..oldest.start + 1);
+            }
         });
         Ok(reclaimed || must_shed || had_room != self.has_room)
     }

@@ -23,6 +23,12 @@ pub trait Interceptor: Send + Sync + 'static {
     /// Edits one event, and says what becomes of it. After an error or a panic the event goes on
     /// as it was, or with `onError = dead_letter` becomes a dead letter.
     fn intercept(&self, event: &mut Event) -> Result<Verdict, Box<dyn Error + Send + Sync>>;
+
+    /// Whether it ever gives [`Verdict::Reject`]. Only a file channel keeps such events, so this
+    /// lowers the guarantee that is reported for any other.
+    fn may_reject(&self) -> bool {
+        false
+    }
 }
 
 /// What becomes of an event that an [`Interceptor`] has seen.
@@ -79,7 +85,7 @@ pub(super) struct Guarded {
 
 impl super::Interceptor for Guarded {
     fn makes_dead_letters(&self) -> bool {
-        matches!(self.on_error, OnError::DeadLetter)
+        matches!(self.on_error, OnError::DeadLetter) || self.code.may_reject()
     }
 
     fn intercept(

@@ -1,7 +1,9 @@
 //! The way of rejected events to the dead-letter store.
 
+use std::time::Duration;
+
 use super::{Rig, interceptor};
-use crate::channel::{Channel, ErrorKind, FileConfig, Ranges};
+use crate::channel::{Channel, FileConfig, Ranges};
 use crate::event::{Batch, Event};
 use crate::host::sim::Machine;
 
@@ -42,14 +44,15 @@ fn a_rollback_does_not_bring_them_back_and_one_take_moves_only_so_many() {
 }
 
 #[test]
-fn a_full_store_fails_a_take_only_when_nothing_else_is_left() {
+fn with_a_full_store_no_take_fails_and_any_take_goes_on_once_there_is_room() {
     let config = FileConfig {
         dead_letter_capacity: 4096,
         max_file_size: 64 << 10,
         minimum_required_space: 0,
         ..FileConfig::new("/c")
     };
-    let channel = Channel::open_on(&Machine::new(1).host(), &config).unwrap();
+    let machine = Machine::new(1);
+    let channel = Channel::open_on(&machine.host(), &config).unwrap();
     let source = channel.producer("r").unwrap();
     for _ in 0..3 {
         let mut batch = Batch::from_iter([&Event::new("good")]);
@@ -57,13 +60,19 @@ fn a_full_store_fails_a_take_only_when_nothing_else_is_left() {
         batch.push_body(b"bad");
         source.submit(batch, &Default::default()).unwrap().wait().unwrap();
     }
-    let mut take = channel.take();
-    assert_eq!(std::iter::from_fn(|| take.next_event().unwrap()).count(), 3);
-    take.commit().unwrap();
-    assert_eq!(channel.take().next_event().unwrap_err().kind(), ErrorKind::Full);
+    let mut first = channel.consumer("k").unwrap();
+    assert_eq!(std::iter::from_fn(|| first.next_events(1).unwrap()).count(), 3);
+    first.submit(&Default::default()).unwrap().wait().unwrap();
+    assert!(first.next_events(1).unwrap().is_none());
 
-    assert_eq!(channel.drop_dead(&Ranges::from_iter(Some(0..9))).unwrap(), 1);
-    assert_eq!(channel.take().next_event().unwrap_err().kind(), ErrorKind::Full);
-    channel.consumer("k").unwrap().state().unwrap();
-    assert_eq!((channel.stats().waiting, channel.stats().dead_letters), (1, 1));
+    for postponed in [2, 1, 0] {
+        assert_eq!(channel.vitals().postponed, postponed);
+        assert_eq!(channel.drop_dead(&Ranges::from_iter(Some(0..9))).unwrap(), 1);
+        machine.clock.advance(Duration::from_secs(1));
+        while channel.step() {}
+        assert_eq!(channel.wait_for_events(Duration::ZERO).unwrap(), postponed > 0);
+        assert_eq!(channel.take().next_event().unwrap(), None);
+        while channel.step() {}
+    }
+    assert_eq!((channel.stats().waiting, channel.stats().dead_letters), (0, 0));
 }

@@ -10,7 +10,7 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <!-- Later brokers drop the markers of a partition that has no leader: KAFKA-20734. -->
+      <!-- 4.4.0 drops the transaction markers of a partition that has no leader. -->
       <version>4.0.2</version>
     </dependency>
   </dependencies>

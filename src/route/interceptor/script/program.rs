@@ -18,6 +18,7 @@ pub(super) struct Program {
     ast: AST,
     settings: Dynamic,
     limits: Limits,
+    may_reject: bool,
 }
 
 /// What the script has asked for so far.
@@ -52,7 +53,7 @@ impl Program {
         let settings = Dynamic::from_map(settings);
         let ast = engine.compile_with_scope(&scope_for(&Event::default(), &settings), text);
         let ast = ast.map_err(|error| located(&name, error.position(), error.err_type()))?;
-        Ok(Program { name, engine, ast, settings, limits })
+        Ok(Program { may_reject: text.contains("reject"), name, engine, ast, settings, limits })
     }
 
     fn explain(&self, error: &EvalAltResult) -> String {
@@ -70,6 +71,10 @@ impl Program {
 }
 
 impl Interceptor for Program {
+    fn may_reject(&self) -> bool {
+        self.may_reject
+    }
+
     fn intercept(&self, event: &mut Event) -> Result<Verdict, Trouble> {
         let mut scope = scope_for(event, &self.settings);
         ORDERS.take();
