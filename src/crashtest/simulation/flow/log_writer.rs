@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::lines::{Line, Stream};
 use crate::crashtest::simulation::world::{Verdict, World};
+use crate::disk::sim::{Call, Fault, SimDisk};
 use crate::disk::{Access, Disk, Mode};
 use crate::host::sim::SimClock;
 
@@ -31,6 +32,8 @@ enum Chore {
     WriteBack,
     Rename(PathBuf),
     Create,
+    /// Kills the agent as it next syncs a log, which would make the new names durable by the way.
+    Ambush,
     /// Copies this many hundredths of the log.
     Copy(PathBuf, usize),
     /// Syncs the copy, and empties the log.
@@ -42,6 +45,7 @@ struct Chores {
     queue: VecDeque<Chore>,
     log: PathBuf,
     files: Arc<dyn Disk>,
+    disk: SimDisk,
     clock: Arc<SimClock>,
     is_copying: bool,
 }
@@ -62,6 +66,7 @@ impl Chores {
                 Chore::WriteBack => sync(&*log)?,
                 Chore::Rename(archive) => self.files.rename(&self.log, archive)?,
                 Chore::Create => {}
+                Chore::Ambush => self.disk.fault_next(Call::Sync, ".log", Fault::Kill),
                 Chore::Copy(archive, percent) => {
                     // A power cut must not leave a copy of more than the original.
                     sync(&*log)?;
@@ -111,6 +116,7 @@ impl LogWriter {
             queue: VecDeque::new(),
             log: path.clone(),
             files: world.files.clone(),
+            disk: world.machine.disk.clone(),
             clock: world.machine.clock.clone(),
             is_copying: false,
         };
@@ -151,6 +157,7 @@ impl LogWriter {
             queue.extend([copy(world.rng.usize(..100)), copy(100), Chore::Truncate(archive)]);
         } else {
             queue.extend([Chore::Rename(archive), Chore::Create]);
+            queue.extend(world.one_in(3).then_some(Chore::Ambush));
         }
     }
 
