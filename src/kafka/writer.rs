@@ -115,6 +115,9 @@ impl Writer {
                 let delivery = settings.parsed("delivery.timeout.ms").unwrap_or(limit).min(limit);
                 config.set("delivery.timeout.ms", delivery.to_string());
                 config.set("transactional.id", fit.id).set("acks", "all");
+                // Marking can block for good if the client drops its brokers meanwhile. A sink makes
+                // a new client after an outage anyway.
+                config.set("metadata.recovery.strategy", "none");
                 config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
             }
         }

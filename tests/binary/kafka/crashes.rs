@@ -193,8 +193,11 @@ fn a_standby_takes_over_all_but_the_events_in_doubt() {
 fn a_killed_broker_loses_and_repeats_nothing() {
     let kafka = Kafka::exclusive();
     let mut run = Run::new(&kafka, &kafka.servers(), "restart", SHORT_TRANSACTIONS);
-    let agent = run.delivering();
-    for command in ["kill", "start"] {
+    let mut agent = run.delivering();
+    for command in ["kill", "start"].repeat(count_from_env("FLUMERS_KILLS", 2) as usize) {
+        if command == "kill" {
+            run.catch_up(&mut agent);
+        }
         std::thread::scope(|scope| {
             scope.spawn(|| run.write_for(Duration::from_secs(1)));
             sleep(Duration::from_millis(300));

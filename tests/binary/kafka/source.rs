@@ -125,7 +125,6 @@ fn a_topic_that_was_made_anew_is_read_from_its_start_and_the_group_follows() {
     output(&scratch, &mut agent, "c");
     agent.stop();
     kafka.ask("delete anew");
-    kafka.ask("create anew 1");
     kafka.write("anew", "d\n", "none");
     let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
     assert_eq!(output(&scratch, &mut agent, "d"), ["a", "b", "c", "d"]);
