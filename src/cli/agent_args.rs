@@ -7,6 +7,8 @@ use super::channel_args::refuse;
 use super::output;
 use crate::agent::control::{Order, PLACE_VARIABLE, Remote, Request};
 
+const NOT_A_TIME: &str = "expected a time such as 500ms, 10s or 5m";
+
 #[derive(clap::Args, Debug)]
 pub(super) struct AgentArgs {
     /// The agent's name, if several are running
@@ -48,9 +50,12 @@ pub(super) fn give(agent: &Remote, order: Order) -> Result<ExitCode, ExitCode> {
 }
 
 /// Reads a length of time such as `500ms` or `2m`. A bare number is seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration_or_zero(text: &str) -> Result<Duration, &'static str> {
     let unit = if text.ends_with(|it: char| it.is_ascii_digit()) { "s" } else { "" };
     let parsed = format!("{text}{unit}").parse::<jiff::SignedDuration>().ok();
-    let positive = parsed.filter(|it| it.is_positive()).map(|it| it.unsigned_abs());
-    positive.ok_or_else(|| "expected a time such as 500ms, 10s or 5m".into())
+    parsed.and_then(|it| it.try_into().ok()).ok_or(NOT_A_TIME)
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    Some(duration_or_zero(text)?).filter(|it| !it.is_zero()).ok_or(NOT_A_TIME)
 }

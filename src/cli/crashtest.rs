@@ -28,7 +28,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", conflicts_with_all = ["dir", "duration"])]
     runs: Option<NonZeroUsize>,
     /// How long to go on, such as 30s, 5m or 1h
-    #[arg(long, default_value = "10s", value_parser = super::agent_args::duration)]
+    #[arg(long, default_value = "10s", value_parser = super::agent_args::duration_or_zero)]
     duration: Duration,
     /// Chooses the random schedule [default: a new one]
     #[arg(long, value_name = "N")]

@@ -2,7 +2,7 @@
 //!
 //! After any error, drop it and make another: only that fences a request still on its way.
 
-use std::cell::Cell;
+use std::cell::{Cell, LazyCell};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -163,7 +163,7 @@ impl Writer {
 
     /// Waits until a topic exists, which asking for it may bring about. Gives its partitions.
     pub fn await_topic(&self, topic: &str) -> Result<usize, Error> {
-        let began = Instant::now();
+        let (began, has_twin) = (Instant::now(), LazyCell::new(|| self.has_twin_of(topic)));
         self.persist(|| {
             let metadata = match self.producer.client().fetch_metadata(Some(topic), 4 * SLICE) {
                 Err(error) if is_passing(&error) => return Ok(None),
@@ -172,7 +172,7 @@ impl Writer {
             let Some(found) = metadata.topics().first() else { return Ok(None) };
             match found.error().map(Code::from) {
                 None => return Ok(Some(found.partitions().len())),
-                Some(Code::UnknownTopicOrPartition) if self.has_twin_of(topic) => {
+                Some(Code::UnknownTopicOrPartition) if *has_twin => {
                     return Err(Error::ImpossibleTopic(topic.into()));
                 }
                 Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable)

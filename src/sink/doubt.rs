@@ -43,8 +43,7 @@ impl DeadLetters {
             true => "see `flumers dead-letters list`",
             false => "only a file channel keeps dead letters, so it is dropped",
         };
-        let why = why.to_string();
         self.0.add(1, format_args!("setting an event aside as a dead letter: {why}; {fate}"));
-        consumer.mark_dead(events, at, why);
+        consumer.mark_dead(events, at, why.to_string());
     }
 }

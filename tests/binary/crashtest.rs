@@ -118,6 +118,6 @@ fn a_simulation_repeats_from_its_seed() {
 #[test]
 fn a_simulation_with_no_time_still_makes_one_run() {
     let scratch = Scratch::new();
-    let mut test = scratch.start(&["crashtest", "--simulate", "--duration", "1ns"]);
+    let mut test = scratch.start(&["crashtest", "--simulate", "--duration", "0"]);
     assert!(verdict(&mut test, 0).starts_with("PASS: 1 simulated run"));
 }
