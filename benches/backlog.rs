@@ -32,6 +32,8 @@ a1.sinks.nowhere.channel = disk
 struct Run {
     disk_write: f64,
     disk_read: f64,
+    /// A drain also frees the space, which takes the disk's time where it is told of that.
+    disk_delete: f64,
     fill: f64,
     drain: f64,
     fsck: f64,
@@ -49,16 +51,17 @@ fn main() -> Result<()> {
     for (gigabytes, runs) in [(2.0, RUNS), (large, 1)] {
         let runs = (0..runs).map(|_| measure(&rig, gigabytes * GB)).collect::<Result<Vec<_>>>()?;
         let of = |figure: fn(&Run) -> f64| median(&runs, figure);
-        let [write, read, fill, drain, fsck] = [
+        let [write, read, delete, fill, drain, fsck] = [
             of(|it| it.disk_write),
             of(|it| it.disk_read),
+            of(|it| it.disk_delete),
             of(|it| it.fill),
             of(|it| it.drain),
             of(|it| it.fsck),
         ]
         .map(|rate| rate / 1e6);
         println!(
-            "{gigabytes} GB, in MB/s: the disk writes {write:.0} and reads {read:.0}; \
+            "{gigabytes} GB, in MB/s: the disk writes {write:.0}, reads {read:.0} and deletes {delete:.0}; \
              fill {fill:.0}, drain {drain:.0}, fsck {fsck:.0}"
         );
         targets.at_least("fill / the disk's writing", fill / write, 0.7);
@@ -75,7 +78,7 @@ fn main() -> Result<()> {
 }
 
 fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
-    let [disk_write, disk_read] = disk::rates(rig, bytes as u64)?;
+    let [disk_write, disk_read, disk_delete] = disk::rates(rig, bytes as u64)?;
     let (job, events) = ([MAIN_JOB, SOURCE].concat(), bytes as usize / LINE_BYTES);
     let rate = |started: Instant| bytes / started.elapsed().as_secs_f64();
     rig.reset()?;
@@ -103,7 +106,17 @@ fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
     let drain = (events * LINE_BYTES as u64) as f64 / started.elapsed().as_secs_f64();
     let (restart_millis, resident_mib) =
         (median(&restarts, |it| *it), filling_mib.max(agent.stop()?));
-    Ok(Run { disk_write, disk_read, fill, drain, fsck, cached_fsck, restart_millis, resident_mib })
+    Ok(Run {
+        disk_write,
+        disk_read,
+        disk_delete,
+        fill,
+        drain,
+        fsck,
+        cached_fsck,
+        restart_millis,
+        resident_mib,
+    })
 }
 
 /// Kills an agent that is writing at full speed, and times the next one's first line.

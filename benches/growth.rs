@@ -3,11 +3,14 @@
 
 mod rig;
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::time::Instant;
 
-use rig::{LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, median, wait_for};
+use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, median, require, wait_for};
 
 const LINES: usize = 200_000;
+const RELOADS: usize = 20;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -55,7 +58,26 @@ fn main() -> Result<()> {
         targets.at_most("growth of time", longer / time, 12.5);
         targets.at_most("growth of memory", more / memory, 10.0);
     }
+    let [memory, more] = peaks_under_reloads(&mut rig)?;
+    println!("reloads: {memory:.0} MiB, then {more:.0} MiB");
+    targets.at_most("growth of memory", more / memory, 1.25);
     targets.verdict()
+}
+
+/// MiB after some reloads, and after ten times as many. Each restarts all three components, and is
+/// followed by a burst of lines.
+fn peaks_under_reloads(rig: &mut Rig) -> Result<[f64; 2]> {
+    rig.load(LINES / 4, LINE_BYTES, 1)?;
+    let (agent, mut peaks) = (rig.start(MAIN_JOB, "a1")?, Vec::new());
+    let mut log = File::options().append(true).open(rig.path("logs/app.log"))?;
+    for round in 1..=10 * RELOADS {
+        wait_for((round * rig.input.len()) as u64, || rig.bytes_out())?;
+        peaks.push(agent.peak_mib()?);
+        fs::write(rig.path("a1.conf"), format!("{MAIN_JOB}a1.channels.disk.keep-alive = {round}"))?;
+        require(rig.command(FLUMERS).arg("reload").output()?.status.success(), "no reload")?;
+        log.write_all(&rig.input)?;
+    }
+    Ok([peaks[RELOADS - 1], agent.stop()?])
 }
 
 /// Seconds and MiB.

@@ -48,8 +48,9 @@ impl Floor<'_> {
     }
 }
 
-/// Bytes a second for writing a new file with a sync every 16 MiB, and for reading it from the disk.
-pub fn rates(rig: &Rig, bytes: u64) -> io::Result<[f64; 2]> {
+/// Bytes a second for writing a new file with a sync every 16 MiB, for reading it from the disk, and
+/// for deleting it.
+pub fn rates(rig: &Rig, bytes: u64) -> io::Result<[f64; 3]> {
     rig.reset()?;
     let (path, chunk) = (rig.path("out/plain"), &rig.input[..rig.input.len().min(16 * MIB)]);
     let (file, started) = (File::create_new(&path)?, Instant::now());
@@ -57,10 +58,14 @@ pub fn rates(rig: &Rig, bytes: u64) -> io::Result<[f64; 2]> {
         file.write_all_at(chunk, offset).and_then(|()| file.sync_data())?;
     }
     let (bytes, writing) = (file.metadata()?.len() as f64, started.elapsed());
+    drop(file);
     evict(&rig.path("out"))?;
     let (mut file, mut buffer, started) = (File::open(path)?, vec![0; MIB], Instant::now());
     while file.read(&mut buffer)? > 0 {}
-    Ok([writing, started.elapsed()].map(|time| bytes / time.as_secs_f64()))
+    let reading = started.elapsed();
+    drop(file);
+    rig.reset()?;
+    Ok([writing, reading, started.elapsed() - reading].map(|time| bytes / time.as_secs_f64()))
 }
 
 /// Drops a folder's files from the page cache.

@@ -21,7 +21,7 @@ pub(super) const MAX_BATCH_SIZE: usize = 512 << 20;
 /// The most bytes of cursors and sink states together, since each snapshot repeats them.
 const MAX_MARKS_SIZE: usize = 16 << 20;
 /// Past this many uncommitted bytes, or transactions, a submitter waits for the store.
-const MAX_BYTES_IN_FLIGHT: u64 = 6 << 20;
+const MAX_BYTES_IN_FLIGHT: u64 = 8 << 20;
 pub(super) const MAX_TRANSACTIONS_IN_FLIGHT: u64 = 16_384;
 /// How often an idle store looks for work that time alone brings.
 const TICK: Duration = Duration::from_millis(250);
@@ -158,6 +158,15 @@ impl Engine {
         Ok(())
     }
 
+    /// Holds back a submitter that does not wait for its commits, if it is far ahead of the store.
+    pub fn keep_pace(&self) -> Result<(), Error> {
+        let mut queue = self.shared.queue.lock();
+        while queue.reserved.bytes > MAX_BYTES_IN_FLIGHT && queue.committed < queue.submitted {
+            self.await_commit(queue.committed + 1, &mut queue)?;
+        }
+        Ok(())
+    }
+
     /// Waits up to `patience` for room for `batch`. An empty batch needs none.
     pub fn reserve(
         &self,
@@ -177,10 +186,6 @@ impl Engine {
             let medium = self.store.check_room();
             let mut queue = self.shared.queue.lock();
             queue.check_open()?;
-            if queue.reserved.bytes > MAX_BYTES_IN_FLIGHT && queue.committed < queue.submitted {
-                self.await_commit(queue.committed + 1, &mut queue)?;
-                continue;
-            }
             let is_exempt = oversize == Oversize::AdmitOnAnyDisk && queue.occupied() == 0;
             let medium = if is_exempt { Ok(()) } else { medium };
             let Err(full) = medium.and_then(|()| self.check_capacity(&queue, load, oversize))
@@ -279,7 +284,9 @@ impl Engine {
         while queue.committed < number {
             queue.check_open()?;
             if queue.writing {
-                self.shared.changed.wait(queue);
+                let berth = queue.sleepers.add(number);
+                MutexGuard::unlocked(queue, std::thread::park);
+                queue.sleepers.remove(berth);
             } else {
                 self.lead(queue, |store| store.step());
             }
@@ -314,6 +321,7 @@ impl Engine {
             })
         });
         queue.writing = false;
+        queue.sleepers.wake_successor();
         self.shared.changed.notify_all();
         worked
     }

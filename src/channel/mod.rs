@@ -25,6 +25,7 @@ mod put;
 mod queue;
 mod ranges;
 mod sequel;
+mod sleepers;
 mod state;
 mod store;
 mod take;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::thread::Thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -11,6 +12,7 @@ use super::change::Change;
 use super::error::Error;
 use super::fanout::Ballot;
 use super::ranges::{Ranges, Span};
+use super::sleepers::Sleepers;
 use super::state::{State, acknowledged_by};
 use super::tap::Taps;
 use crate::event::Batch;
@@ -47,6 +49,7 @@ pub(super) struct Queue {
     pub marks_size: usize,
     /// Whether some thread is doing the store's work.
     pub writing: bool,
+    pub sleepers: Sleepers,
     /// Once set, nothing more is accepted.
     pub ended: Option<Error>,
     pub claims: BTreeSet<Claim>,
@@ -108,7 +111,10 @@ impl Shared {
         if !queue.available.is_empty() || queue.ended.is_some() {
             queue.watchers.retain(WeakSignal::raise);
         }
+        let settled = if queue.ended.is_some() { u64::MAX } else { queue.committed };
+        let sleepers = queue.sleepers.take_through(settled);
         drop(queue);
+        sleepers.iter().for_each(Thread::unpark);
         self.changed.notify_all();
         result
     }

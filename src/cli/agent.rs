@@ -14,7 +14,7 @@ use super::output::{self, REFUSED};
 use super::service;
 use crate::agent::Watch;
 use crate::agent::monitor::{self, Board, Monitor};
-use crate::host::{Host, Throttle};
+use crate::host::{Host, Throttle, heap};
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
@@ -54,6 +54,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> ExitCode {
+    heap::keep_little_free_memory();
     logging::choose(args.log_format);
     for word in &args.stray_words {
         // It may be a mistyped `-Dpassword=...`.

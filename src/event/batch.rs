@@ -236,6 +236,7 @@ impl Batch {
         }
     }
 
+    #[inline]
     fn push_pieces(&mut self, own: &[u8], body: &[u8]) {
         let start = self.bytes.len();
         self.index.push(Slot {

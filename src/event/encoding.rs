@@ -1,6 +1,7 @@
 //! The length-prefixed pieces that batches are made of.
 
 /// Appends `value` as an unsigned LEB128 number.
+#[inline]
 pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -9,6 +10,7 @@ pub(super) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+#[inline]
 pub(super) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..63).step_by(7) {
@@ -44,11 +46,13 @@ pub(super) enum Piece {
     Rejection = 3,
 }
 
+#[inline]
 pub(super) fn put_piece(out: &mut Vec<u8>, piece: Piece, content: &[u8]) {
     put_varint(out, (content.len() as u64) << 2 | piece as u64);
     out.extend_from_slice(content);
 }
 
+#[inline]
 pub(super) fn take_piece<'a>(bytes: &mut &'a [u8]) -> Option<(Piece, &'a [u8])> {
     let tagged = take_varint(bytes)?;
     let piece = match tagged & 3 {

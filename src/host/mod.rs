@@ -1,6 +1,7 @@
 //! What code needs from its surroundings, so that a simulation can supply all of it.
 
 mod clock;
+pub(crate) mod heap;
 pub(crate) mod identity;
 mod panic;
 mod random;

@@ -50,7 +50,7 @@ impl Sink for Null {
         if taken == 0 {
             return Ok(Progress::Idle);
         }
-        consumer.submit(&Edits::new())?.wait()?;
+        consumer.submit(&Edits::new())?;
         metrics.events_drained.add(taken as u64);
         let total = metrics.events_drained.get();
         if total % log_every < taken as u64 {

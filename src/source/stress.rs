@@ -65,7 +65,8 @@ impl Source for Stress {
         let Config { batch_size, total, rate, .. } = self.config;
         let (events, now) = (batch_size.min(total - self.made), self.context.host.clock.uptime());
         if events > 0 && self.outbox.is_empty() && now >= self.due {
-            let mut batch = Batch::new();
+            let mut batch =
+                Batch::with_capacity(events as usize, events as usize * self.body.len());
             (0..events).for_each(|_| batch.push_body(&self.body));
             self.outbox.push(batch, Edits::new());
             self.made += events;

@@ -12,8 +12,12 @@ use super::segment::{Catalog, Segment};
 use super::spares::{Sizes, Spares};
 use crate::disk::{Disk, DiskError, Doing, File, Mode, parent_of};
 
-/// A group takes no further frame beyond this size, which bounds memory and a commit's wait.
-const GROUP_LEN: usize = 3 << 20;
+/// A group takes no further frame beyond this size, which bounds a commit's wait.
+const GROUP_LEN: u64 = 4 << 20;
+/// The most that is gathered for one write: little enough to stay in the processor's cache.
+const PIECE_LEN: u64 = 256 << 10;
+/// The disk writes this much of a long group while the next is staged.
+const WRITE_BEHIND: u64 = 1 << 20;
 
 /// Names one durable frame, closely enough to tell whether a log still has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,8 +57,10 @@ pub(crate) struct Appender {
     catalog: Arc<Mutex<Catalog>>,
     spares: Spares,
     current: Current,
-    /// Frames staged or written since the last sync.
-    group: Vec<u8>,
+    /// The end of the group, which is not written yet. It begins on a block boundary.
+    unwritten: Vec<u8>,
+    /// The bytes of frames staged since the last sync.
+    group_len: u64,
     /// After the last staged frame.
     staged: Mark,
 }
@@ -67,6 +73,8 @@ struct Current {
     durable: Mark,
     /// The offset that frames should not pass. One block beyond it is left for the seal.
     limit: u64,
+    /// Blocks from here on have never been written, unless by this segment's frames.
+    blank_from: u64,
 }
 
 impl Appender {
@@ -96,7 +104,8 @@ impl Appender {
         catalog.end = current.durable.next;
         let (disk, catalog, staged) =
             (disk.clone(), Arc::new(Mutex::new(catalog)), current.durable);
-        Ok(Appender { disk, secret, catalog, spares, current, group: Vec::new(), staged })
+        let unwritten = Vec::new();
+        Ok(Appender { disk, secret, catalog, spares, current, unwritten, group_len: 0, staged })
     }
 
     pub fn catalog(&self) -> &Arc<Mutex<Catalog>> {
@@ -110,17 +119,20 @@ impl Appender {
 
     /// Whether the segment has room for a payload of `len` bytes. A new segment has room for any.
     pub fn fits(&self, len: usize) -> bool {
-        let is_new = self.group.is_empty() && self.current.durable.offset == 0;
+        let is_new = self.group_len == 0 && self.current.durable.offset == 0;
         is_new || self.next_offset() + (HEADER_LEN + len) as u64 <= self.current.limit
     }
 
     /// Whether the group should take a payload of `len` more bytes.
     pub fn group_takes(&self, len: usize) -> bool {
-        self.fits(len) && self.group.len() + len <= GROUP_LEN
+        self.fits(len) && self.group_len + len as u64 <= GROUP_LEN
     }
 
     /// Adds a record to the group, and returns the number of its first entry.
-    pub fn stage(&mut self, entry_count: u32, payload: &[&[u8]]) -> u64 {
+    pub fn stage(&mut self, entry_count: u32, payload: &[&[u8]]) -> Result<u64, DiskError> {
+        if self.unwritten.len() as u64 >= self.current.piece_len() {
+            self.write_piece()?;
+        }
         let at = Position { offset: self.next_offset(), ..self.staged.next };
         let durable_below = if planted!(GroupVouchesForItself) {
             at.sequence
@@ -128,18 +140,45 @@ impl Appender {
             self.current.durable.next.sequence
         };
         let key = self.current.key;
-        let header =
-            key.put_frame(&mut self.group, Kind::Record, at, entry_count, durable_below, payload);
+        let header = key.put_frame(
+            &mut self.unwritten,
+            Kind::Record,
+            at,
+            entry_count,
+            durable_below,
+            payload,
+        );
         self.staged.offset = at.offset;
         self.staged.payload_checksum = header.payload_checksum;
         self.staged.next = header.next(at.offset);
-        at.entry
+        self.group_len += header.frame_len();
+        Ok(at.entry)
     }
 
-    /// Writes the group. Nothing more may be staged until `sync`.
+    /// Writes the rest of the group. Nothing more may be staged until `sync`.
     pub fn write(&mut self) -> Result<(), DiskError> {
-        let Current { segment, file, durable, .. } = &self.current;
-        write_blocks(&**file, segment, &mut self.group, durable.next.offset)
+        let (start, end) = (self.unwritten_offset(), self.next_offset());
+        let piece_len = self.current.piece_len();
+        let Current { segment, file, limit, blank_from, .. } = &mut self.current;
+        // A block's first write changes the file's metadata, which doubles a short group's wait.
+        // So this group brings zeros for those after it.
+        if end > *blank_from && self.group_len <= piece_len / 8 {
+            *blank_from = (end + piece_len).min(segment.len).min(*limit).max(end);
+            self.unwritten.resize((*blank_from - start) as usize, 0);
+        }
+        write_blocks(&**file, segment, &mut self.unwritten, start)
+    }
+
+    /// Writes the whole blocks that are staged.
+    fn write_piece(&mut self) -> Result<(), DiskError> {
+        let (start, len) = (self.unwritten_offset(), self.unwritten.len());
+        let Current { segment, file, .. } = &self.current;
+        let blocks = self.unwritten.drain(..len - len % BLOCK as usize);
+        file.write_all_at(blocks.as_slice(), start).doing("write", &segment.path)?;
+        if (start + blocks.len() as u64) / WRITE_BEHIND > start / WRITE_BEHIND {
+            file.start_sync();
+        }
+        Ok(())
     }
 
     pub fn sync(&mut self) -> Result<(), DiskError> {
@@ -150,8 +189,9 @@ impl Appender {
         }
         *durable = self.staged;
         self.catalog.lock().end = durable.next;
-        self.group.clear();
-        self.group.shrink_to(2 * GROUP_LEN);
+        self.group_len = 0;
+        self.unwritten.clear();
+        self.unwritten.shrink_to(4 * PIECE_LEN as usize);
         Ok(())
     }
 
@@ -202,7 +242,11 @@ impl Appender {
     }
 
     fn next_offset(&self) -> u64 {
-        self.current.durable.next.offset.next_multiple_of(BLOCK) + self.group.len() as u64
+        self.current.durable.next.offset.next_multiple_of(BLOCK) + self.group_len
+    }
+
+    fn unwritten_offset(&self) -> u64 {
+        self.next_offset() - self.unwritten.len() as u64
     }
 }
 
@@ -249,7 +293,13 @@ impl Current {
         let payload_checksum = header.payload_checksum;
         let durable =
             Mark { segment: segment.number, offset: 0, payload_checksum, next: header.next(0) };
-        Ok(Current { limit: spares.segment_len(segment.len) - BLOCK, segment, file, key, durable })
+        let (limit, blank_from) = (spares.segment_len(segment.len) - BLOCK, spare.blank_from);
+        Ok(Current { segment, file, key, durable, limit, blank_from })
+    }
+
+    /// Less in a short segment, so that the simulation's go the same ways as long ones.
+    fn piece_len(&self) -> u64 {
+        PIECE_LEN.min(self.limit / 4)
     }
 }
 

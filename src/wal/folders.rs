@@ -115,7 +115,12 @@ impl Survey {
                 let len = stat.len;
                 self.segments
                     .extend(segment.map(|(number, first)| Segment::new(dir, number, first, len)));
-                self.spares.extend(spare.map(|number| Spare { number, path, len }));
+                self.spares.extend(spare.map(|number| Spare {
+                    number,
+                    path,
+                    len,
+                    blank_from: len,
+                }));
             }
         }
 

@@ -33,6 +33,8 @@ pub(super) struct Spare {
     pub number: u64,
     pub path: PathBuf,
     pub len: u64,
+    /// Blocks from here on are known never to have been written.
+    pub blank_from: u64,
 }
 
 impl Spare {
@@ -75,7 +77,7 @@ impl Spares {
 
     /// A segment filled up, so the next may as well be longer.
     pub fn grow(&mut self) {
-        self.wanted = (self.wanted * 2).min(LARGEST_LEN);
+        self.wanted = (self.wanted * 4).min(LARGEST_LEN);
     }
 
     /// Whether there is a spare besides the reserve.
@@ -102,6 +104,7 @@ impl Spares {
         }
         let mut spare = self.name_in(dir);
         spare.len = file.stat().doing("inspect", from)?.len;
+        spare.blank_from = spare.len;
         let surplus = self.files.len() >= MOST_SPARES && spare.len <= self.files[RESERVE_FILES].len;
         let renamed = !surplus
             && match self.disk.rename(from, &spare.path).doing("rename", from) {
@@ -242,6 +245,6 @@ impl Spares {
         while self.files.iter().any(|spare| spare.number == number) {
             number += 1;
         }
-        Spare { number, path: dir.join(format!("spare-{number}")), len: 0 }
+        Spare { number, path: dir.join(format!("spare-{number}")), len: 0, blank_from: 0 }
     }
 }

@@ -294,6 +294,25 @@ fn many_threads_lose_and_repeat_nothing(kind: Kind) {
 }
 
 #[test]
+fn closing_amid_a_crowd_of_puts_ends_each_and_keeps_those_that_committed() {
+    for after in [1, 50, 300] {
+        let mut subject = Subject::new(Kind::File, Limits { capacity: u64::MAX / 2, ..ROOMY });
+        let channel = &subject.channel;
+        let write = || (0..).take_while(|_| put(channel, "a").is_ok()).count() as u64;
+        let committed: u64 = thread::scope(|scope| {
+            let writers = [(); 32].map(|()| scope.spawn(write));
+            while channel.stats().puts < after {
+                thread::yield_now();
+            }
+            channel.close().unwrap();
+            writers.map(|writer| writer.join().unwrap()).iter().sum()
+        });
+        subject.reopen();
+        assert_eq!(subject.channel.stats().waiting, committed);
+    }
+}
+
+#[test]
 fn a_memory_channel_charges_bodies_as_flume_does() {
     let mut config = MemoryConfig::default();
     (config.byte_capacity, config.keep_alive) = (Some(1000), Duration::ZERO);

@@ -17,7 +17,8 @@ use crate::wal::{self, Appender, Mark};
 /// How long a group stays the last before an empty record vouches for it, and how often space is
 /// reclaimed and measured.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(200);
-const CACHE_SIZE: u64 = 8 << 20;
+/// Two long groups, since a sink may be syncing one while the next commits.
+const CACHE_SIZE: u64 = 10 << 20;
 
 pub(super) struct Writer {
     host: Host,
@@ -127,7 +128,7 @@ impl Writer {
                 queue.pending = pending;
                 break;
             }
-            let first = self.log.stage(commit.reserved.events as u32, &[&self.head, events]);
+            let first = self.log.stage(commit.reserved.events as u32, &[&self.head, events])?;
             self.acknowledged = self.acknowledged.saturating_add(acknowledged_by(&commit.changes));
             group.push((commit, first));
         }
@@ -176,7 +177,7 @@ impl Writer {
         if !self.log.fits(self.head.len()) {
             return self.roll();
         }
-        self.log.stage(0, &[&self.head]);
+        self.log.stage(0, &[&self.head])?;
         self.log.write()?;
         self.sync()
     }

@@ -31,7 +31,7 @@ use records::Records;
 const TRANSACTION_TIME: Duration = Duration::from_millis(500);
 /// Without transactions, a crash repeats all that one step has taken.
 const PLAIN_EVENTS: u64 = 10_000;
-/// A step's bytes start at this, and double while Kafka takes them quickly. On a slow link a larger
+/// A step's bytes start at this, and grow while Kafka takes them quickly. On a slow link a larger
 /// transaction would time out at every attempt.
 const FIRST_BUDGET: usize = 128 << 10;
 const MAX_KNOWN_TOPICS: usize = 10_000;
@@ -230,7 +230,8 @@ impl Kafka {
         if spent > 2 * TRANSACTION_TIME.as_millis() {
             self.budget = FIRST_BUDGET.max(taken.bytes / 2);
         } else if spent < TRANSACTION_TIME.as_millis() {
-            self.budget = self.budget.max(taken.bytes * 2);
+            let would_fit = (TRANSACTION_TIME.as_millis() / spent.max(1)).clamp(2, 16) as usize;
+            self.budget = self.budget.max(taken.bytes * would_fit);
         }
         Ok(Progress::Busy)
     }

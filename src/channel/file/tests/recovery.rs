@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ErrorKind;
-use crate::disk::sim::{Call, Fault};
+use crate::disk::sim::{Call, Fault, SimDisk};
 
 /// Events 0 and 1 are committed. The last group, synced but not vouched for, has 2 to 7 in three
 /// transactions, and spans two sectors.
@@ -288,4 +288,44 @@ fn a_frame_copied_into_an_event_is_not_taken_for_one() {
     let carrier = rig.frame_of(1);
     rig.machine.disk.flip_bit(&carrier.file, carrier.bytes.start + 5, 0).unwrap();
     assert_eq!(drain(&rig.open()), [0]);
+}
+
+#[test]
+fn a_group_of_many_writes_keeps_whole_transactions_whichever_call_fails() {
+    const EVENTS: u64 = 4000;
+    let with_a_long_group = || {
+        let rig = Rig::new();
+        let channel = rig.open();
+        rig.idle(&channel);
+        let source = channel.producer("source").unwrap();
+        let firsts = (0..EVENTS).step_by(250);
+        let last = firsts.map(|first| submit(&source, first..first + 250).unwrap()).last();
+        (rig, last.unwrap())
+    };
+    let (rig, ticket) = with_a_long_group();
+    let count =
+        |disk: &SimDisk| [disk.calls(), disk.calls_of(Call::Write), disk.calls_of(Call::Sync)];
+    let [first_call, writes, syncs] = count(&rig.machine.disk);
+    ticket.wait().unwrap();
+    let [end, all_writes, all_syncs] = count(&rig.machine.disk);
+    assert_eq!((all_writes - writes, all_syncs - syncs), (3, 1));
+
+    for call in first_call..end {
+        for fault in [Fault::Kill, Fault::Io, Fault::NoSpace, Fault::Short] {
+            for survival in [None, Some(Survival::Random), Some(Survival::Nothing)] {
+                let (rig, ticket) = with_a_long_group();
+                rig.machine.disk.fault_at(call, fault);
+                let is_committed = ticket.wait().is_ok();
+                assert_eq!(is_committed, fault == Fault::Short, "{fault:?} at {call}");
+                match survival {
+                    Some(survival) => drop(rig.machine.disk.cut_power(survival)),
+                    None => rig.machine.disk.kill(),
+                }
+                let channel = rig.open();
+                let kept = cursor(&channel);
+                assert!(kept == EVENTS || !is_committed, "{fault:?} at {call}");
+                assert_eq!((drain(&channel), channel.stats().damaged_ranges), (all(0..kept), 0));
+            }
+        }
+    }
 }
