@@ -158,15 +158,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Holds back a submitter that does not wait for its commits, if it is far ahead of the store.
-    pub fn keep_pace(&self) -> Result<(), Error> {
-        let mut queue = self.shared.queue.lock();
-        while queue.reserved.bytes > MAX_BYTES_IN_FLIGHT && queue.committed < queue.submitted {
-            self.await_commit(queue.committed + 1, &mut queue)?;
-        }
-        Ok(())
-    }
-
     /// Waits up to `patience` for room for `batch`. An empty batch needs none.
     pub fn reserve(
         &self,
@@ -186,6 +177,10 @@ impl Engine {
             let medium = self.store.check_room();
             let mut queue = self.shared.queue.lock();
             queue.check_open()?;
+            if queue.reserved.bytes > MAX_BYTES_IN_FLIGHT && queue.committed < queue.submitted {
+                self.await_commit(queue.committed + 1, &mut queue)?;
+                continue;
+            }
             let is_exempt = oversize == Oversize::AdmitOnAnyDisk && queue.occupied() == 0;
             let medium = if is_exempt { Ok(()) } else { medium };
             let Err(full) = medium.and_then(|()| self.check_capacity(&queue, load, oversize))
@@ -339,10 +334,11 @@ impl Engine {
     pub fn close(&self) -> Result<(), Error> {
         self.store.hasten();
         let mut queue = self.shared.queue.lock();
+        let refusal = queue.closing.insert(self.error(ErrorKind::Closed, "closed")).clone();
         let flushed = self.await_commit(queue.submitted, &mut queue);
         self.shared.changed.wait_while(&mut queue, |queue| queue.writing);
         let sound = queue.ended.is_none();
-        queue.ended.get_or_insert(self.error(ErrorKind::Closed, "closed"));
+        queue.ended.get_or_insert(refusal);
         let mut closed = Ok(());
         self.lead(&mut queue, |store| {
             closed = store.close(sound);

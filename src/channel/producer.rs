@@ -131,9 +131,6 @@ impl Producer {
         for at in order {
             let (channel, engine) = (&self.channels[at], self.channels[at].engine());
             let patience = patience.min(engine.limits().keep_alive);
-            if !shares[at].is_empty() {
-                engine.keep_pace()?;
-            }
             rooms.push((channel, engine.reserve(&shares[at], patience, self.oversize)?));
             engine.check_marks(&[change(0, cursor)])?;
         }

@@ -18,7 +18,7 @@ use super::tap::Taps;
 use crate::event::Batch;
 use crate::host::{Signal, Throttle, WeakSignal};
 
-/// The queue, and the condition on which everyone waits for it to change.
+/// The queue, and the condition on which to wait for anything but a commit.
 pub(super) struct Shared {
     pub queue: Mutex<Queue>,
     pub changed: Condvar,
@@ -50,6 +50,8 @@ pub(super) struct Queue {
     /// Whether some thread is doing the store's work.
     pub writing: bool,
     pub sleepers: Sleepers,
+    /// Once set, no more is submitted. So no transaction is told of the close and still commits.
+    pub closing: Option<Error>,
     /// Once set, nothing more is accepted.
     pub ended: Option<Error>,
     pub claims: BTreeSet<Claim>,
@@ -136,6 +138,7 @@ impl Queue {
     /// Returns the transaction's number.
     pub fn enqueue(&mut self, commit: Commit) -> Result<u64, Error> {
         self.check_open()?;
+        self.closing.clone().map_or(Ok(()), Err)?;
         self.pending.push_back(commit);
         self.submitted += 1;
         Ok(self.submitted)
@@ -160,7 +163,7 @@ impl Queue {
     }
 
     /// Makes the oldest uncommitted transaction committed, its events numbered from `first`.
-    /// The caller casts the returned ballot's vote once it has unlocked the queue.
+    /// Call it within [`Shared::update`], and cast the returned ballot's vote after that.
     #[must_use]
     pub fn apply(&mut self, commit: Commit, first: u64) -> Option<Arc<Ballot>> {
         let mut events = first..first;

@@ -14,7 +14,7 @@ use crate::disk::{Disk, DiskError, Doing, File, Mode, parent_of};
 
 /// A group takes no further frame beyond this size, which bounds a commit's wait.
 const GROUP_LEN: u64 = 4 << 20;
-/// The most that is gathered for one write: little enough to stay in the processor's cache.
+/// Staged frames are written once they pass this, which is little enough for the processor's cache.
 const PIECE_LEN: u64 = 256 << 10;
 /// The disk writes this much of a long group while the next is staged.
 const WRITE_BEHIND: u64 = 1 << 20;
@@ -159,10 +159,12 @@ impl Appender {
     pub fn write(&mut self) -> Result<(), DiskError> {
         let (start, end) = (self.unwritten_offset(), self.next_offset());
         let piece_len = self.current.piece_len();
+        let may_zero = self.group_len <= piece_len / 8 && self.spares.has_working();
         let Current { segment, file, limit, blank_from, .. } = &mut self.current;
         // A block's first write changes the file's metadata, which doubles a short group's wait.
-        // So this group brings zeros for those after it.
-        if end > *blank_from && self.group_len <= piece_len / 8 {
+        // So this group brings zeros for those after it. Not on a full disk, where btrfs has room
+        // for that first write alone.
+        if may_zero && end > *blank_from {
             *blank_from = (end + piece_len).min(segment.len).min(*limit).max(end);
             self.unwritten.resize((*blank_from - start) as usize, 0);
         }
