@@ -118,7 +118,7 @@ impl Plan {
             |it: &SourcePlan| it.about.promise.survives_memory && !has_durable_cursor(it);
         let promise = match channel {
             ChannelConfig::File(_) | ChannelConfig::Memory(_) if sink.is_none() => {
-                return Promise::best_effort("no sink takes its events");
+                return Promise::best_effort("no sink that can start takes its events");
             }
             ChannelConfig::File(_) => return Promise::exactly_once(),
             _ if source

@@ -109,12 +109,12 @@ impl Report {
             writeln!(out, "{flow}")?;
             let conditions = flow.conditions().join(", and ");
             let provided = if conditions.is_empty() { "" } else { ", if " };
-            wrap(out, &format!("{}{provided}{conditions}", flow.guarantee()))?;
+            indent(out, &format!("{}{provided}{conditions}", flow.guarantee()))?;
             for (link, at) in flow.weak_links().into_iter().zip(0..) {
                 let (role, name, promise) = (link.role, link.name.escape_debug(), &link.promise);
                 let rank =
                     if at == 0 { "weakest link".into() } else { format!("then {}", promise.level) };
-                wrap(out, &format!("{rank}: {role} `{name}`, since {}", promise.reason))?;
+                indent(out, &format!("{rank}: {role} `{name}`, since {}", promise.reason))?;
                 if !promise.remedy.is_empty() {
                     writeln!(out, "    to strengthen it:")?;
                 }
@@ -185,13 +185,6 @@ fn remedy(settings: &[(String, String)]) -> Vec<String> {
         .collect()
 }
 
-fn wrap(out: &mut impl Write, text: &str) -> io::Result<()> {
-    let mut line = String::from(" ");
-    for word in text.split(' ') {
-        if line.chars().count() + 1 + word.chars().count() > WIDTH {
-            writeln!(out, "{}", std::mem::replace(&mut line, "   ".into()))?;
-        }
-        line.extend([" ", word]);
-    }
-    writeln!(out, "{line}")
+fn indent(out: &mut impl Write, text: &str) -> io::Result<()> {
+    output::wrap(text, Some(WIDTH - 2)).iter().try_for_each(|line| writeln!(out, "  {line}"))
 }

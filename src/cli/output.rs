@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::process::ExitCode;
 
+use console::measure_text_width;
+
 use super::logging::{self, inert};
 use crate::agent::Outcome;
 use crate::config::Problems;
@@ -12,6 +14,8 @@ use crate::config::Problems;
 pub(super) const DAMAGED: u8 = 1;
 /// The exit status of a command that could not do its job: bad arguments, a bad configuration.
 pub(super) const REFUSED: u8 = 2;
+const INDENT: &str = "  ";
+const NARROWEST_LINE: usize = 9;
 
 /// Writes a command's result to standard output. A reader that stops early is no failure.
 pub(super) fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> ExitCode {
@@ -65,4 +69,27 @@ pub(super) fn show_problems(problems: &Problems) {
     } else {
         let _ = writeln!(io::stderr(), "{shown}\n");
     }
+}
+
+/// Breaks `text` between words, or inside one that is too long, and indents what follows.
+pub(super) fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
+    let (text, width) = (inert(text), width.map_or(usize::MAX, |width| width.max(NARROWEST_LINE)));
+    let (mut lines, mut line) = (Vec::new(), String::new());
+    let fits =
+        |line: &str, more: &str| measure_text_width(line) + measure_text_width(more) <= width;
+    let mut end =
+        |line: &mut String| lines.push(std::mem::replace(line, INDENT.into()).trim_end().into());
+    for word in text.split_inclusive(' ') {
+        if !fits(&line, word.trim_end()) && fits(INDENT, word.trim_end()) {
+            end(&mut line);
+        }
+        for letter in word.chars() {
+            if letter != ' ' && !fits(&line, letter.encode_utf8(&mut [0; 4])) {
+                end(&mut line);
+            }
+            line.push(letter);
+        }
+    }
+    end(&mut line);
+    lines
 }

@@ -5,6 +5,7 @@ use std::array;
 use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
 
 use super::logging::inert;
+use super::output::wrap;
 use crate::agent::monitor::Summary;
 
 const COLUMNS: usize = 8;
@@ -147,29 +148,6 @@ fn cut(text: &str, width: usize) -> String {
     } else {
         truncate_str(text, width, "~").into()
     }
-}
-
-/// Breaks `text` between words, or inside one that is too long, and indents what follows.
-fn wrap(text: &str, width: Option<usize>) -> Vec<String> {
-    let (text, width) = (inert(text), width.map_or(usize::MAX, |width| width.max(NARROWEST)));
-    let (mut lines, mut line) = (Vec::new(), String::new());
-    let fits =
-        |line: &str, more: &str| measure_text_width(line) + measure_text_width(more) <= width;
-    let mut end =
-        |line: &mut String| lines.push(std::mem::replace(line, GAP.into()).trim_end().into());
-    for word in text.split_inclusive(' ') {
-        if !fits(&line, word.trim_end()) && fits(GAP, word.trim_end()) {
-            end(&mut line);
-        }
-        for letter in word.chars() {
-            if letter != ' ' && !fits(&line, letter.encode_utf8(&mut [0; 4])) {
-                end(&mut line);
-            }
-            line.push(letter);
-        }
-    }
-    end(&mut line);
-    lines
 }
 
 /// At most 7 characters.

@@ -66,7 +66,7 @@ pub use settings::{Failure, Settings};
 pub(crate) use substitution::Variables;
 pub(crate) use unknown_type::no_such_type;
 pub(crate) use value::{
-    CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices,
+    CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices, host_and_port,
 };
 
 /// The system property that `-c` sets.

@@ -230,3 +230,9 @@ macro_rules! choices {
     };
 }
 pub(crate) use choices;
+
+/// The parts of `host:port`.
+pub(crate) fn host_and_port(text: &str) -> Option<(&str, u16)> {
+    let (host, port) = text.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
+    Some((host, port.parse().ok()?))
+}

@@ -12,7 +12,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use super::properties::{self, Translation};
 use super::{Error, jaas};
 use crate::config::lacks_feature;
-use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
+use crate::config::{Ignored, Invalid, Key, Problem, Section, host_and_port, keys};
 use crate::disk::Disk;
 use crate::tls;
 
@@ -241,8 +241,7 @@ fn servers(section: &Section) -> Result<String, Invalid> {
         });
     };
     let servers = Vec::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
-    let has_port = |it: &&str| it.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
-    match !servers.is_empty() && servers.iter().all(has_port) {
+    match !servers.is_empty() && servers.iter().all(|it| host_and_port(it).is_some()) {
         true => Ok(servers.join(",")),
         false => {
             Err(section.error(SERVERS, "expected `host:port`, or several with commas between"))

@@ -101,7 +101,9 @@ impl Listener {
     fn idle(endpoint: &Endpoint, most_threads: usize) -> Result<Listener, ListenError> {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(most_threads);
         let mut builder = runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads).thread_name("net").enable_all();
+        // The log tells components apart by their threads' names.
+        builder.thread_name(thread::current().name().unwrap_or_default());
+        builder.worker_threads(threads).enable_all();
         builder.build().map(Listener).map_err(endpoint.error())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::config::{CommaList, Invalid, Name, Problems, Seconds, Section, choices, keys};
+use crate::config::{
+    CommaList, Invalid, Name, Problems, Seconds, Section, choices, host_and_port, keys,
+};
 use crate::rpc::Endpoint;
 
 const PREFIX: &str = "flume.monitoring.";
@@ -105,11 +107,7 @@ fn configure(section: &Section) -> Result<Config, Invalid> {
     }
     section.declare(GANGLIA_KEYS);
     let hosts = section.get(HOSTS)?;
-    let is_sound = |host: &String| {
-        host.rsplit_once(':')
-            .is_some_and(|(name, port)| !name.is_empty() && port.parse::<u16>().is_ok())
-    };
-    if hosts.is_empty() || !hosts.iter().all(is_sound) {
+    if hosts.is_empty() || hosts.iter().any(|it| host_and_port(it).is_none()) {
         return Err(section.error(HOSTS, "expected `host:port`, or several separated by commas"));
     }
     let (interval, is_version_3) = (section.get(POLL_FREQUENCY)?, section.get(IS_GANGLIA_3)?);

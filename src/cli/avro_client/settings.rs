@@ -6,7 +6,8 @@ use super::Args;
 use crate::cli::output;
 use crate::component::Failure;
 use crate::config::{
-    Ignored, Invalid, Kind, Names, Properties, Section, Value, Variables, choices, keys,
+    Ignored, Invalid, Kind, Names, Properties, Section, Value, Variables, choices, host_and_port,
+    keys,
 };
 use crate::disk::{Disk, RealDisk};
 use crate::event::Headers;
@@ -47,9 +48,8 @@ impl Value for Address {
     const KIND: Kind = Kind::Text;
 
     fn parse(text: &str) -> Result<Address, String> {
-        let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty());
-        let address = parts.and_then(|(host, port)| Some(Address::new(host, port.parse().ok()?)));
-        address.ok_or_else(|| "expected `host:port`".into())
+        let (host, port) = host_and_port(text).ok_or("expected `host:port`")?;
+        Ok(Address::new(host, port))
     }
 }
 

@@ -142,7 +142,7 @@ impl Collector {
 
     pub(super) fn warn(&self, message: fmt::Arguments) {
         if self.warnings.lock().allows(self.now()) {
-            warn!("{message}");
+            warn!("source `{}`: {message}", self.context.outlet.name());
         }
     }
 

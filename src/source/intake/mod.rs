@@ -69,6 +69,7 @@ struct Delivery {
 
 /// The connections' side.
 pub(crate) struct Door {
+    source: String,
     pub metrics: Arc<SourceMetrics>,
     pub clock: Arc<dyn Clock>,
     pub max_event_size: usize,
@@ -133,7 +134,7 @@ impl Door {
 
     pub fn warn(&self, message: fmt::Arguments) {
         if self.warnings.lock().allows(self.clock.uptime()) {
-            tracing::warn!("{message}");
+            tracing::warn!("source `{}`: {message}", self.source);
         }
     }
 }
@@ -157,6 +158,7 @@ impl Intake {
     pub fn new(context: SourceContext) -> (Intake, Door) {
         let (deliveries, arriving) = mpsc::unbounded_channel();
         let door = Door {
+            source: context.outlet.name().to_owned(),
             metrics: Arc::clone(&context.metrics),
             clock: Arc::clone(&context.host.clock),
             max_event_size: context.outlet.max_event_size(),

@@ -7,7 +7,7 @@ mod sinks;
 
 use std::fs;
 
-use crate::support::{Process, Scratch, free_port, keys, text_in};
+use crate::support::{Process, Scratch, free_port, keys, post, text_in};
 
 /// One source, through a file channel, into files that show the headers.
 struct Listening {
@@ -48,4 +48,11 @@ impl Listening {
         });
         text_in(&out).lines().map(Into::into).collect()
     }
+}
+
+#[test]
+fn a_warning_about_a_peer_names_its_source() {
+    let Listening { mut agent, port, scratch: _scratch } = Listening::start("type=http");
+    assert_eq!(post(port, "", "not JSON".into()).unwrap(), 400);
+    agent.wait_for_log("WARN source `in`: ");
 }

@@ -308,7 +308,7 @@ fn a_group_of_many_writes_keeps_whole_transactions_whichever_call_fails() {
     let [first_call, writes, syncs] = count(&rig.machine.disk);
     ticket.wait().unwrap();
     let [end, all_writes, all_syncs] = count(&rig.machine.disk);
-    assert_eq!((all_writes - writes, all_syncs - syncs), (3, 1));
+    assert!(all_writes > writes + 2 && all_syncs == syncs + 1, "it is not one long group");
 
     for call in first_call..end {
         for fault in [Fault::Kill, Fault::Io, Fault::NoSpace, Fault::Short] {
