@@ -13,6 +13,7 @@ use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets};
 use rig::{disk, median, require, wait_for};
 
 const GB: f64 = 1e9;
+const READING_TURNS: usize = 3;
 const SOURCE: &str = "
 a1.sources = load
 a1.sources.load.type = org.apache.flume.source.StressSource
@@ -78,7 +79,7 @@ fn main() -> Result<()> {
 }
 
 fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
-    let [disk_write, disk_read, disk_delete] = disk::rates(rig, bytes as u64)?;
+    let [disk_write, disk_delete] = disk::write_and_delete_rates(rig, bytes as u64)?;
     let (job, events) = ([MAIN_JOB, SOURCE].concat(), bytes as usize / LINE_BYTES);
     let rate = |started: Instant| bytes / started.elapsed().as_secs_f64();
     rig.reset()?;
@@ -92,15 +93,23 @@ fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
         let checked = rig.command(FLUMERS).args(["fsck", "state/data"]).output()?;
         require(checked.status.success(), "fsck found a fault").map(|()| rate(started))
     };
-    disk::evict(&rig.path("state"))?;
-    let (fsck, cached_fsck) = (fsck()?, if bytes < 4.0 * GB { fsck()? } else { f64::NAN });
+    // The same files in turns, since a virtual disk's host has some in its own cache and not others.
+    let (state, mut turns) = (rig.path("state"), Vec::new());
+    for _ in 0..READING_TURNS {
+        let started = disk::evict(&state).map(|()| Instant::now())?;
+        let read = disk::read(&state).map(|()| rate(started))?;
+        disk::evict(&state)?;
+        turns.push((read, fsck()?));
+    }
+    let cached_fsck = if bytes < 4.0 * GB { fsck()? } else { f64::NAN };
+    let (disk_read, fsck) = (median(&turns, |it| it.0), median(&turns, |it| it.1));
     let restarts =
         (0..RUNS as u64).map(|run| restart(rig, &job, run)).collect::<Result<Vec<_>>>()?;
 
     let counter = rig.fill_channel(&format!("{job}a1.sources.load.maxTotalEvents = 0\n"), 1)?;
     let events = rig.channel_figure("waiting")?;
     counter.stop()?;
-    disk::evict(&rig.path("state"))?;
+    disk::evict(&state)?;
     let (started, agent) = (Instant::now(), rig.start(&[&job, TO_NOWHERE].concat(), "a1")?);
     wait_for(events, || rig.channel_figure("taken"))?;
     let drain = (events * LINE_BYTES as u64) as f64 / started.elapsed().as_secs_f64();

@@ -48,24 +48,28 @@ impl Floor<'_> {
     }
 }
 
-/// Bytes a second for writing a new file with a sync every 16 MiB, for reading it from the disk, and
-/// for deleting it.
-pub fn rates(rig: &Rig, bytes: u64) -> io::Result<[f64; 3]> {
+/// Bytes a second for writing a new file with a sync every 16 MiB, and for deleting it.
+pub fn write_and_delete_rates(rig: &Rig, bytes: u64) -> io::Result<[f64; 2]> {
     rig.reset()?;
-    let (path, chunk) = (rig.path("out/plain"), &rig.input[..rig.input.len().min(16 * MIB)]);
-    let (file, started) = (File::create_new(&path)?, Instant::now());
+    let chunk = &rig.input[..rig.input.len().min(16 * MIB)];
+    let (file, started) = (File::create_new(rig.path("out/plain"))?, Instant::now());
     for offset in (0..bytes).step_by(chunk.len()) {
         file.write_all_at(chunk, offset).and_then(|()| file.sync_data())?;
     }
     let (bytes, writing) = (file.metadata()?.len() as f64, started.elapsed());
     drop(file);
-    evict(&rig.path("out"))?;
-    let (mut file, mut buffer, started) = (File::open(path)?, vec![0; MIB], Instant::now());
-    while file.read(&mut buffer)? > 0 {}
-    let reading = started.elapsed();
-    drop(file);
     rig.reset()?;
-    Ok([writing, reading, started.elapsed() - reading].map(|time| bytes / time.as_secs_f64()))
+    Ok([writing, started.elapsed() - writing].map(|time| bytes / time.as_secs_f64()))
+}
+
+/// Reads a folder's files, and does nothing with them.
+pub fn read(folder: &Path) -> io::Result<()> {
+    let mut buffer = vec![0; MIB];
+    for path in files_under(folder)? {
+        let mut file = File::open(path)?;
+        while file.read(&mut buffer)? > 0 {}
+    }
+    Ok(())
 }
 
 /// Drops a folder's files from the page cache.
