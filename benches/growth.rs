@@ -58,26 +58,27 @@ fn main() -> Result<()> {
         targets.at_most("growth of time", longer / time, 12.5);
         targets.at_most("growth of memory", more / memory, 10.0);
     }
-    let [memory, more] = peaks_under_reloads(&mut rig)?;
+    let [memory, more] = memory_under_reloads(&mut rig)?;
     println!("reloads: {memory:.0} MiB, then {more:.0} MiB");
     targets.at_most("growth of memory", more / memory, 1.25);
     targets.verdict()
 }
 
-/// MiB after some reloads, and after ten times as many. Each restarts all three components, and is
-/// followed by a burst of lines.
-fn peaks_under_reloads(rig: &mut Rig) -> Result<[f64; 2]> {
+/// The median MiB over the first tenth of the reloads, and over the last. Each restarts all three
+/// components, and is followed by a burst of lines.
+fn memory_under_reloads(rig: &mut Rig) -> Result<[f64; 2]> {
     rig.load(LINES / 4, LINE_BYTES, 1)?;
-    let (agent, mut peaks) = (rig.start(MAIN_JOB, "a1")?, Vec::new());
+    let (agent, mut sizes) = (rig.start(MAIN_JOB, "a1")?, Vec::new());
     let mut log = File::options().append(true).open(rig.path("logs/app.log"))?;
     for round in 1..=10 * RELOADS {
         wait_for((round * rig.input.len()) as u64, || rig.bytes_out())?;
-        peaks.push(agent.peak_mib()?);
+        sizes.push(agent.resident_mib()?);
         fs::write(rig.path("a1.conf"), format!("{MAIN_JOB}a1.channels.disk.keep-alive = {round}"))?;
         require(rig.command(FLUMERS).arg("reload").output()?.status.success(), "no reload")?;
         log.write_all(&rig.input)?;
     }
-    Ok([peaks[RELOADS - 1], agent.stop()?])
+    agent.stop()?;
+    Ok([&sizes[..RELOADS], &sizes[9 * RELOADS..]].map(|part| median(part, |it| *it)))
 }
 
 /// Seconds and MiB.

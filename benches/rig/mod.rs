@@ -208,9 +208,17 @@ impl Agent {
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
+        self.mib("VmHWM:")
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        self.mib("VmRSS:")
+    }
+
+    fn mib(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
-        Ok(kib.ok_or("the kernel reports no VmHWM")?.parse::<f64>()? / 1024.0)
+        let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1);
+        Ok(kib.ok_or("the kernel reports no memory size")?.parse::<f64>()? / 1024.0)
     }
 
     /// Stops it cleanly, and gives its peak resident size in MiB.
