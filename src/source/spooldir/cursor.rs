@@ -6,18 +6,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use bincode::config::{Configuration, Fixint, LittleEndian};
+use serde::{Deserialize, Serialize};
+
 use crate::channel::{Edits, Marks};
 use crate::component::Failure;
 use crate::disk::Stat;
 use crate::source::positions::{self, CursorKind};
 
 const VERSION: u8 = 1;
+/// An entry is stored as its fields, in the order in which they are declared.
+const FORMAT: Configuration<LittleEndian, Fixint> = bincode::config::legacy();
 const ENTRY_BYTES: usize = 66;
 /// The share of a channel's room for cursors that one source may take.
 const MAX_BYTES: usize = 2 << 20;
 
 /// What the file system says of a file. Times are in nanoseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     pub inode: u64,
     /// 0 where the file system records none.
@@ -48,7 +53,7 @@ pub(super) fn nanos(time: SystemTime) -> i64 {
 }
 
 /// A place between two events.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Position {
     /// The start of a line, a block or a blob, where decoding can begin afresh.
     pub offset: u64,
@@ -60,7 +65,7 @@ pub(super) struct Position {
     pub events_checksum: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub is_done: bool,
     /// Tells this reading from any other of the same name.
@@ -71,45 +76,12 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn encode(&self) -> Vec<u8> {
-        let Entry { is_done, reading, stamp, position } = *self;
-        let fields: [&[u8]; 10] = [
-            &[VERSION, is_done.into()],
-            &reading.to_le_bytes(),
-            &stamp.inode.to_le_bytes(),
-            &stamp.created.to_le_bytes(),
-            &stamp.modified.to_le_bytes(),
-            &stamp.len.to_le_bytes(),
-            &position.offset.to_le_bytes(),
-            &position.checksum.to_le_bytes(),
-            &position.events.to_le_bytes(),
-            &position.events_checksum.to_le_bytes(),
-        ];
-        fields.concat()
+        bincode::serde::encode_to_vec((VERSION, self), FORMAT).expect("numbers always encode")
     }
 
-    fn decode(mut bytes: &[u8]) -> Option<Entry> {
-        fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-            bytes.split_off(..N)?.try_into().ok()
-        }
-        let bytes = &mut bytes;
-        let [VERSION, is_done @ (0 | 1)] = take(bytes)? else { return None };
-        let entry = Entry {
-            is_done: is_done == 1,
-            reading: u64::from_le_bytes(take(bytes)?),
-            stamp: Stamp {
-                inode: u64::from_le_bytes(take(bytes)?),
-                created: i64::from_le_bytes(take(bytes)?),
-                modified: i64::from_le_bytes(take(bytes)?),
-                len: u64::from_le_bytes(take(bytes)?),
-            },
-            position: Position {
-                offset: u64::from_le_bytes(take(bytes)?),
-                checksum: u32::from_le_bytes(take(bytes)?),
-                events: u64::from_le_bytes(take(bytes)?),
-                events_checksum: u32::from_le_bytes(take(bytes)?),
-            },
-        };
-        bytes.is_empty().then_some(entry)
+    fn decode(bytes: &[u8]) -> Option<Entry> {
+        let ((version, entry), _) = bincode::serde::decode_from_slice(bytes, FORMAT).ok()?;
+        ((version, bytes.len()) == (VERSION, ENTRY_BYTES)).then_some(entry)
     }
 }
 
@@ -197,5 +169,7 @@ fn an_entry_has_the_documented_bytes() {
     assert_eq!((entry.encode(), bytes.len()), (bytes.to_vec(), ENTRY_BYTES));
     assert_eq!(Entry::decode(bytes), Some(entry));
     assert_eq!(Entry::decode(&bytes[..65]), None);
+    assert_eq!(Entry::decode(&[&bytes[..], &[0]].concat()), None);
     assert_eq!(Entry::decode(&[&[2], &bytes[1..]].concat()), None);
+    assert_eq!(Entry::decode(&[&[1, 2], &bytes[2..]].concat()), None);
 }
