@@ -29,6 +29,7 @@ const LINES_PER_SECOND: u64 = 3000;
 const ROTATION: Duration = Duration::from_secs(10);
 const KEPT_LOGS: u64 = 30;
 const SAMPLING: Duration = Duration::from_secs(5);
+const SAMPLES_PER_REPORT: usize = 60;
 const RESOURCES: [&str; 4] = ["resident MiB", "descriptors", "threads", "channel MiB"];
 
 struct Member {
@@ -166,6 +167,13 @@ impl Soak<'_> {
             if started.elapsed() > SAMPLING * samples.len() as u32 {
                 samples.push(self.sample());
                 self.collect();
+                if samples.len() % SAMPLES_PER_REPORT == 0 {
+                    let (minutes, used) = (started.elapsed().as_secs() / 60, self.sample());
+                    println!(
+                        "{minutes} min: {} lines, {used:.1?}, {:?}",
+                        self.arrived, self.counts
+                    );
+                }
             }
         }
         self.revive(full_until.is_some());
