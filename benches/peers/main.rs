@@ -1,7 +1,7 @@
 //! The main job on flumers and on each other shipper that is installed: `cargo bench --bench peers`.
 //!
 //! Each is set up as durably as it allows. It is timed from its first output until it has shipped
-//! the log, or for ten seconds, so start-up is left out. The chart goes to `target/tmp/peers.svg`.
+//! the log, or for a minute, so start-up is left out. The chart goes to `target/tmp/peers.svg`.
 
 mod chart;
 #[path = "../rig/mod.rs"]
@@ -21,7 +21,8 @@ use rig::{Agent, FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, Usag
 use rig::{median, require, summarize, wait_for};
 use support::JavaPeer;
 
-const LONGEST_RUN: Duration = Duration::from_secs(10);
+/// Long enough for a JVM to warm up.
+const LONGEST_RUN: Duration = Duration::from_secs(60);
 const LONE_LINES: usize = 7;
 
 struct Peer {
