@@ -165,10 +165,11 @@ impl Soak<'_> {
                 image.fill();
             }
             if started.elapsed() > SAMPLING * samples.len() as u32 {
-                samples.push(self.sample());
+                let used = self.sample();
+                samples.push(used);
                 self.collect();
                 if samples.len() % SAMPLES_PER_REPORT == 0 {
-                    let (minutes, used) = (started.elapsed().as_secs() / 60, self.sample());
+                    let minutes = started.elapsed().as_secs() / 60;
                     println!(
                         "{minutes} min: {} lines, {used:.1?}, {:?}",
                         self.arrived, self.counts
