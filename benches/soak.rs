@@ -4,6 +4,7 @@
 //! Three edges spread rotating logs over two collectors, which write to HDFS. Agents are killed and
 //! reloaded at random, and one edge and one collector share a disk that fills and frees. Every line
 //! must arrive once. The first edge is never killed, and what it uses must stay flat.
+//! Its descriptors rise for five minutes, as rotated logs gather, so a short soak misses that target.
 
 mod rig;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
