@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::channel_keys::ChannelConfig;
+use super::folder::AgentFolder;
 use super::plan::{Plan, plan_channels};
 use super::registry::Registry;
 use super::{Agent, AgentError, Cause, Plugins};
@@ -109,7 +110,16 @@ impl AgentBuilder {
         let plan = self
             .layout(&mut problems)
             .and_then(|layout| Plan::new(&self.name, layout, &self.registry, &mut problems));
+        let plan = plan.map(|plan| Plan { folder: self.folder(), ..plan });
         (plan.filter(|_| self.lenient || !problems.has_errors()), problems)
+    }
+
+    pub(crate) fn folder(&self) -> Option<AgentFolder> {
+        let files = self.inputs.iter().filter_map(|input| match input {
+            Input::File(path) | Input::Copy(path, _) => Some(&**path),
+            Input::Text(_) => None,
+        });
+        AgentFolder::find(&self.name, &Vec::from_iter(files))
     }
 
     /// The settings of the agent's file channels, whatever is wrong with its sources and sinks.

@@ -12,6 +12,7 @@ pub(crate) mod control;
 mod drain;
 mod error;
 mod flows;
+mod folder;
 mod handover;
 mod keeper;
 pub(crate) mod monitor;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::channel_keys::ChannelConfig;
+use super::folder::AgentFolder;
 use super::registry::{Registry, StartSource, Type, Types};
 use crate::config::{
     Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Promise, Role, Section,
@@ -38,6 +39,8 @@ keys! {
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(super) name: String,
+    /// `None` for an agent that has no configuration file, or whose user has no home.
+    pub(super) folder: Option<AgentFolder>,
     pub(super) channels: Vec<ChannelConfig>,
     pub(super) sources: Vec<SourcePlan>,
     pub(super) sinks: Vec<SinkPlan>,
@@ -151,6 +154,7 @@ impl Plan {
         }
         (!channels.is_empty()).then(|| Plan {
             name: name.into(),
+            folder: None,
             channels,
             sources,
             sinks,

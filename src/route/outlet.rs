@@ -75,6 +75,12 @@ impl Outlet {
         self.put(batch, cursor, OFFER_PATIENCE)
     }
 
+    /// Durably counts events that the source is about to put, and may have put before.
+    pub fn count_repeats(&self, events: u64) -> Result<(), Error> {
+        let mut channels = self.producer.channels().iter().filter(|_| events > 0);
+        channels.try_for_each(|channel| channel.note_possible_duplicates(events))
+    }
+
     /// The committed cursor, once everything submitted so far is durable. Resume from this.
     pub fn cursor(&self) -> Result<Marks, Error> {
         self.producer.cursor()

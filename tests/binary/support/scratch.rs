@@ -33,6 +33,7 @@ impl Scratch {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_flumers"));
         command.args(args).current_dir(self.0.path()).env("HOME", self.0.path());
+        command.env_remove("STATE_DIRECTORY").env_remove("XDG_STATE_HOME");
         // Its commands must find this test's agents, and no others.
         command.env("FLUMERS_RUNTIME_DIR", self.path(".run"));
         command
