@@ -1,5 +1,6 @@
 //! Encodings of events and of text: what sinks write, and the Java syntaxes that users configure.
 
+pub(crate) mod archive;
 pub(crate) mod avro;
 pub(crate) mod charset;
 mod codec;
