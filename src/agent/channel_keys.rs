@@ -113,17 +113,17 @@ pub(super) mod memory {
 
     keys! {
         /// The most events that the channel holds.
-        CAPACITY: u64 = "capacity", default("100"), min(1), or_default();
+        CAPACITY: u64 = "capacity", default("100"), min(1);
         /// The most events in one transaction. Batch sizes are lowered to it.
-        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("100"), min(1), or_default();
+        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("100"), min(1);
         /// How long a put waits for room.
-        KEEP_ALIVE: Seconds = "keep-alive", default("3"), or_default();
+        KEEP_ALIVE: Seconds = "keep-alive", default("3");
         /// The most bytes that the channel holds. 0 is no limit.
-        BYTE_CAPACITY: i64 = "byteCapacity", default("0"), or_default();
+        BYTE_CAPACITY: i64 = "byteCapacity", default("0"), bytes();
         /// The share of `byteCapacity` that is set aside for headers.
-        BUFFER_PERCENTAGE: u64 = "byteCapacityBufferPercentage", default("20"), max(100), or_default();
+        BUFFER_PERCENTAGE: u64 = "byteCapacityBufferPercentage", default("20"), max(100), percent();
         /// The most bytes in one event's body, and in its headers.
-        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30);
+        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30), bytes();
     }
 
     pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
@@ -150,27 +150,27 @@ pub(super) mod file {
         /// The folder for the checkpoint, which only shortens recovery.
         CHECKPOINT_DIR: PathBuf = "checkpointDir", default("~/.flume/file-channel/checkpoint");
         /// The most events that the channel holds. It can be changed at any time.
-        CAPACITY: u64 = "capacity", default("1000000"), min(1), or_default_if_out_of_range();
+        CAPACITY: u64 = "capacity", default("1000000"), min(1);
         /// The most events in one transaction. Batch sizes are lowered to it.
-        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("10000"), min(1), or_default_if_out_of_range();
+        TRANSACTION_CAPACITY: u64 = "transactionCapacity", default("10000"), min(1);
         /// Puts wait while the backlog takes more bytes than this on disk. 0 is no limit.
-        BYTE_CAPACITY: i64 = "byteCapacity", default("0");
+        BYTE_CAPACITY: i64 = "byteCapacity", default("0"), bytes();
         /// How long a put waits for room.
-        KEEP_ALIVE: Seconds = "keep-alive", default("3"), clamp();
+        KEEP_ALIVE: Seconds = "keep-alive", default("3");
         /// The most bytes in one event's body, and in its headers.
-        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30);
+        MAX_EVENT_SIZE: usize = "maxEventSize", default("16777216"), min(1), max(1 << 30), bytes();
         /// How often a checkpoint is written, but at most once a second.
-        CHECKPOINT_INTERVAL: Millis = "checkpointInterval", default("30000"), min(1), or_default_if_out_of_range();
+        CHECKPOINT_INTERVAL: Millis = "checkpointInterval", default("30000"), min(1);
         /// Whether a clean stop writes a checkpoint.
         CHECKPOINT_ON_CLOSE: bool = "checkpointOnClose", default("true");
         /// The bytes at which a segment ends, if that is below 32 MiB.
-        MAX_FILE_SIZE: u64 = "maxFileSize", default("1623195647"), min(1);
+        MAX_FILE_SIZE: u64 = "maxFileSize", default("1623195647"), min(1), bytes();
         /// Puts wait while no data folder has this many bytes free. Takes go on.
-        MINIMUM_SPACE: u64 = "minimumRequiredSpace", default("524288000"), min(1 << 20), clamp();
+        MINIMUM_SPACE: u64 = "minimumRequiredSpace", default("524288000"), min(1 << 20), clamp(), bytes();
         /// Whether damaged data is set aside and reported, or stops the channel.
         ON_CORRUPTION: OnCorruption = "onCorruption", default("skip");
         /// The most bytes in the dead-letter store. While it is full, sinks wait.
-        DEAD_LETTER_CAPACITY: u64 = "deadLetterCapacity", default("268435456"), min(1 << 20);
+        DEAD_LETTER_CAPACITY: u64 = "deadLetterCapacity", default("268435456"), min(1 << 20), bytes();
         /// The log can always rebuild the checkpoint, so it needs no backup.
         DUAL_CHECKPOINTS: Ignored = "useDualCheckpoints", alias(&["backupCheckpointDir", "compressBackupCheckpoint"]);
         /// Every commit is synced. Commits that wait together share one sync.
@@ -223,11 +223,11 @@ pub(super) mod spillable {
     keys! {
         /// With `overflowCapacity`, the most events that the channel holds. It takes the keys of a
         /// file channel too, and is one.
-        MEMORY_CAPACITY: u64 = "memoryCapacity", default("10000"), max(1 << 62), or_default();
+        MEMORY_CAPACITY: u64 = "memoryCapacity", default("10000"), max(1 << 62);
         /// The rest of its capacity.
-        OVERFLOW_CAPACITY: u64 = "overflowCapacity", default("100000000"), max(1 << 62), or_default();
+        OVERFLOW_CAPACITY: u64 = "overflowCapacity", default("100000000"), max(1 << 62);
         /// How long a put waits for room.
-        OVERFLOW_TIMEOUT: Seconds = "overflowTimeout", default("3"), or_default();
+        OVERFLOW_TIMEOUT: Seconds = "overflowTimeout", default("3");
         /// These limit the part in memory, as `byteCapacity` does, and there is no such part.
         IN_MEMORY: Ignored = "overflowDeactivationThreshold", alias(&["byteCapacityBufferPercentage", "avgEventSize"]);
     }

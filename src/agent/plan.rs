@@ -201,13 +201,7 @@ fn plan_groups(
         for sink in listed.iter().flatten() {
             if !listed_sinks.contains(sink) {
                 let problem = Problem::warning(format!("`{sink}` is not among the agent's sinks"));
-                group::report(
-                    &section,
-                    match sink.contains(',') {
-                        true => problem.help("separate names with spaces"),
-                        false => problem.suggest(sink, listed_sinks),
-                    },
-                );
+                group::report(&section, problem.suggest(sink, listed_sinks));
             } else if let Some(other) = grouped.get(sink) {
                 let message = format!("`{sink}` is in sink group `{other}`, and stays there");
                 group::report(&section, Problem::warning(message));
@@ -315,10 +309,7 @@ fn wire<T>(
     let is_listed = |name: &String| channels.contains_key(name);
     let not_listed = |problem: fn(String) -> Problem, name: &str| {
         let problem = problem(format!("`{name}` is not among the agent's channels"));
-        match name.contains(',') {
-            true => problem.help("separate names with spaces"),
-            false => problem.suggest(name, channels.keys()),
-        }
+        problem.suggest(name, channels.keys())
     };
     if !names.iter().any(is_listed) {
         let name = names.first().map_or("", String::as_str);

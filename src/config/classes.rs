@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 
 use super::problem::{Problem, Problems};
-use super::properties::{Properties, Property, trim};
+use super::properties::{Properties, Property};
+use super::reading::Syntax;
 use super::substitution::Variables;
 
 /// Its name in the `-c` folder.
@@ -38,7 +39,7 @@ impl Properties {
         let classes = mapping.classes(problems);
         let binding = |property: &Property| {
             let component = component_of(&property.key, agent)?.to_owned();
-            let wanted = trim(property.value.split('#').next()?);
+            let wanted = &*property.reading(Syntax::Word).text;
             // An interceptor is named by its builder, which is a class inside its own.
             let class = classes.get(wanted).or(classes.get(wanted.split('$').next()?))?;
             Some((component, *class))
@@ -73,7 +74,8 @@ impl Properties {
         self.by_key.remove(&format!("{component}type"));
         let take = |(key, line): (&str, &Property)| {
             let given = self.by_key.remove(&format!("{component}{}", &key[RENAME.len()..]))?;
-            (!line.value.is_empty()).then(|| (line.value.clone(), given))
+            let ours = &line.reading(Syntax::Text).text;
+            (!ours.is_empty()).then(|| (ours.clone(), given))
         };
         let renamed: Vec<_> = renames.into_iter().filter_map(take).collect();
         let presets = presets.into_iter().map(|(key, line)| (key.to_owned(), line.clone()));

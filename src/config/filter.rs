@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use regex::{Captures, Regex};
 
-use super::properties::{Flaw, Property};
+use super::flaw::Flaw;
+use super::properties::Property;
+use super::reading::Syntax;
 use super::{
     Declared, Invalid, Name, Problem, Problems, Seconds, Section, Variables, choices, keys,
 };
@@ -62,7 +64,7 @@ impl Filters {
         self.by_name.extend(section.finish(filter, problems).map(|filter| (name, filter)));
     }
 
-    /// As in Flume, a reference to a variable that is not set stays as it is written.
+    /// Replaces the references to filters. One that gives no value is a flaw.
     pub fn apply(
         &mut self,
         property: &Property,
@@ -70,29 +72,32 @@ impl Filters {
         problems: &mut Problems,
     ) -> Property {
         let mut filtered = property.clone();
-        let value = REFERENCE.replace_all(&property.value, |found: &Captures<'_>| {
-            let (whole, [name, key]) = found.extract();
-            let value = match self.by_name.get(name) {
-                None => return whole.to_owned(),
-                Some(Filter::External { .. }) if variables.is_rehearsal => {
-                    filtered.flaw.get_or_insert(Flaw::NotFetched);
-                    return whole.to_owned();
+        for (reading, syntax) in filtered.readings.iter_mut().zip(Syntax::ALL) {
+            let mut flaws = Vec::new();
+            let text = REFERENCE.replace_all(&reading.text, |found: &Captures<'_>| {
+                let (whole, [name, key]) = found.extract();
+                match self.by_name.get(name) {
+                    None if syntax.is_verbatim() => {}
+                    None => flaws.push(Flaw::UnknownReference),
+                    Some(Filter::External { .. }) if variables.is_rehearsal => {
+                        flaws.push(Flaw::NotFetched)
+                    }
+                    Some(filter) => {
+                        let known = self.known.entry((name.to_owned(), key.to_owned()));
+                        let why = match known.or_insert_with(|| filter.look_up(key, variables)) {
+                            Ok(value) => return value.clone(),
+                            Err(why) => why,
+                        };
+                        flaws.push(Flaw::FetchFailed);
+                        let message = format!("filter `{name}` has no value for `{key}`: {why}");
+                        problems.push(Problem::warning(message).at_value(&property.place));
+                    }
                 }
-                Some(filter) => {
-                    let known = self.known.entry((name.to_owned(), key.to_owned()));
-                    known.or_insert_with(|| filter.look_up(key, variables)).clone()
-                }
-            };
-            value.unwrap_or_else(|why| {
-                if let Some(Filter::External { .. }) = self.by_name.get(name) {
-                    filtered.flaw = Some(Flaw::FetchFailed);
-                }
-                let message = format!("filter `{name}` has no value for `{key}`: {why}");
-                problems.push(Problem::warning(message).at_value(&property.place));
                 whole.to_owned()
-            })
-        });
-        filtered.value = value.into_owned();
+            });
+            reading.text = text.into_owned();
+            flaws.into_iter().for_each(|flaw| reading.mark(flaw));
+        }
         filtered
     }
 }

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::number::Unit;
 use super::value::{Kind, Value};
 
 /// Declares a component's keys as constants, and lists them in a constant named `KEYS` (or as a
@@ -26,17 +27,6 @@ pub(crate) use keys;
 /// The keys of one component.
 pub(crate) type Keys = &'static [&'static Spec];
 
-/// What becomes of a value that its key does not allow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum OnBadValue {
-    /// As in Flume, a boolean reads as false; any other kind is refused.
-    AsKind,
-    Refuse,
-    UseDefault,
-    UseDefaultIfOutOfRange,
-    Clamp,
-}
-
 /// Everything that is declared about a key.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Spec {
@@ -48,7 +38,8 @@ pub(crate) struct Spec {
     pub(super) default: Option<&'static str>,
     pub(super) min: i128,
     pub(super) max: i128,
-    pub(super) on_bad_value: OnBadValue,
+    pub(super) is_clamped: bool,
+    pub(super) is_strict: bool,
     pub(super) is_batch_size: bool,
     pub(super) is_secret: bool,
     pub(super) check: fn(&str) -> Result<(), String>,
@@ -70,7 +61,8 @@ impl Spec {
             default: None,
             min,
             max,
-            on_bad_value: OnBadValue::AsKind,
+            is_clamped: false,
+            is_strict: false,
             is_batch_size: false,
             is_secret: false,
             check: |text| T::parse(text).map(drop),
@@ -101,27 +93,55 @@ impl Spec {
         self
     }
 
-    /// A boolean that is neither word is an error, since reading it as false would be unsafe.
+    /// The key turns a guard on, so a misspelling of it is an error and not just a warning.
     pub(crate) const fn strict(mut self) -> Self {
-        self.on_bad_value = OnBadValue::Refuse;
+        self.is_strict = true;
         self
     }
 
-    /// Any bad value gives the default, with a warning.
-    pub(crate) const fn or_default(mut self) -> Self {
-        self.on_bad_value = OnBadValue::UseDefault;
-        self
-    }
-
-    /// A number out of range gives the default, with a warning.
-    pub(crate) const fn or_default_if_out_of_range(mut self) -> Self {
-        self.on_bad_value = OnBadValue::UseDefaultIfOutOfRange;
-        self
-    }
-
-    /// A number out of range gives the nearest one allowed, with a warning.
+    /// A number out of range gives the nearest one allowed, with a warning. Only for keys where
+    /// that is what was meant, as with -1 for "never".
     pub(crate) const fn clamp(mut self) -> Self {
-        self.on_bad_value = OnBadValue::Clamp;
+        self.is_clamped = true;
+        self
+    }
+
+    /// The number may be written as `10MB`.
+    pub(crate) const fn bytes(self) -> Self {
+        self.counts(Unit::Bytes)
+    }
+
+    /// The number may be written as `64k`.
+    pub(crate) const fn characters(self) -> Self {
+        self.counts(Unit::Characters)
+    }
+
+    /// The number may be written as `20%`.
+    pub(crate) const fn percent(self) -> Self {
+        self.counts(Unit::Percent)
+    }
+
+    const fn counts(mut self, unit: Unit) -> Self {
+        let Kind::Number { min, max, .. } = self.kind else { panic!("only a number has a unit") };
+        self.kind = Kind::Number { min, max, unit: Some(unit) };
+        self
+    }
+
+    /// Quotes, `#` and `;` may be data, and stay.
+    pub(crate) const fn verbatim(mut self) -> Self {
+        self.kind = Kind::Verbatim;
+        self
+    }
+
+    /// The text is a path or a URL.
+    pub(crate) const fn path(mut self) -> Self {
+        self.kind = Kind::Path;
+        self
+    }
+
+    /// The text is a regular expression for names or paths, which have no quotes round them.
+    pub(crate) const fn name_pattern(mut self) -> Self {
+        self.kind = Kind::NamePattern;
         self
     }
 

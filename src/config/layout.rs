@@ -117,11 +117,11 @@ impl Layout {
                 .map(|((_, name), settings)| (name, settings))
                 .collect();
             for name in &names {
-                let is_mistyped =
-                    name.contains([',', '.', '"', '\'']) && !of_role.contains_key(&**name);
+                let is_mistyped = name.contains(['.', '"', '\'']) && !of_role.contains_key(&**name);
                 if let Some(list) = list_of(role).filter(|_| is_mistyped) {
                     let message = format!("`{name}` cannot be the name of a {role}");
-                    let help = "separate names with spaces, and leave out dots and quotes";
+                    let help =
+                        "separate names with spaces or commas, and leave out dots and quotes";
                     problems.push(Problem::error(message).at_value(&list.place).help(help));
                     continue;
                 }
@@ -182,7 +182,7 @@ fn group<'a>(
         };
         match (parts[0] == agent, parts.get(1).and_then(|list| Role::listed_by(list)), &parts[..]) {
             (true, Some(_), [_, _]) => {}
-            (true, Some(_), [_, _, _, _]) if property.value.is_empty() => {
+            (true, Some(_), [_, _, _, _]) if property.value().is_empty() => {
                 problems.push(ignore("has no value"));
             }
             (true, Some(role), [_, _, name, _]) => {

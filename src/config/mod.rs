@@ -40,12 +40,15 @@
 
 mod classes;
 pub(crate) mod filter;
+mod flaw;
 mod includes;
 mod key;
 mod layout;
+mod number;
 mod problem;
 mod promise;
 mod properties;
+mod reading;
 mod section;
 mod settings;
 mod substitution;
@@ -57,6 +60,8 @@ mod value;
 pub(crate) use includes::{Contents, Includes, read};
 pub(crate) use key::{Key, Keys, Spec, keys};
 pub(crate) use layout::{Declared, Layout, Role};
+#[cfg(feature = "kafka")]
+pub(crate) use number::{Unit, number};
 pub(crate) use problem::{Problem, Problems};
 pub use promise::Guarantee;
 pub(crate) use promise::Promise;
@@ -67,6 +72,7 @@ pub(crate) use substitution::Variables;
 pub(crate) use unknown_type::no_such_type;
 pub(crate) use value::{
     CommaList, Ignored, Kind, Millis, Name, Names, Refused, Seconds, Value, choices, host_and_port,
+    words,
 };
 
 /// The system property that `-c` sets.

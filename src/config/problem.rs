@@ -148,7 +148,10 @@ fn printable(text: &str) -> String {
 }
 
 /// The candidate that differs from `word` by letter case, a few typing errors, or a dotted part.
-fn nearest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
+pub(super) fn nearest<S: AsRef<str>>(
+    word: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<S> {
     if word.len() > MAX_SHOWN_BYTES {
         return None;
     }

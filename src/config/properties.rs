@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::flaw::Flaw;
+use super::reading::{Reading, Syntax};
+
 /// The decoded text of a configuration file.
 #[derive(Debug)]
 pub(super) struct File {
@@ -24,41 +27,29 @@ pub(crate) struct Place {
     pub(super) value: Range<usize>,
 }
 
-/// One setting, unescaped and trimmed.
+/// One setting.
 #[derive(Clone, Debug)]
 pub(crate) struct Property {
     pub(crate) key: String,
-    pub(crate) value: String,
     pub(crate) place: Place,
-    /// It matters only if the value is used.
-    pub(super) flaw: Option<Flaw>,
+    /// In the order of [`Syntax::ALL`].
+    pub(super) readings: [Reading; Syntax::ALL.len()],
 }
 
 impl Property {
-    pub(crate) fn flaw(&self) -> Option<impl std::fmt::Display> {
-        self.flaw
+    /// The value as Java reads it: unescaped and trimmed.
+    pub(crate) fn value(&self) -> &str {
+        &self.reading(Syntax::Verbatim).text
     }
-}
 
-/// Something wrong with a value, whatever its key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Flaw {
-    #[error("the value is not UTF-8 (save the file as UTF-8, or write `\\uXXXX`)")]
-    Undecodable,
-    #[error("`\\u` needs the 4 hex digits of a character (write `\\\\` for a backslash)")]
-    BadEscape,
-    #[error("`${{...}}` refers to itself, or nests too deeply")]
-    Circular,
-    #[error("`${{...}}` expands to too much text")]
-    TooLong,
-    #[error("`${{date:...}}` takes only yyyy, yy, MM, dd, HH, mm, ss, SSS and quoted text")]
-    DatePattern,
-    #[error("a `${{env:...}}` or `${{sys:...}}` that is not set stays as it is written")]
-    Unset,
-    #[error("its filter's command is not run by a check, so the value is not checked")]
-    NotFetched,
-    #[error("its filter's command gave no value")]
-    FetchFailed,
+    /// Why [`Self::value`] can't be used.
+    pub(crate) fn flaw(&self) -> Option<impl std::fmt::Display> {
+        self.reading(Syntax::Verbatim).flaw.filter(|flaw| !flaw.is_doubt())
+    }
+
+    pub(super) fn reading(&self, syntax: Syntax) -> &Reading {
+        &self.readings[syntax as usize]
+    }
 }
 
 /// The settings of one or more files. Of two with the same key, the later one stands.
@@ -90,9 +81,11 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }
 
-/// Java's blanks, and those that come with text pasted from a web page or joined from two files.
-fn is_blank(c: char) -> bool {
-    matches!(c, ' ' | '\t' | '\x0c' | '\u{a0}' | '\u{200b}' | '\u{3000}' | '\u{feff}')
+/// Java's blanks, those that come with text pasted from a web page or joined from two files, and
+/// the padding that a crash or DOS leaves.
+pub(super) fn is_blank(c: char) -> bool {
+    matches!(c, ' ' | '\t' | '\x0c' | '\u{a0}' | '\u{2000}'..='\u{200b}' | '\u{202f}' | '\u{3000}')
+        || matches!(c, '\u{feff}' | '\0' | '\x1a')
 }
 
 fn is_line_end(c: char) -> bool {
@@ -108,9 +101,8 @@ struct Parser<'a> {
 
 /// A key or a value.
 struct Token {
-    /// A malformed `\u` escape stands in it as U+FFFD.
+    /// With its escapes, and with continued lines joined.
     text: String,
-    well_formed: bool,
     span: Range<usize>,
 }
 
@@ -126,14 +118,17 @@ impl Parser<'_> {
         }
         let value = self.token(|_| false);
         let file = Arc::clone(self.file);
-        let undecodable = file.has_undecodable_bytes
-            && file.text[value.span.clone()].contains(char::REPLACEMENT_CHARACTER);
-        let bad_escape = (!value.well_formed).then_some(Flaw::BadEscape);
+        let read = |syntax| {
+            let mut reading = Reading::of(&value.text, syntax);
+            if file.has_undecodable_bytes && reading.text.contains(char::REPLACEMENT_CHARACTER) {
+                reading.mark(Flaw::Undecodable);
+            }
+            reading
+        };
         Some(Property {
-            key: trim(&key.text).to_owned(),
-            value: trim(&value.text).to_owned(),
+            key: Reading::of(&key.text, Syntax::Verbatim).text,
+            readings: Syntax::ALL.map(read),
             place: Place { file, line, line_start, key: key.span, value: value.span },
-            flaw: undecodable.then_some(Flaw::Undecodable).or(bad_escape),
         })
     }
 
@@ -188,37 +183,18 @@ impl Parser<'_> {
     /// Reads up to the end of the logical line, or to an unescaped character that `ends` it.
     fn token(&mut self, ends: impl Fn(char) -> bool) -> Token {
         let mut span = self.at..self.at;
-        // UTF-16, since two `\u` escapes can make one character.
-        let mut units = Vec::new();
-        let mut unblank_len = 0;
+        let (mut text, mut unblank_len) = (String::new(), 0);
         while let Some(c) = self.peek().filter(|c| !ends(*c)) {
             self.at += c.len_utf8();
             let escaped = if c == '\\' { self.rest().chars().next() } else { None };
             self.at += escaped.map_or(0, char::len_utf8);
-            match escaped {
-                Some('t') => units.push(0x09),
-                Some('n') => units.push(0x0a),
-                Some('f') => units.push(0x0c),
-                Some('r') => units.push(0x0d),
-                // Half a character is as malformed as a missing digit.
-                Some('u') => units.push(self.hex_unit().unwrap_or(0xdc00)),
-                _ => units.extend_from_slice(escaped.unwrap_or(c).encode_utf16(&mut [0; 2])),
-            }
+            text.extend([c].into_iter().chain(escaped));
             if !is_blank(c) {
-                (span.end, unblank_len) = (self.at, units.len());
+                (span.end, unblank_len) = (self.at, text.len());
             }
         }
-        units.truncate(unblank_len);
-        let well_formed = char::decode_utf16(units.iter().copied()).all(|c| c.is_ok());
-        Token { text: String::from_utf16_lossy(&units), well_formed, span }
-    }
-
-    fn hex_unit(&mut self) -> Option<u16> {
-        (0..4).try_fold(0, |unit, _| {
-            let digit = self.peek()?.to_digit(16)?;
-            self.at += 1;
-            Some(unit << 4 | digit as u16)
-        })
+        text.truncate(unblank_len);
+        Token { text, span }
     }
 }
 
@@ -236,7 +212,8 @@ mod tests {
     }
 
     fn pairs(bytes: impl AsRef<[u8]>) -> Vec<(String, String, Option<Flaw>)> {
-        parse(bytes).by_key.into_values().map(|it| (it.key, it.value, it.flaw)).collect()
+        let flaw = |it: &Property| it.reading(Syntax::Verbatim).flaw.filter(|it| !it.is_doubt());
+        parse(bytes).iter().map(|it| (it.key.clone(), it.value().into(), flaw(it))).collect()
     }
 
     #[test]
@@ -273,6 +250,7 @@ mod tests {
         assert_eq!(pairs("\u{feff}a = 1\r\nb = é\r\n"), clean);
         assert_eq!(pairs("a = 1\rb = é\r"), clean);
         assert_eq!(pairs("\u{3000}a\u{a0}=\u{a0}1\u{200b}\n\u{feff}b = é\u{a0}"), clean);
+        assert_eq!(pairs("a = 1\n\0\0\0b = é\n\x1a"), clean);
         // GBK in comments. The second character ends in the byte of a backslash.
         assert_eq!(pairs(b"# \xc5\xe4\x81\x5c\na = 1\n#\xc5\nb = \xc3\xa9"), clean);
     }

@@ -14,11 +14,13 @@ pub type Failure = Box<dyn Error + Send + Sync>;
 keys! {
     as _KEYS;
     /// Any key.
-    OPTIONAL: Option<String> = "<key>";
+    OPTIONAL: Option<String> = "<key>", verbatim();
+    /// The same without quotes or a comment, for a type that has no use for them.
+    PLAIN: Option<String> = "<key>";
     /// It has no default.
-    REQUIRED: String = "<key>";
+    REQUIRED: String = "<key>", verbatim();
     /// Any key under another.
-    MEMBER: String = "<start>.<key>";
+    MEMBER: String = "<start>.<key>", verbatim();
 }
 
 keys! {
@@ -42,14 +44,22 @@ impl Settings<'_> {
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>, Failure> {
         self.0.seek(key);
         let text = self.0.get(OPTIONAL.of(key)).map_err(Reported)?;
-        text.map(|text| text.parse().map_err(|why| self.refuse(key, why))).transpose()
+        text.map(|text| self.parse(key, &text)).transpose()
     }
 
     /// The value of `key`, which must be set.
     pub fn require<T: FromStr<Err: Display>>(&self, key: &str) -> Result<T, Failure> {
         self.0.seek(key);
         let text = self.0.get(REQUIRED.of(key)).map_err(Reported)?;
-        text.parse().map_err(|why| self.refuse(key, why))
+        self.parse(key, &text)
+    }
+
+    /// Only the type knows whether quotes and `#` are data, so it is offered them first.
+    fn parse<T: FromStr<Err: Display>>(&self, key: &str, text: &str) -> Result<T, Failure> {
+        text.parse().or_else(|why| {
+            let plain = self.0.get(PLAIN.of(key)).map_err(Reported)?;
+            plain.and_then(|text| text.parse().ok()).ok_or_else(|| self.refuse(key, why))
+        })
     }
 
     /// Every key that starts with `start` and a dot, without those.

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use jiff::ZonedDateTime;
 
+use super::flaw::Flaw;
 use super::includes::Includes;
-use super::properties::{Flaw, Properties, trim};
+use super::properties::{Properties, Property, trim};
+use super::reading::{Syntax, unquoted};
 
 const MAX_DEPTH: usize = 32;
 /// Bytes that expanding one value may read and write. A few lines could otherwise fill any memory.
@@ -68,28 +70,30 @@ impl Properties {
     /// Replaces the references in every value. A value whose references are unsound keeps them,
     /// and is refused when it is read.
     pub(crate) fn substitute(&mut self, variables: &Variables) {
-        let mut expanded = Vec::new();
         let mut used_keys = BTreeSet::new();
-        let mut total_budget = TOTAL_BUDGET;
-        for property in self.iter().filter(|property| property.value.contains("${")) {
-            let budget = VALUE_BUDGET.min(total_budget);
-            let mut expansion = Expansion {
-                properties: self,
-                variables,
-                used_keys: &mut used_keys,
-                budget,
-                flaw: None,
-            };
-            let (value, flaw) = match expansion.expand(&property.value, 0) {
-                Ok(value) => (trim(&value).to_owned(), expansion.flaw),
-                Err(flaw) => (property.value.clone(), Some(flaw)),
-            };
-            total_budget -= budget - expansion.budget;
-            let mut property = property.clone();
-            (property.value, property.flaw) = (value, property.flaw.or(flaw));
-            expanded.push((property.key.clone(), property));
+        let has_references = |property: &&Property| property.value().contains("${");
+        let mut expanded = Vec::from_iter(self.iter().filter(has_references).cloned());
+        for syntax in Syntax::ALL {
+            let mut total_budget = TOTAL_BUDGET;
+            for reading in expanded.iter_mut().map(|it| &mut it.readings[syntax as usize]) {
+                let budget = VALUE_BUDGET.min(total_budget);
+                let mut expansion = Expansion {
+                    properties: self,
+                    variables,
+                    syntax,
+                    used_keys: &mut used_keys,
+                    budget,
+                    flaws: Vec::new(),
+                };
+                match expansion.expand(&reading.text, 0) {
+                    Ok(value) => reading.text = trim(&value).to_owned(),
+                    Err(flaw) => reading.mark(flaw),
+                }
+                total_budget -= budget - expansion.budget;
+                expansion.flaws.into_iter().for_each(|flaw| reading.mark(flaw));
+            }
         }
-        self.by_key.extend(expanded);
+        self.by_key.extend(expanded.into_iter().map(|property| (property.key.clone(), property)));
         self.variables = used_keys;
     }
 }
@@ -98,10 +102,11 @@ impl Properties {
 struct Expansion<'a> {
     properties: &'a Properties,
     variables: &'a Variables,
+    syntax: Syntax,
     used_keys: &'a mut BTreeSet<String>,
     budget: usize,
-    /// A flaw that does not stop the work.
-    flaw: Option<Flaw>,
+    /// Those that do not stop the work.
+    flaws: Vec<Flaw>,
 }
 
 impl Expansion<'_> {
@@ -142,12 +147,17 @@ impl Expansion<'_> {
             "sys" => Some(&self.variables.system),
             _ => None,
         };
-        let value = variables.and_then(|variables| variables.get(bare).cloned());
+        let value = variables.and_then(|variables| self.given(variables, bare));
         match value.or_else(|| self.look_up(bare)) {
             Some(value) => self.expand(&value, depth).map(Some),
             None => {
-                if variables.is_some() && default.is_none() {
-                    self.flaw.get_or_insert(Flaw::Unset);
+                // A shell or a replacement may have a use for `${name}`, and `${f['key']}` is a
+                // filter's.
+                let is_for_others = self.syntax.is_verbatim() || name.contains('[');
+                match (default, variables) {
+                    (None, Some(_)) => self.flaws.push(Flaw::Unset),
+                    (None, None) if !is_for_others => self.flaws.push(Flaw::UnknownReference),
+                    _ => {}
                 }
                 Ok(default.map(String::from))
             }
@@ -157,12 +167,19 @@ impl Expansion<'_> {
     fn look_up(&mut self, name: &str) -> Option<String> {
         if let Some(property) = self.properties.by_key.get(name) {
             self.used_keys.insert(name.to_owned());
-            self.flaw = property.flaw.or(self.flaw);
-            return Some(property.value.clone());
+            let reading = property.reading(self.syntax);
+            self.flaws.extend(reading.flaw);
+            return Some(reading.text.clone());
         }
         let (flag, value) = BARE_NAMES_READ_ENVIRONMENT;
         self.variables.system.get(flag).filter(|given| *given == value)?;
-        self.variables.environment.get(name).cloned()
+        self.given(&self.variables.environment, name)
+    }
+
+    /// Docker leaves the quotes of an environment file in its values.
+    fn given(&self, variables: &BTreeMap<String, String>, name: &str) -> Option<String> {
+        let value = variables.get(name)?;
+        Some(if self.syntax.is_verbatim() { value } else { unquoted(value) }.to_owned())
     }
 }
 
@@ -230,7 +247,7 @@ mod tests {
         properties.add_file("test.conf", text.as_bytes());
         properties.substitute(&variables);
         let property = properties.by_key.remove("k").unwrap();
-        (property.value, property.flaw)
+        (property.value().into(), property.reading(Syntax::Verbatim).flaw)
     }
 
     fn expand(text: &str) -> (String, Option<Flaw>) {

@@ -3,21 +3,30 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::number::Unit;
+use super::reading::unquoted;
+
 /// How a value is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Free text, in which `#` is an ordinary character.
+    /// It may be in quotes, and have a comment after it.
     Text,
+    /// Text in which quotes and `#` are ordinary characters.
+    Verbatim,
+    /// A regular expression, in which they are too.
+    Pattern,
+    /// A regular expression for names or paths, which is written like `Text`.
+    NamePattern,
     /// A path, or several.
     Path,
     Boolean,
     Number {
         min: i128,
         max: i128,
-        unit: Option<&'static str>,
+        unit: Option<Unit>,
     },
     Name,
-    /// Words separated by blanks.
+    /// Words separated by blanks or commas.
     Names,
     Choice(&'static [&'static str]),
     Ignored,
@@ -28,9 +37,12 @@ impl std::fmt::Display for Kind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::Text => "text",
+            Self::Verbatim => "text, as written",
+            Self::Pattern => "pattern, as written",
+            Self::NamePattern => "pattern",
             Self::Path => "path",
             Self::Boolean => "`true` or `false`",
-            Self::Number { unit, .. } => unit.unwrap_or("number"),
+            Self::Number { unit, .. } => unit.map_or("number", Unit::name),
             Self::Name => "name",
             Self::Names => "names",
             Self::Choice(names) => return write!(f, "`{}`", names.join("` or `")),
@@ -80,7 +92,6 @@ impl Value for String {
     }
 }
 
-/// A leading `~/` stands for the home folder only in a key's default.
 impl Value for PathBuf {
     type Output = Self;
     const KIND: Kind = Kind::Path;
@@ -98,11 +109,13 @@ impl Value for bool {
     const KIND: Kind = Kind::Boolean;
 
     fn parse(text: &str) -> Result<Self, String> {
-        text.to_ascii_lowercase().parse().map_err(|_| format!("expected {}", Self::KIND))
+        match &*text.to_ascii_lowercase() {
+            "true" | "yes" | "y" | "on" | "1" | "enable" | "enabled" => Ok(true),
+            "false" | "no" | "n" | "off" | "0" | "disable" | "disabled" => Ok(false),
+            _ => Err(format!("expected {}", Self::KIND)),
+        }
     }
 }
-
-pub(super) const NOT_A_NUMBER: &str = "expected a whole number, with no unit";
 
 macro_rules! numbers {
     ($($type:ty),*) => {$(
@@ -112,7 +125,7 @@ macro_rules! numbers {
                 Kind::Number { min: Self::MIN as i128, max: Self::MAX as i128, unit: None };
 
             fn parse(text: &str) -> Result<Self, String> {
-                text.parse().map_err(|_| NOT_A_NUMBER.into())
+                text.parse().map_err(|_| "expected a whole number".into())
             }
         }
     )*};
@@ -124,7 +137,7 @@ pub(crate) struct Seconds;
 
 impl Value for Seconds {
     type Output = Duration;
-    const KIND: Kind = Kind::Number { min: 0, max: i64::MAX as i128, unit: Some("seconds") };
+    const KIND: Kind = Kind::Number { min: 0, max: i64::MAX as i128, unit: Some(Unit::Seconds) };
 
     fn parse(text: &str) -> Result<Duration, String> {
         u64::parse(text).map(|seconds| Duration::from_secs(seconds).min(FOREVER))
@@ -136,7 +149,8 @@ pub(crate) struct Millis;
 
 impl Value for Millis {
     type Output = Duration;
-    const KIND: Kind = Kind::Number { min: 0, max: i64::MAX as i128, unit: Some("milliseconds") };
+    const KIND: Kind =
+        Kind::Number { min: 0, max: i64::MAX as i128, unit: Some(Unit::Milliseconds) };
 
     fn parse(text: &str) -> Result<Duration, String> {
         u64::parse(text).map(|millis| Duration::from_millis(millis).min(FOREVER))
@@ -146,7 +160,17 @@ impl Value for Millis {
 /// Longer durations are cut to this century, so that adding one to a time cannot overflow.
 const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// Names separated by blanks, in their order and without repeats.
+/// The items of `a b`, `a, b`, `a;b` or `[a, "b"]`.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ';' | '，' | '、');
+    unbracketed(text).split(is_separator).map(unquoted).filter(|word| !word.is_empty())
+}
+
+fn unbracketed(list: &str) -> &str {
+    list.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(list)
+}
+
+/// Names separated by blanks or commas, in their order and without repeats.
 pub(crate) struct Names;
 
 impl Value for Names {
@@ -155,7 +179,7 @@ impl Value for Names {
 
     fn parse(text: &str) -> Result<Vec<String>, String> {
         let mut seen = std::collections::BTreeSet::new();
-        Ok(text.split_whitespace().filter(|name| seen.insert(*name)).map(Into::into).collect())
+        Ok(words(text).filter(|name| seen.insert(*name)).map(Into::into).collect())
     }
 }
 
@@ -182,7 +206,8 @@ impl<T: Value> Value for CommaList<T> {
     const KIND: Kind = if matches!(T::KIND, Kind::Path) { Kind::Path } else { Kind::Text };
 
     fn parse(text: &str) -> Result<Self::Output, String> {
-        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::parse).collect()
+        let items = unbracketed(text).split(',').map(|item| unquoted(item.trim()));
+        items.filter(|item| !item.is_empty()).map(T::parse).collect()
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) enum Charset {
 
 impl Value for Charset {
     type Output = Charset;
-    const KIND: Kind = Kind::Text;
+    const KIND: Kind = Kind::Name;
 
     fn parse(name: &str) -> Result<Charset, String> {
         match name.to_ascii_lowercase().replace(['-', '_'], "").as_str() {

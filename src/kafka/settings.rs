@@ -118,6 +118,7 @@ impl Settings {
     ) -> Result<(), Invalid> {
         let key = || side.key().of(name);
         let refuse = |why: &dyn fmt::Display| section.error(key(), format_args!("`{name}`: {why}"));
+        let value = &*in_digits(name, value).map_err(|why| refuse(&why))?;
         match properties::translate(side, name, value).map_err(|why| refuse(&why))? {
             Translation::Native(native) => {
                 for (name, value) in native {
@@ -229,6 +230,19 @@ impl Settings {
     }
 }
 
+/// librdkafka stops at a number's first other character, and would read `5s` as 5 ms.
+fn in_digits(name: &str, value: &str) -> Result<String, String> {
+    use crate::config::{Unit, number};
+    let unit = match name.rsplit('.').next() {
+        _ if !value.starts_with(|c: char| c.is_ascii_digit()) => return Ok(value.to_owned()),
+        Some("ms") => Some(Unit::Milliseconds),
+        Some("bytes" | "size" | "memory") => Some(Unit::Bytes),
+        Some("retries" | "records" | "connection" | "level") => None,
+        _ => return Ok(value.to_owned()),
+    };
+    number(value, unit).map(|number| number.to_string())
+}
+
 fn servers(section: &Section) -> Result<String, Invalid> {
     let Some(list) = section.get(SERVERS)? else {
         let help = "set `kafka.bootstrap.servers = host:9092`";
@@ -240,7 +254,7 @@ fn servers(section: &Section) -> Result<String, Invalid> {
             false => section.refuse(SERVERS, Problem::error("it names no broker").help(help)),
         });
     };
-    let servers = Vec::from_iter(list.split(',').map(str::trim).filter(|it| !it.is_empty()));
+    let servers = Vec::from_iter(crate::config::words(&list));
     match !servers.is_empty() && servers.iter().all(|it| host_and_port(it).is_some()) {
         true => Ok(servers.join(",")),
         false => {

@@ -202,10 +202,7 @@ impl Selector {
 
     fn not_listed(&self, problem: fn(String) -> Problem, name: &str) -> Problem {
         let problem = problem(format!("`{name}` is not among the source's usable channels"));
-        match name.contains(',') {
-            true => problem.help("separate names with spaces"),
-            false => problem.help("list it in the source's `channels`").suggest(name, &self.listed),
-        }
+        problem.help("list it in the source's `channels`").suggest(name, &self.listed)
     }
 
     pub fn divide(&self, batch: &Arc<Batch>, dealer: &Mutex<Dealer>) -> Shares {

@@ -9,7 +9,7 @@ use crate::format::event_dump::EventDump;
 
 keys! {
     /// How much of each body is shown.
-    MAX_BYTES: usize = "maxBytesToLog", default("16"), or_default();
+    MAX_BYTES: usize = "maxBytesToLog", default("16"), bytes();
 }
 
 /// Events that share an acknowledgement, and so the most that a crash repeats.

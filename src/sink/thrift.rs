@@ -21,17 +21,17 @@ keys! {
     /// The collector's port.
     PORT: u16 = "port";
     /// The most events in one call.
-    BATCH_SIZE: usize = "batch-size", default("100"), batch_size(), or_default();
+    BATCH_SIZE: usize = "batch-size", default("100"), batch_size();
     /// The collector's limit on one call. An event that alone is larger becomes a dead letter.
-    MAX_FRAME_SIZE: usize = "maxFrameSize", default("16384000"), min(4096), max(1 << 30);
+    MAX_FRAME_SIZE: usize = "maxFrameSize", default("16384000"), min(4096), max(1 << 30), bytes();
     /// How long connecting may take, with the TLS handshake.
-    CONNECT_TIMEOUT: Millis = "connect-timeout", default("20000"), min(1000), or_default();
+    CONNECT_TIMEOUT: Millis = "connect-timeout", default("20000"), min(1000);
     /// How long the collector may take over each reply.
-    REQUEST_TIMEOUT: Millis = "request-timeout", default("20000"), min(1000), or_default();
+    REQUEST_TIMEOUT: Millis = "request-timeout", default("20000"), min(1000);
     /// How long a connection is used before a new one is made. 0 is for ever.
     RESET_INTERVAL: Seconds = "reset-connection-interval", default("0"), clamp();
     /// How calls are encoded. A Java collector must be set alike.
-    PROTOCOL: Wire = "protocol", default("compact"), or_default();
+    PROTOCOL: Wire = "protocol", default("compact");
     /// Only `false` is supported. Mutual TLS can tell who a peer is.
     KERBEROS: bool = "kerberos", default("false"), strict();
     /// Kerberos is not supported.

@@ -9,7 +9,7 @@ use rdkafka::message::{BorrowedMessage, Headers as _};
 use super::outbox::Outbox;
 use crate::channel::{Edits, Marks};
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::config::{CommaList, Ignored, Invalid, Promise, Section, keys};
+use crate::config::{Ignored, Invalid, Names, Promise, Section, keys};
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
 use crate::host::contain;
@@ -18,9 +18,9 @@ use crate::metrics::Tally;
 
 keys! {
     /// The topics to read, separated by commas.
-    TOPICS: Option<CommaList<String>> = "kafka.topics", alias(&["topic"]);
+    TOPICS: Option<Names> = "kafka.topics", alias(&["topic"]);
     /// A pattern for whole topic names, in place of the list.
-    PATTERN: Option<JavaRegex> = "kafka.topics.regex";
+    PATTERN: Option<JavaRegex> = "kafka.topics.regex", name_pattern();
     /// The older name of `kafka.consumer.group.id`, whose default is `flume`.
     GROUP: Option<String> = "groupId";
     /// The most events in one transaction.

@@ -10,7 +10,7 @@ use crate::event::Batch;
 
 keys! {
     /// The bytes in each body.
-    SIZE: usize = "size", default("500"), max(16 << 20);
+    SIZE: usize = "size", default("500"), max(16 << 20), bytes();
     /// Events in one transaction.
     BATCH_SIZE: u64 = "batchSize", default("1"), batch_size();
     /// How many events to make after each start. -1 is no limit.

@@ -18,7 +18,7 @@ keys! {
     /// The most peers at once. Further ones are refused.
     MAX_CONNECTIONS: usize = "maxConnections", default("1024"), min(1);
     /// The most bytes in one request, after decompression.
-    MAX_REQUEST_SIZE: usize = "maxRequestSize", default("67108864"), min(4096), max(256 << 20);
+    MAX_REQUEST_SIZE: usize = "maxRequestSize", default("67108864"), min(4096), max(256 << 20), bytes();
     /// How long a peer may take to begin, to send one request, or to accept a reply.
     REQUEST_TIMEOUT: Millis = "requestTimeout", default("30000"), min(1);
 }

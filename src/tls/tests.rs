@@ -224,7 +224,7 @@ fn a_damaged_jks_file_is_refused_wherever_the_damage_is() {
 fn settings_that_would_weaken_tls_in_silence_are_reported() {
     for (settings, is_usable, expected) in [
         ("", false, "TLS needs a keystore"),
-        ("keystore=k;ssl=yes", false, "expected `true` or `false`"),
+        ("keystore=k;ssl=maybe", false, "expected `true` or `false`"),
         ("keystore=k;require-client-cert=true", false, "needs a `truststore`"),
         ("ssl=false;require-client-cert=true", false, "needs `ssl = true`"),
         ("keystore=k;include-protocols=TLSv1", false, "among TLSv1.3, TLSv1.2"),

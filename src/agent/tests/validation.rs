@@ -76,9 +76,6 @@ fn oddities_get_a_warning_with_their_line() {
         ("a1.channels.c1.capacity =", "has no value"),
         ("a1.channels.c1.transactionCapactiy = 5", "did you mean `transactionCapacity`?"),
         ("a1.channels.c1.keepAlive = 5", "did you mean `keep-alive`?"),
-        ("a1.channels.c1.capacity = 1,000", "using 100"),
-        ("a1.channels.c1.type = memory # fast", "a comment needs"),
-        ("a1.sinks = k1 # the only one", "a comment needs"),
         ("a1.sources.r1.channels = c1 c2", "`c2` is not among"),
         ("a1.sources.r1.batchSize = 101", "using 100"),
     ] {
@@ -97,12 +94,12 @@ fn an_error_starts_nothing_unless_lenient() {
         ("a1.sources.r1.type = netcat", "needs `port`", "c1 k1"),
         ("a1.sources.r1.batchSize = ${SIZE}", "write `${env:NAME}`", "c1 k1"),
         ("a1.sources.r1.batchSize = ${a1.sources.r1.batchSize}", "refers to itself", "c1 k1"),
-        ("a1.sources.r1.channels = c1,c2", "separate names with spaces", "c1 k1"),
+        ("a1.sources.r1.interceptor = i1", "ignoring it may be unsafe", "c1 k1"),
         ("a1.sources.r1.interceptors = i1", "needs `", "c1 k1"),
         ("a1.sinks.k1.channel = cl", "did you mean `c1`?", "r1>c1 c1"),
         ("a1.sinks.k1.channel = c1 c2", "expected one name", "r1>c1 c1"),
         ("a1.sinks = k1 k2", "sink `k2` needs `type`", "r1>c1 c1 k1"),
-        ("a1.sinks = k1,k2", "separate names with spaces", "r1>c1 c1"),
+        ("a1.sinks = k1,k2", "sink `k2` needs `type`", "r1>c1 c1 k1"),
         ("a1.sinkgroups = g\na1.sinkgroups.g.sink = k1", "needs `sinks`", "r1>c1 c1 k1"),
         (
             "a1.sinkgroups = g\na1.sinkgroups.g.sinks = k1\na1.sinkgroups.g.processor.type = fail",
@@ -121,7 +118,7 @@ fn an_error_starts_nothing_unless_lenient() {
             "hex digits",
             "nothing",
         ),
-        ("a1.channels.c1.type = file\na1.channels.c1.capacity = 1k", "whole number", "nothing"),
+        ("a1.channels.c1.capacity = 1GB", "whole number", "nothing"),
         ("a1.sources =\na1.sinks =", "has no source and no sink", "nothing"),
     ] {
         let (strict, shown) = plan(changes, false);

@@ -95,7 +95,7 @@ pub(super) fn headers(path: &Path) -> Result<Headers, Failure> {
     if let Some((key, flaw)) = properties.iter().find_map(|it| Some((&it.key, it.flaw()?))) {
         return Err(format!("cannot use the header {key:?} in {path:?}: {flaw}").into());
     }
-    Ok(properties.iter().map(|it| (&it.key, &it.value)).collect())
+    Ok(properties.iter().map(|it| (it.key.as_str(), it.value())).collect())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, Failure> {

@@ -96,7 +96,7 @@ impl Section {
     ) -> (Option<T>, Problems) {
         let (mut properties, mut problems) = (Properties::default(), Problems::default());
         properties.add_file("settings", text.as_bytes());
-        let settings = properties.iter().filter(|property| !property.value.is_empty());
+        let settings = properties.iter().filter(|property| !property.value().is_empty());
         let section = Self::new(
             "the component".into(),
             String::new(),
@@ -197,7 +197,12 @@ impl Section {
     /// All of the component's keys, values and included files, which a reload compares.
     pub(crate) fn settings(&self) -> BTreeMap<String, String> {
         let settings = self.component.settings.iter();
-        let settings = settings.map(|(name, it)| (name.clone(), it.property.value.clone()));
+        let meanings = |it: &Setting| {
+            let mut texts = Vec::from_iter(it.property.readings.iter().map(|it| &*it.text));
+            texts.dedup();
+            texts.join("\n")
+        };
+        let settings = settings.map(|(name, it)| (name.clone(), meanings(it)));
         settings.chain(self.component.included.borrow().clone()).collect()
     }
 

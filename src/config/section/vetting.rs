@@ -1,29 +1,30 @@
 //! Holds each setting to its key's declaration.
 
 use std::borrow::Cow;
+use std::fmt::Display;
+use std::path::Path;
 
 use super::{Invalid, Section, Setting};
 use crate::config::Problem;
-use crate::config::key::{OnBadValue, Spec};
-use crate::config::properties::{Flaw, trim};
-use crate::config::value::{Kind, NOT_A_NUMBER};
+use crate::config::flaw::Flaw;
+use crate::config::key::Spec;
+use crate::config::number::number;
+use crate::config::problem::nearest;
+use crate::config::reading::Syntax;
+use crate::config::value::Kind;
 
 impl Section {
     pub(super) fn default_of(&self, spec: &Spec) -> Cow<'static, str> {
         let default = spec.default.unwrap_or_default();
-        if let (Kind::Path, Some(in_home)) = (spec.kind, default.strip_prefix("~/")) {
-            let home = std::env::home_dir().unwrap_or_default();
-            return home.join(in_home).to_string_lossy().into_owned().into();
-        }
         match default.parse::<usize>() {
             Ok(size) if spec.is_batch_size => {
                 size.min(self.component.transaction_capacity.get()).to_string().into()
             }
-            _ => default.into(),
+            _ => in_full(default, spec.kind),
         }
     }
 
-    /// The text to parse for a setting: its own, or what replaces it after a warning.
+    /// The text to parse for a setting, in its type's plainest form.
     pub(super) fn accept<'a>(
         &self,
         setting: &'a Setting,
@@ -36,58 +37,52 @@ impl Section {
         let report = |problem: Problem| {
             self.fail(problem.at_value(&property.place).hide_value_if(spec.is_secret))
         };
-        let warn = |reason: &str, outcome: &str| {
-            report(Problem::warning(format_args!("`{name}`: {reason}; {outcome}")))
+        let warn = |what: &dyn Display| report(Problem::warning(format_args!("`{name}`: {what}")));
+        let refuse = |why: &dyn Display| match is_needed {
+            true => report(Problem::error(format_args!("`{name}`: {why}"))),
+            false => warn(&format_args!("{why}; ignored, since nothing uses it")),
         };
 
-        let mut text = property.value.as_str();
-        if let Some(value) = without_comment(text, spec.kind) {
-            warn("a comment needs a line of its own", "ignoring this one");
-            text = value;
+        let reading = property.reading(syntax_of(spec, name));
+        let text = in_full(&reading.text, spec.kind);
+        let written = property.value();
+        // Events may be stored there, and must not be left behind.
+        if spec.kind == Kind::Path && (text != written || reading.flaw.is_some()) && exists(written)
+        {
+            warn(&"a file or folder has this very name, with all its marks, so that one is used");
+            return Ok(written.into());
         }
-        match property.flaw {
+        match reading.flaw {
             None => {}
-            // It was in the comment.
-            Some(Flaw::Undecodable | Flaw::BadEscape) if !text.contains('\u{fffd}') => {}
-            Some(Flaw::NotFetched) if check(text, spec).is_ok() => return Ok(text.into()),
+            // Only a plugin or a script knows what its own keys hold.
+            Some(doubt) if doubt.is_doubt() => {
+                if !is_credential(name) && !spec.is_secret && !spec.name.starts_with('<') {
+                    warn(&doubt);
+                }
+            }
+            Some(Flaw::NotFetched) if check(text.clone(), spec).is_ok() => return Ok(text),
             Some(flaw @ Flaw::NotFetched) => {
-                report(Problem::warning(format_args!("`{name}`: {flaw}")));
+                warn(&flaw);
                 let least = spec.min.max(1).to_string();
                 return Ok(spec.default.map_or(least.into(), |_| self.default_of(spec)));
             }
-            Some(flaw) if flaw == Flaw::Unset || !is_needed => {
-                report(Problem::warning(format_args!("`{name}`: {flaw}")));
-            }
-            Some(flaw) => return Err(report(Problem::error(format_args!("`{name}`: {flaw}")))),
+            Some(flaw) => return Err(refuse(&flaw)),
         }
-        let fault = match check(text, spec) {
-            Err(fault) => fault,
-            Ok(()) => {
+        match check(text, spec) {
+            Ok(text) => {
                 let limit = self.component.transaction_capacity.get();
                 if spec.is_batch_size && text.parse().is_ok_and(|size: usize| size > limit) {
-                    warn("above the channel's `transactionCapacity`", &format!("using {limit}"));
+                    warn(&format_args!("above the channel's `transactionCapacity`; using {limit}"));
                     return Ok(limit.to_string().into());
                 }
-                return Ok(text.into());
+                Ok(text)
             }
-        };
-        let replacement = match (spec.on_bad_value, fault.nearest) {
-            _ if !is_needed => return Err(warn(&fault.reason, "ignored, since nothing uses it")),
-            (OnBadValue::Clamp, Some(nearest)) => nearest.to_string().into(),
-            (OnBadValue::UseDefault, _) | (OnBadValue::UseDefaultIfOutOfRange, Some(_)) => {
-                self.default_of(spec)
+            Err(Fault { reason, nearest: Some(nearest) }) if spec.is_clamped && is_needed => {
+                warn(&format_args!("{reason}; using {nearest}"));
+                Ok(nearest.to_string().into())
             }
-            (OnBadValue::AsKind, _) if spec.kind == Kind::Boolean => "false".into(),
-            _ => {
-                let problem = Problem::error(format_args!("`{name}`: {}", fault.reason));
-                return Err(report(match text.contains("${") && property.flaw.is_none() {
-                    true => problem.help("write `${env:NAME}` to read the environment"),
-                    false => problem,
-                }));
-            }
-        };
-        warn(&fault.reason, &format!("using {replacement}"));
-        Ok(replacement)
+            Err(fault) => Err(refuse(&fault.reason)),
+        }
     }
 
     pub(super) fn check_unread(&self, setting: &Setting, spec: &Spec, was_configured: bool) {
@@ -124,18 +119,57 @@ impl Section {
             let names = names.chain(spec.names().skip(1).map(String::from));
             names.map(move |known| format!("{prefix}{known}"))
         });
-        let known = known.chain(self.component.sought.borrow().clone());
-        let message = format!("{} has no key `{name}`; ignoring it", self.component.title);
-        self.push(Problem::warning(message).at_key(&setting.property.place).suggest(name, known));
+        let meant = nearest(name, known.chain(self.component.sought.borrow().clone()));
+        let is_guard = |meant: &String| {
+            let is_its = |(prefix, spec): &(String, &Spec)| {
+                spec.is_strict && meant.strip_prefix(prefix).is_some_and(|it| spec.matches(it))
+            };
+            declared.iter().any(is_its) && !self.component.settings.contains_key(meant)
+        };
+        let unknown = format!("{} has no key `{name}`", self.component.title);
+        let problem = match meant.as_ref().is_some_and(is_guard) {
+            true => Problem::error(format_args!("{unknown}, and ignoring it may be unsafe")),
+            false => Problem::warning(format_args!("{unknown}; ignoring it")),
+        };
+        self.push(problem.at_key(&setting.property.place).suggest(name, meant));
     }
 }
 
-/// The value before a `#`, for the kinds of value that cannot hold one.
-fn without_comment(text: &str, kind: Kind) -> Option<&str> {
-    if matches!(kind, Kind::Text | Kind::Path | Kind::Ignored | Kind::Refused) {
-        return None;
+fn syntax_of(spec: &Spec, name: &str) -> Syntax {
+    match spec.kind {
+        Kind::Text if is_credential(name) => Syntax::Verbatim,
+        Kind::Verbatim | Kind::Ignored | Kind::Refused => Syntax::Verbatim,
+        Kind::Pattern => Syntax::Pattern,
+        Kind::NamePattern => Syntax::NamePattern,
+        Kind::Text => Syntax::Text,
+        Kind::Path => Syntax::Path,
+        Kind::Names => Syntax::List,
+        Kind::Boolean | Kind::Number { .. } | Kind::Name | Kind::Choice(_) => Syntax::Word,
     }
-    text.split_once('#').map(|(value, _)| trim(value))
+}
+
+/// By name, since a family such as Kafka's properties has one declaration for all its members.
+fn is_credential(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["passw", "secret", "jaas"].iter().any(|word| name.contains(word))
+}
+
+/// With the home folder in the place of a path's leading `~`.
+fn in_full(text: &str, kind: Kind) -> Cow<'_, str> {
+    let is_at_home = |path: &str| path.trim() == "~" || path.trim_start().starts_with("~/");
+    if !matches!(kind, Kind::Path | Kind::NamePattern) || !text.split(',').any(is_at_home) {
+        return text.into();
+    }
+    let home = std::env::home_dir().unwrap_or_else(|| ".".into());
+    let expand = |path: &str| match is_at_home(path) {
+        true => path.trim().replacen('~', home.to_string_lossy().trim_end_matches('/'), 1),
+        false => path.to_owned(),
+    };
+    Vec::from_iter(text.split(',').map(expand)).join(",").into()
+}
+
+fn exists(paths: &str) -> bool {
+    Path::new(paths).exists() || paths.split(',').all(|path| Path::new(path.trim()).exists())
 }
 
 /// Why a key does not allow a value.
@@ -145,21 +179,21 @@ struct Fault {
     nearest: Option<i128>,
 }
 
-fn check(text: &str, spec: &Spec) -> Result<(), Fault> {
+fn check<'a>(mut text: Cow<'a, str>, spec: &Spec) -> Result<Cow<'a, str>, Fault> {
     let malformed = |reason| Fault { reason, nearest: None };
     if let Kind::Number { unit, .. } = spec.kind {
-        let number: i128 = text.parse().map_err(|_| match unit {
-            Some(unit) => malformed(format!("expected a whole number of {unit}")),
-            None => malformed(NOT_A_NUMBER.into()),
-        })?;
+        let number = number(&text, unit).map_err(malformed)?;
         let nearest = number.clamp(spec.min, spec.max);
         if nearest != number {
             let bound = if number < nearest { "least" } else { "most" };
+            let unit = unit.map(|unit| format!(" {}", unit.name())).unwrap_or_default();
             return Err(Fault {
-                reason: format!("must be at {bound} {nearest}"),
+                reason: format!("must be at {bound} {nearest}{unit}"),
                 nearest: Some(nearest),
             });
         }
+        text = number.to_string().into();
     }
-    (spec.check)(text).map_err(malformed)
+    (spec.check)(&text).map_err(malformed)?;
+    Ok(text)
 }

@@ -49,7 +49,9 @@ fn every_escape_gives_what_flume_gave() {
         let Ok(timing) = Section::parse(&rounding(zone, unit, value), &[], Timing::configure)
         else {
             // Flume's sink refuses 0 too, before its escapes can take it for 1.
-            assert!(expected.contains("RoundDown") || value == "0", "{row}");
+            let is_bad_rounding = expected.contains("RoundDown") || value == "0";
+            // Flume takes a zone that it doesn't know for GMT.
+            assert!(is_bad_rounding || ["UTC+8", "No/Such_Zone"].contains(&zone), "{row}");
             continue;
         };
         let expected = match expected.strip_prefix('!') {
@@ -115,9 +117,9 @@ fn this_machine_is_named_in_any_letter_case() {
 #[test]
 fn bad_settings_are_named() {
     for (settings, is_usable, message) in [
-        ("hdfs.timeZone=asia/tokyo", true, "using GMT"),
-        ("hdfs.timeZone=GMT+24", true, "using GMT"),
-        ("hdfs.round=true\nhdfs.roundUnit=day", true, "not rounding"),
+        ("hdfs.timeZone=asia/tokyo", false, "no time zone is named so"),
+        ("hdfs.timeZone=GMT+24", false, "no time zone is named so"),
+        ("hdfs.round=true\nhdfs.roundUnit=day", false, "`minute` or `hour`"),
         ("hdfs.round=true\nhdfs.roundUnit=Hour\nhdfs.roundValue=25", false, "from 1 to 24"),
         ("hdfs.round=true\nhdfs.roundValue=0", false, "from 1 to 60"),
     ] {

@@ -59,15 +59,12 @@ impl Timing {
     /// Declares and reads [`KEYS`].
     pub fn configure(section: &Section) -> Result<Timing, Invalid> {
         section.declare(KEYS);
-        let zone = section.get(TIME_ZONE)?.map_or_else(TimeZone::system, |id| {
-            zone::by_java_id(&id).unwrap_or_else(|| {
-                let hint = "write one such as `Asia/Shanghai` or `GMT+8`";
-                section
-                    .warn(TIME_ZONE, format_args!("no time zone is named so; using GMT ({hint})"));
-                TimeZone::UTC
-            })
-        });
-        let rounding = if section.get(ROUND)? { Rounding::configure(section)? } else { None };
+        let unknown = "no time zone is named so; write one such as `Asia/Shanghai` or `GMT+8`";
+        let zone = match section.get(TIME_ZONE)? {
+            Some(id) => zone::by_java_id(&id).ok_or_else(|| section.error(TIME_ZONE, unknown))?,
+            None => TimeZone::system(),
+        };
+        let rounding = if section.get(ROUND)? { Some(Rounding::configure(section)?) } else { None };
         Ok(Timing { zone, rounding, is_local: section.get(USE_LOCAL_TIME)? })
     }
 
@@ -112,22 +109,19 @@ impl Timing {
 }
 
 impl Rounding {
-    fn configure(section: &Section) -> Result<Option<Rounding>, Invalid> {
+    fn configure(section: &Section) -> Result<Rounding, Invalid> {
         let (unit, period) = match section.get(ROUND_UNIT)?.to_ascii_lowercase().as_str() {
-            "second" => (SECOND, MINUTE),
-            "minute" => (MINUTE, HOUR),
-            "hour" => (HOUR, DAY),
-            _ => {
-                section.warn(ROUND_UNIT, "expected `second`, `minute` or `hour`; not rounding");
-                return Ok(None);
-            }
+            "second" | "seconds" => (SECOND, MINUTE),
+            "minute" | "minutes" => (MINUTE, HOUR),
+            "hour" | "hours" => (HOUR, DAY),
+            _ => return Err(section.error(ROUND_UNIT, "expected `second`, `minute` or `hour`")),
         };
         let (value, most) = (section.get(ROUND_VALUE)?, period / unit);
         if !(1..=most).contains(&value) {
             let message = format_args!("`hdfs.roundValue` must be from 1 to {most} for this unit");
             return Err(section.error(ROUND_VALUE, message));
         }
-        Ok(Some(Rounding { unit, step: value * unit, period }))
+        Ok(Rounding { unit, step: value * unit, period })
     }
 
     fn step_around(self, local: i64) -> Range<i64> {

@@ -158,7 +158,7 @@ impl fmt::Debug for JavaRegex {
 
 impl Value for JavaRegex {
     type Output = Self;
-    const KIND: Kind = Kind::Text;
+    const KIND: Kind = Kind::Pattern;
 
     fn parse(text: &str) -> Result<Self, String> {
         JavaRegex::new(text).map_err(|error| format!("bad regular expression: {error}"))

@@ -12,7 +12,7 @@ keys! {
     FILE_TYPE: FileType = "hdfs.fileType", default("SequenceFile");
     /// The class of a SequenceFile's values: `BytesWritable` or `Text`.
     WRITE_FORMAT: ValueClass = "hdfs.writeFormat", default("Writable");
-    /// The compression of a CompressedStream, or of a SequenceFile's blocks.
+    /// The compression of a CompressedStream, or of a SequenceFile's blocks. It needs `hdfs.fileType`.
     CODEC: Option<CodecOrNone> = "hdfs.codeC";
 }
 
@@ -23,9 +23,9 @@ keys! {
     /// Whether a newline follows each body, in the text formats.
     APPEND_NEWLINE: bool = "serializer.appendNewline", default("true");
     /// The compression of an Avro file's blocks.
-    AVRO_CODEC: AvroCodec = "serializer.compressionCodec", default("null"), or_default();
+    AVRO_CODEC: AvroCodec = "serializer.compressionCodec", default("null");
     /// The bytes at which an Avro block ends, before compression.
-    AVRO_BLOCK_LEN: usize = "serializer.syncIntervalBytes", default("2048000"), min(32), max(32 << 20), clamp();
+    AVRO_BLOCK_LEN: usize = "serializer.syncIntervalBytes", default("2048000"), min(32), max(32 << 20), clamp(), bytes();
     /// For `AvroEventSerializer`: the schema of events whose headers name none.
     SCHEMA_URL: Option<String> = "serializer.schemaURL", secret();
 }
@@ -82,6 +82,16 @@ impl Format {
         section.declare(SERIALIZER_KEYS);
         let codec = section.get(CODEC)?.flatten();
         match (section.get(FILE_TYPE)?, codec) {
+            (FileType::Sequence, Some(_)) if !section.is_set(FILE_TYPE) => Err(section.error(
+                CODEC,
+                "`hdfs.codeC` needs `hdfs.fileType`: `CompressedStream` for files that the codec's \
+                 own tool unpacks, or `SequenceFile` for Hadoop's container",
+            )),
+            (FileType::Sequence, _) if !section.is_set(FILE_TYPE) && section.is_set(SERIALIZER) => {
+                let why = "`serializer` needs `hdfs.fileType = DataStream`, or `CompressedStream`: \
+                           the default, a SequenceFile, has no serializer";
+                Err(section.error(SERIALIZER, why))
+            }
             (FileType::Sequence, _) => sequence_file(section, codec),
             (FileType::Plain, None) | (FileType::Compressed, Some(_)) => {
                 Ok(Format { layout: serializer(section)?, codec })

@@ -36,7 +36,7 @@ const USUAL_GROWTH: usize = 32;
 
 keys! {
     /// Interceptors that edit or drop events, in this order.
-    INTERCEPTORS: Option<NameSequence> = "interceptors";
+    INTERCEPTORS: Option<NameSequence> = "interceptors", strict();
     /// An interceptor's short name, or the name of Flume's class.
     TYPE: Name = "interceptors.<name>.type";
 }
@@ -273,10 +273,7 @@ impl Value for NameSequence {
     const KIND: Kind = Kind::Names;
 
     fn parse(text: &str) -> Result<Vec<String>, String> {
-        if text.contains(',') {
-            return Err("separate names with spaces".into());
-        }
-        Ok(text.split_whitespace().map(Into::into).collect())
+        Ok(crate::config::words(text).map(Into::into).collect())
     }
 }
 

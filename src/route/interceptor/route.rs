@@ -13,17 +13,17 @@ keys! {
     /// Rules, in the order in which they are tried. The first whose tests all pass gives the value.
     RULES: Option<Names> = "rules";
     /// Passes if the text has this anywhere.
-    CONTAINS: Option<String> = "rules.<rule>.contains";
+    CONTAINS: Option<String> = "rules.<rule>.contains", verbatim();
     /// Passes if the text starts with this.
-    STARTS_WITH: Option<String> = "rules.<rule>.startsWith";
+    STARTS_WITH: Option<String> = "rules.<rule>.startsWith", verbatim();
     /// Passes if the text is exactly this.
-    EQUALS: Option<String> = "rules.<rule>.equals";
+    EQUALS: Option<String> = "rules.<rule>.equals", verbatim();
     /// Passes if this regular expression has a match anywhere in the text.
     REGEX: Option<JavaRegex> = "rules.<rule>.regex";
     /// The header's value. Without it, the rule's name.
-    VALUE: Option<String> = "rules.<rule>.value";
+    VALUE: Option<String> = "rules.<rule>.value", verbatim();
     /// The value for any other event. Without it, the header is left alone.
-    DEFAULT: Option<String> = "default";
+    DEFAULT: Option<String> = "default", verbatim();
     /// Makes the text this column of the body, counted from 1. With no rules, it is the value.
     COLUMN: Option<usize> = "column", min(1);
     /// What separates columns, outside double quotes: one character, `tab` or `space`.

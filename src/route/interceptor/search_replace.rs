@@ -18,7 +18,7 @@ keys! {
     /// The regular expression to look for.
     SEARCH_PATTERN: JavaRegex = "searchPattern";
     /// What replaces each match, with `$1` for a group. Without it, matches are deleted.
-    REPLACE_STRING: Option<String> = "replaceString";
+    REPLACE_STRING: Option<String> = "replaceString", verbatim();
     /// The character set of the bodies.
     CHARSET: Charset = "charset", default("UTF-8");
 }

@@ -8,7 +8,7 @@ keys! {
     /// The header's name.
     KEY: String = "key", default("key");
     /// The header's value.
-    VALUE: String = "value", default("value");
+    VALUE: String = "value", default("value"), verbatim();
     /// Whether an event that has the header keeps its value.
     PRESERVE_EXISTING: bool = "preserveExisting", default("true");
 }

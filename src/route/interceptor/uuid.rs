@@ -12,7 +12,7 @@ keys! {
     /// Whether an event that has the header keeps its value.
     PRESERVE_EXISTING: bool = "preserveExisting", default("true");
     /// Text that goes before the UUID.
-    PREFIX: Option<String> = "prefix";
+    PREFIX: Option<String> = "prefix", verbatim();
 }
 
 pub(super) struct Uuid {

@@ -181,7 +181,7 @@ fn mistakes_are_named() {
         "did you mean `host`?",
     );
     assert_refused("interceptors = i", "needs `interceptors.i.type`");
-    assert_refused("interceptors = i,j", "separate names with spaces");
+    assert_refused("interceptors = i,j", "needs `interceptors.i.type`");
     assert_refused(&interceptor("regex_filter", &[r"regex = \\Ga"]), r"`\G` is not supported");
     assert_refused(
         &interceptor("search_replace", &["searchPattern = a", "replaceString = $1"]),

@@ -106,7 +106,7 @@ fn mistakes_are_named() {
     let multiplexing = |keys| format!("selector.type = multiplexing\n{keys}");
     assert_refused(&multiplexing(""), "would drop every event");
     assert_refused(&multiplexing("selector.default = e"), "`e` is not among the source's");
-    assert_refused(&multiplexing("selector.mapping.x = a,b"), "separate names with spaces");
+    assert_refused(&multiplexing("selector.mapping.x = a,z"), "`z` is not among");
     assert_refused("selector.type = multiplex", "expected `replicating` or `multiplexing`");
 
     for (settings, warning) in [

@@ -15,24 +15,24 @@ keys! {
     /// The collector's port.
     PORT: u16 = "port";
     /// The most events in one call.
-    BATCH_SIZE: usize = "batch-size", default("100"), batch_size(), or_default();
+    BATCH_SIZE: usize = "batch-size", default("100"), batch_size();
     /// The most bytes in one call. A larger event goes alone.
-    MAX_BATCH_BYTES: usize = "maxBatchBytes", default("1048576"), min(1), max(256 << 20);
+    MAX_BATCH_BYTES: usize = "maxBatchBytes", default("1048576"), min(1), max(256 << 20), bytes();
     /// About how many bytes may await the collector's replies.
-    MAX_IN_FLIGHT_BYTES: usize = "maxInFlightBytes", default("4194304"), min(1), max(1 << 30);
+    MAX_IN_FLIGHT_BYTES: usize = "maxInFlightBytes", default("4194304"), min(1), max(1 << 30), bytes();
     /// How long connecting may take, with the TLS handshake and the first reply.
-    CONNECT_TIMEOUT: Millis = "connect-timeout", default("20000"), min(1000), or_default();
+    CONNECT_TIMEOUT: Millis = "connect-timeout", default("20000"), min(1000);
     /// How long the collector may take over each reply.
-    REQUEST_TIMEOUT: Millis = "request-timeout", default("20000"), min(1000), or_default();
+    REQUEST_TIMEOUT: Millis = "request-timeout", default("20000"), min(1000);
     /// How long a connection is used before a new one is made. 0 is for ever.
     RESET_INTERVAL: Seconds = "reset-connection-interval", default("0"), clamp();
     /// How long events wait for a silent collector that may have them, before any sink may send
     /// them again. 0 is for ever.
     IN_DOUBT_TIMEOUT: Seconds = "inDoubtTimeout", default("0");
     /// How connections are compressed. The collector must be set alike.
-    COMPRESSION: Compression = "compression-type", default("none"), or_default();
+    COMPRESSION: Compression = "compression-type", default("none");
     /// From 0, which only wraps, to 9.
-    COMPRESSION_LEVEL: u32 = "compression-level", default("6"), max(9), or_default();
+    COMPRESSION_LEVEL: u32 = "compression-level", default("6"), max(9);
     /// With `ssl` and `deflate`, whether to compress before encrypting, as Flume did up to 1.9.
     COMPRESS_INSIDE_TLS: bool = "compressInsideTls", default("false");
     /// For failover or load balancing, use a sink group.

@@ -16,9 +16,9 @@ keys! {
 keys! {
     as FAILOVER_KEYS;
     /// The working sink with the highest number gets the events. Equals go by their place in `sinks`.
-    PRIORITY: i64 = "processor.priority.<sink>", default("-1"), or_default();
+    PRIORITY: i64 = "processor.priority.<sink>", default("-1");
     /// The longest that a failed sink is passed over. The penalty doubles from 2 seconds.
-    MAX_PENALTY: Millis = "processor.maxpenalty", default("30000"), or_default();
+    MAX_PENALTY: Millis = "processor.maxpenalty", default("30000");
 }
 
 keys! {
@@ -28,7 +28,7 @@ keys! {
     /// Whether a failed sink is passed over for a time that doubles from 2 seconds.
     BACKOFF: bool = "processor.backoff", default("false");
     /// The longest that `backoff` passes a sink over.
-    MAX_TIMEOUT: Millis = "processor.selector.maxTimeOut", default("30000"), min(1), or_default_if_out_of_range();
+    MAX_TIMEOUT: Millis = "processor.selector.maxTimeOut", default("30000"), min(1);
 }
 
 enum Processor {

@@ -282,10 +282,10 @@ fn doubtful_settings_are_named() {
         ("type=failover2 priority.a=1", false, "`failover`"),
         ("type=load_balance selector=round_robin_backoff", false, "`round_robin`"),
         ("type=failover maxPenalty=5", true, "did you mean `processor.maxpenalty`?"),
-        ("type=failover priority.a=high", true, "using -1"),
+        ("type=failover priority.a=high", false, "whole number"),
         ("type=failover priority.d=5", true, "`d` is not in the group"),
         ("type=failover backoff=true", true, "has no key `processor.backoff`"),
-        ("type=load_balance selector.maxTimeOut=0", true, "using 30000"),
+        ("type=load_balance selector.maxTimeOut=0", false, "at least 1"),
     ] {
         let (config, shown) = configured(settings, ["c1"; 3]);
         assert!(config.is_some() == runs && shown.contains(expected), "{settings}: {shown}");

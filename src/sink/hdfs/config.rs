@@ -15,7 +15,7 @@ const FEW_BYTES: u64 = 64 << 10;
 
 keys! {
     /// The folder, with escapes: on `hdfs://`, `viewfs://`, `s3a://`, `file://`, or `fs.defaultFS`.
-    PATH: String = "hdfs.path", secret();
+    PATH: String = "hdfs.path", secret(), path();
     /// The start of each file's name, with escapes.
     FILE_PREFIX: String = "hdfs.filePrefix", default("FlumeData");
     /// The end of each file's name. The default is the codec's extension.
@@ -29,13 +29,13 @@ keys! {
     /// A file is finished this long after it was begun; 0 for never.
     ROLL_INTERVAL: Seconds = "hdfs.rollInterval", default("30"), clamp();
     /// A file is finished once its bodies have this many bytes, before compression; 0 for never.
-    ROLL_SIZE: u64 = "hdfs.rollSize", default("1024"), clamp();
+    ROLL_SIZE: u64 = "hdfs.rollSize", default("1024"), clamp(), bytes();
     /// A file is finished once it has this many events; 0 for never.
     ROLL_COUNT: u64 = "hdfs.rollCount", default("10"), clamp();
     /// A file is finished this long after its last event; 0 for never.
     IDLE_TIMEOUT: Seconds = "hdfs.idleTimeout", default("0"), clamp();
     /// Past this many open files, or half of `ulimit -n`, the least recently used is finished.
-    MAX_OPEN_FILES: usize = "hdfs.maxOpenFiles", default("5000"), min(1), clamp();
+    MAX_OPEN_FILES: usize = "hdfs.maxOpenFiles", default("5000"), min(1);
     /// What the batch counters count as full. One sync covers all the events that are waiting.
     BATCH_SIZE: usize = "hdfs.batchSize", default("100"), batch_size();
     /// How long HDFS or S3 may take over one call; 0 for ever.
@@ -43,13 +43,13 @@ keys! {
     /// How many files are written to at once.
     THREADS: usize = "hdfs.threadsPoolSize", default("10"), min(1), max(256), clamp();
     /// The longest pause between attempts to finish a file.
-    RETRY_INTERVAL: Seconds = "hdfs.retryInterval", default("180"), min(1), or_default_if_out_of_range();
+    RETRY_INTERVAL: Seconds = "hdfs.retryInterval", default("180"), min(1);
     /// The most bytes that wait on the local disk to be uploaded to S3.
-    SPOOL_CAPACITY: u64 = "hdfs.spoolCapacity", default("1073741824"), min(1 << 20), max(64 << 30);
+    SPOOL_CAPACITY: u64 = "hdfs.spoolCapacity", default("1073741824"), min(1 << 20), max(64 << 30), bytes();
     /// The Kerberos principal. `_HOST` stands for this machine.
     PRINCIPAL: Option<String> = "hdfs.kerberosPrincipal";
     /// The principal's keytab.
-    KEYTAB: Option<String> = "hdfs.kerberosKeytab";
+    KEYTAB: Option<String> = "hdfs.kerberosKeytab", path();
     /// The user to write as.
     PROXY_USER: Option<String> = "hdfs.proxyUser";
     /// Finishing a file is tried until it works.

@@ -14,15 +14,15 @@ keys! {
     /// The port to listen on.
     PORT: u16 = "port";
     /// How connections are compressed. Senders must be set alike.
-    COMPRESSION: Compression = "compression-type", default("none"), or_default();
+    COMPRESSION: Compression = "compression-type", default("none");
     /// Whether `ipFilterRules` decide who may connect.
-    IP_FILTER: bool = "ipFilter", default("false");
+    IP_FILTER: bool = "ipFilter", default("false"), strict();
     /// Rules such as `allow:ip:10.*, deny:name:*`. The first match decides, and no match allows.
     IP_FILTER_RULES: Option<Rules> = "ipFilterRules";
     /// The most peers at once. Further ones are refused.
     MAX_CONNECTIONS: usize = "maxConnections", default("4096"), min(1);
     /// The most bytes in one call, after decompression.
-    MAX_REQUEST_SIZE: usize = "maxRequestSize", default("67108864"), min(4096), max(256 << 20);
+    MAX_REQUEST_SIZE: usize = "maxRequestSize", default("67108864"), min(4096), max(256 << 20), bytes();
     /// How long a peer may take to begin, to send one call, or to accept a reply.
     REQUEST_TIMEOUT: Millis = "requestTimeout", default("20000"), min(1);
     /// How long a peer may stay connected between two calls.

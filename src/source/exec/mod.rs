@@ -25,7 +25,7 @@ use run::{READS_AHEAD, Run};
 
 keys! {
     /// The command. Without `shell` it is split at blanks, and knows no quotes or pipes.
-    COMMAND: String = "command";
+    COMMAND: String = "command", verbatim();
     /// A program and its options, such as `/bin/sh -c`, that gets the command as its last argument.
     SHELL: Option<String> = "shell";
     /// Whether the command is run again when it has ended.
@@ -41,7 +41,7 @@ keys! {
     /// The character set of the command's output, and of the events.
     CHARSET: Charset = "charset", default("UTF-8");
     /// The most bytes in an event's body: a longer line is split. The channels may lower it.
-    MAX_LINE_LENGTH: usize = "maxLineLength", default("16777216"), min(4), max(1 << 28);
+    MAX_LINE_LENGTH: usize = "maxLineLength", default("16777216"), min(4), max(1 << 28), bytes();
 }
 
 const SPLITS: &str = "LineSplitCount";

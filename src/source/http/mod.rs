@@ -41,7 +41,7 @@ keys! {
     /// For the blob handlers: parameters that a request must have, separated by commas.
     MANDATORY: Option<CommaList<String>> = "handler.mandatoryParameters";
     /// For `blob`: the most bytes in a body. A longer one is refused.
-    MAX_BLOB_LENGTH: usize = "handler.maxBlobLength", default("100000000"), min(1);
+    MAX_BLOB_LENGTH: usize = "handler.maxBlobLength", default("100000000"), min(1), bytes();
     /// How long a request's `Idempotency-Key` is remembered at least.
     KEY_TIMEOUT: Seconds = "idempotencyTimeout", default("86400"), min(1);
     /// How many such keys are remembered. Past that the oldest goes early, with a warning.

@@ -24,7 +24,7 @@ keys! {
     /// The port to listen on.
     PORT: u16 = "port";
     /// The most characters in a line, its newline included. A longer line ends the connection.
-    MAX_LINE_LENGTH: usize = "max-line-length", default("512"), min(1), max(16 << 20), clamp();
+    MAX_LINE_LENGTH: usize = "max-line-length", default("512"), min(1), max(16 << 20), characters();
     /// Whether each committed line is answered with `OK`.
     ACKNOWLEDGE: bool = "ack-every-event", default("true");
     /// The character set of lines and replies. Bodies are stored as UTF-8.

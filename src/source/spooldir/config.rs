@@ -20,9 +20,9 @@ keys! {
     /// Where markers go, and where Flume left its position. Relative to `spoolDir`.
     TRACKER_DIR: PathBuf = "trackerDir", default(".flumespool");
     /// A regular expression for the whole name of a file to read.
-    INCLUDE: JavaRegex = "includePattern", default("^.*$");
+    INCLUDE: JavaRegex = "includePattern", default("^.*$"), name_pattern();
     /// A regular expression for the whole name of a file or folder to leave alone. It wins.
-    IGNORE: JavaRegex = "ignorePattern", default("^$");
+    IGNORE: JavaRegex = "ignorePattern", default("^$"), name_pattern();
     /// Whether folders inside the folder are read too.
     RECURSIVE: bool = "recursiveDirectorySearch", default("false");
     /// Which file is read first, by the time of its last change.
@@ -57,7 +57,7 @@ keys! {
     /// Whether an Avro record's header holds the fingerprint of its schema, or the schema.
     SCHEMA_TYPE: SchemaType = "deserializer.schemaType", default("HASH");
     /// The most bytes in a blob: a longer file is split.
-    MAX_BLOB_LENGTH: u64 = "deserializer.maxBlobLength", default("100000000"), min(1);
+    MAX_BLOB_LENGTH: u64 = "deserializer.maxBlobLength", default("100000000"), min(1), bytes();
     /// An old name for `deserializer.maxLineLength`, which it overrides.
     OLD_MAX_LINE_LENGTH: Option<usize> = "bufferMaxLineLength", min(1), max(i32::MAX as i128);
     /// Flume ignores it too.

@@ -11,7 +11,7 @@ keys! {
     /// A pattern for a part of the time that is replaced before it is read.
     SEARCH: Option<JavaRegex> = "format.search";
     /// What replaces it.
-    REPLACE: Option<String> = "format.replace";
+    REPLACE: Option<String> = "format.replace", verbatim();
     /// The form of the time, such as `yyyy-MM-dd HH:mm:ss`.
     DATE_FORMAT: Option<JodaPattern> = "format.dateFormat";
 }

@@ -34,8 +34,16 @@ impl Value for Keep {
 
     fn parse(text: &str) -> Result<Keep, String> {
         let text = text.to_ascii_lowercase();
-        let named = ["priority", "version", "timestamp", "hostname"].map(|it| text.contains(it));
-        Ok(if matches!(&*text, "all" | "true") { Keep::All } else { Keep::Only(named) })
+        let fields = ["priority", "version", "timestamp", "hostname"];
+        let listed = Vec::from_iter(crate::config::words(&text));
+        match (&*text, bool::parse(&text)) {
+            ("all", _) | (_, Ok(true)) => Ok(Keep::All),
+            ("none", _) | (_, Ok(false)) => Ok(Keep::Only([false; 4])),
+            _ if listed.iter().all(|it| fields.contains(it)) => {
+                Ok(Keep::Only(fields.map(|it| listed.contains(&it))))
+            }
+            _ => Err(format!("expected `all`, `none`, or some of {}", fields.join(", "))),
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use crate::tls;
 
 keys! {
     /// The most bytes in a message. A longer one becomes several events.
-    EVENT_SIZE: usize = "eventSize", default("2500"), min(1), max(16 << 20);
+    EVENT_SIZE: usize = "eventSize", default("2500"), min(1), max(16 << 20), bytes();
     /// The most peers at once on a port. Further ones are refused.
     MAX_CONNECTIONS: usize = "maxConnections", default("4096"), min(1);
     /// How long a peer may take over a TLS handshake, or over one message.

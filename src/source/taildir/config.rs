@@ -13,9 +13,9 @@ keys! {
     GROUPS: Names = "filegroups";
     /// A folder, then a regular expression for the whole name of a file. A folder named `**`
     /// stands for any number of folders.
-    GROUP: Option<String> = "filegroups.<group>";
+    GROUP: Option<String> = "filegroups.<group>", name_pattern();
     /// A header for every event of a group.
-    HEADERS: String = "headers.<group>.<key>";
+    HEADERS: String = "headers.<group>.<key>", verbatim();
     /// Where positions are exported in Flume's format, and imported from.
     POSITION_FILE: PathBuf = "positionFile", default("~/.flume/taildir_position.json");
     /// How often the position file is brought up to date.
@@ -42,7 +42,7 @@ keys! {
     /// The most files kept open. The process's own limit may lower it.
     MAX_OPEN_FILES: usize = "maxOpenFiles", default("512"), min(1);
     /// The most bytes in an event's body: a longer line is split. The channels may lower it.
-    MAX_LINE_LENGTH: usize = "maxLineLength", default("16777216"), min(1), max(1 << 30);
+    MAX_LINE_LENGTH: usize = "maxLineLength", default("16777216"), min(1), max(1 << 30), bytes();
     /// Joins lines into one event: each line in which this is found starts a new one.
     START_PATTERN: Option<JavaRegex> = "multiline.startPattern";
     /// Joins lines into one event: each line in which this is found belongs to the one before.
@@ -75,8 +75,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let mut groups = Vec::new();
     for name in section.get(GROUPS)? {
         let Some(pattern) = section.get(GROUP.of(&name))? else {
-            section.warn(GROUPS, format_args!("`filegroups.{name}` is not set, so it is left out"));
-            continue;
+            return Err(section.error(GROUPS, format_args!("`filegroups.{name}` is not set")));
         };
         let headers = section.family(HEADERS.of(&name))?.into_iter().collect();
         let group = Group::new(&name, &pattern, headers);

@@ -17,7 +17,9 @@ fn formats() -> Vec<String> {
     ];
     for codec in CODECS {
         formats.push(format!("hdfs.fileType = CompressedStream; hdfs.codeC = {codec}"));
-        formats.push(format!("hdfs.writeFormat = Text; hdfs.codeC = {codec}"));
+        formats.push(format!(
+            "hdfs.fileType = SequenceFile; hdfs.writeFormat = Text; hdfs.codeC = {codec}"
+        ));
     }
     let avro = "hdfs.fileType = DataStream; serializer = avro_event; serializer.compressionCodec";
     formats.extend(AVRO_CODECS.map(|codec| format!("{avro} = {codec}")));

@@ -18,7 +18,7 @@ keys! {
     /// The script's file. A relative path starts in the `-c` folder, if there is one.
     FILE: Option<PathBuf> = "file";
     /// The script itself, in place of `file`.
-    CODE: Option<String> = "code";
+    CODE: Option<String> = "code", verbatim();
     /// What becomes of an event on which the script fails. It is as it was before, either way.
     ON_ERROR: OnError = "onError", default("keep");
     /// The longest that the script may work on one event.
@@ -26,9 +26,9 @@ keys! {
     /// The most steps that it may take for one event.
     MAX_OPERATIONS: u64 = "maxOperations", default("1000000"), min(1);
     /// The most bytes in its variables, and in the events that it emits.
-    MAX_MEMORY: usize = "maxMemory", default("67108864"), min(65536);
+    MAX_MEMORY: usize = "maxMemory", default("67108864"), min(65536), bytes();
     /// Any other key is the script's own, in its `settings`.
-    SETTING: Option<String> = "<key>";
+    SETTING: Option<String> = "<key>", verbatim();
 }
 
 #[cfg(not(feature = "script"))]

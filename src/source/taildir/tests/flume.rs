@@ -125,7 +125,7 @@ fn bad_settings_are_refused_with_their_cause() {
         ("filegroups.g = /logs/*.log", r"write `.*\.log`"),
         ("filegroups.g = /logs/", "a pattern for file names"),
         ("filegroups.g = /logs/app(", "a group is not closed"),
-        ("filegroups.other = /logs/a", "at least one group"),
+        ("filegroups.other = /logs/a", "`filegroups.g` is not set"),
         (
             "filegroups.g = /a\nmultiline.startPattern = a\nmultiline.continuePattern = b",
             "not both",

@@ -1,3 +1,5 @@
+mod as_typed;
+
 use std::time::Duration;
 
 use super::*;
@@ -15,7 +17,7 @@ keys! {
     /// Events in a batch.
     BATCH: usize = "batchSize", default("100"), alias(&["batch-size"]), batch_size();
     /// Events at most.
-    CAPACITY: u64 = "capacity", default("100"), min(1), or_default();
+    CAPACITY: u64 = "capacity", default("100"), min(1);
     /// The pause.
     PAUSE: Millis = "sink.pause", default("1500"), min(10), clamp();
     /// The mode.
@@ -71,19 +73,16 @@ fn problems_after_the_first_are_reported_too() {
 }
 
 #[test]
-fn some_bad_values_are_replaced_with_a_warning() {
-    for (outcome, expected) in [
-        (read("capacity = lots", CAPACITY), "using 100"),
-        (read("capacity = -1", CAPACITY), "at least 1; using 100"),
-        (read("capacity = 100 # events", CAPACITY), "a comment needs"),
-        (read("mode = odd", CAPACITY), "nothing uses it"),
-    ] {
-        assert!(outcome.0 == Some(100) && outcome.1.contains(expected), "{outcome:?}");
+fn a_bad_value_that_is_used_never_gives_the_default() {
+    for (text, cause) in [("capacity = lots", "whole number"), ("capacity = -1", "at least 1")] {
+        let (value, shown) = read(text, CAPACITY);
+        assert!(value.is_none() && shown.contains(cause), "{shown}");
     }
+    assert_eq!(read("flag = ture", FLAG).0, None);
+    assert_eq!(read("sink.pause = soon", PAUSE).0, None);
     assert_eq!(read("sink.pause = 1", PAUSE).0, Some(Duration::from_millis(10)));
-    assert_eq!(read("flag = yes", FLAG).0, Some(false));
-    assert_eq!(read("flag = TRUE # really", FLAG).0, Some(true));
-    assert_eq!(read("text = a # b", TEXT), (Some(Some("a # b".into())), String::new()));
+    let (value, shown) = read("mode = odd", CAPACITY);
+    assert!(value == Some(100) && shown.contains("nothing uses it"), "{shown}");
 }
 
 #[test]
