@@ -3,10 +3,12 @@
 mod avro;
 mod network;
 mod storage;
+mod text;
 
 pub use avro::avro;
 pub use network::{http, syslog, thrift};
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
+pub use text::text;
 
 use crate::agent::Agent;
 

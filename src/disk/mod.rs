@@ -74,6 +74,10 @@ pub(crate) trait File: Send + Sync {
     fn is_open_elsewhere(&self) -> io::Result<bool> {
         Ok(false)
     }
+    /// Whether anyone is known to have the file open for writing. This one must be read-only.
+    fn has_writer(&self) -> bool {
+        false
+    }
     /// The whole file as memory. Only for files that nothing will shorten meanwhile.
     fn map(&self) -> io::Result<Mapping>;
 }

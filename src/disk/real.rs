@@ -158,6 +158,10 @@ impl File for RealFile {
         super::sharing::is_open_elsewhere(&self.0)
     }
 
+    fn has_writer(&self) -> bool {
+        super::sharing::has_writer(&self.0)
+    }
+
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Mapping> {
         // SAFETY: the only caller maps a finished segment while holding its lock. Such a file is

@@ -6,6 +6,8 @@ use std::{fs, io};
 
 /// Linux's number, which `libc` lacks.
 const F_SETSIG: i32 = 10;
+/// NFS, CIFS and SMB 2.
+const REMOTE_FILE_SYSTEMS: [u32; 3] = [0x6969, 0xFF53_4D42, 0xFE53_4D42];
 
 /// A lease sees every process of the machine, in containers too. Where there can be none, `/proc`
 /// shows those that this user may inspect.
@@ -21,6 +23,19 @@ pub(super) fn is_open_elsewhere(file: &fs::File) -> io::Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
         Err(_) => is_listed_in_proc(file),
     }
+}
+
+/// Only a file's owner, or a process with `CAP_LEASE`, can find out.
+pub(super) fn has_writer(file: &fs::File) -> bool {
+    let lease = || {
+        fcntl(file, F_SETSIG, libc::SIGURG)?;
+        fcntl(file, libc::F_SETLEASE, libc::F_RDLCK)?;
+        fcntl(file, libc::F_SETLEASE, libc::F_UNLCK)
+    };
+    // These refuse a lease that their server has not granted, as if there were a writer.
+    let is_remote = |it: rustix::fs::StatFs| REMOTE_FILE_SYSTEMS.contains(&(it.f_type as u32));
+    lease().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        && rustix::fs::fstatfs(file).is_ok_and(|it| !is_remote(it))
 }
 
 #[allow(unsafe_code)]

@@ -20,6 +20,7 @@ pub(crate) enum Archive {
 }
 
 impl Archive {
+    #[cfg(test)]
     pub const ALL: [Archive; 4] = [Archive::Gzip, Archive::Zstd, Archive::Bzip2, Archive::Xz];
     /// So many of a file's first bytes tell whether it is an archive.
     pub const MAGIC_LEN: usize = 10;
@@ -76,8 +77,7 @@ impl Archive {
         Ok(Box::new(Members { archive: self, state: State::Reading(Box::new(member)), ending }))
     }
 
-    /// `content` as one member.
-    #[cfg(any(test, fuzzing))]
+    /// `content` as one member, for the crash tests. This build must have the codec.
     pub fn pack(self, content: &[u8]) -> Vec<u8> {
         use std::io::Write;
         let packed = match self {
@@ -109,7 +109,7 @@ impl Archive {
     }
 
     /// Those that this build can read.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(test)]
     pub fn built() -> impl Iterator<Item = Archive> {
         Archive::ALL.into_iter().filter(|archive| archive.reader(io::empty()).is_ok())
     }

@@ -10,4 +10,5 @@ pub(crate) mod java_regex;
 pub(crate) mod joda;
 pub(crate) mod lines;
 pub(crate) mod output;
+pub(crate) mod text;
 pub(crate) mod transcode;

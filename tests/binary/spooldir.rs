@@ -1,5 +1,6 @@
 //! The spooldir example under `kill -9`. `FLUMERS_KILLS` sets the number of kills for each policy.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -90,4 +91,22 @@ fn deleted_files_arrive_once_through_kills() {
 #[test]
 fn marked_files_arrive_once_through_kills() {
     survives_kills("trackingPolicy = tracker_dir", "spool/.flumespool", true);
+}
+
+#[test]
+fn a_file_waits_for_as_long_as_its_writer_has_it_open() {
+    let scratch = Scratch::new();
+    let out = scratch.path("out");
+    fs::create_dir(&out).unwrap();
+    fs::create_dir(scratch.path("spool")).unwrap();
+    let mut file = fs::File::create(scratch.path("spool/upload")).unwrap();
+    file.write_all(b"one\ntw").unwrap();
+    let mut agent = scratch.start_agent(&format!("{EXAMPLE}{BUSY}"));
+    agent.wait_for_log("still open for writing");
+    file.write_all(b"o\n").unwrap();
+    drop(file);
+    agent.wait_until("it delivers", |_| bytes_in(&out) >= 8);
+    agent.stop();
+    let written = fs::read_dir(&out).unwrap().map(|it| fs::read(it.unwrap().path()).unwrap());
+    assert_eq!(Vec::from_iter(written.flatten()), b"one\ntwo\n");
 }

@@ -1,7 +1,7 @@
 //! Where the lines come from.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use std::sync::Arc;
 use crate::channel::{Edits, ErrorKind, Producer};
 use crate::component::Failure;
 use crate::event::{Batch, Headers};
-use crate::format::charset::Charset;
-use crate::format::lines::Lines;
+use crate::format::archive::Archive;
+use crate::format::text::{Cutter, Format, Start};
 
 const COMPLETED: &str = ".COMPLETED";
 const READ_SIZE: usize = 64 << 10;
@@ -55,42 +55,60 @@ impl Input {
             Input::File(path) | Input::Spooled(path) => format!("{path:?}"),
         };
         let unreadable = |error| format!("cannot read {name}: {error}");
-        let mut reader: Box<dyn Read> = match self {
-            Input::Stdin => Box::new(io::stdin()),
-            Input::File(path) | Input::Spooled(path) => {
-                Box::new(File::open(path).map_err(unreadable)?)
-            }
-        };
-        let limit = producer.max_event_size();
-        let mut lines = Lines::new(Charset::Other(encoding_rs::UTF_8), limit);
-        let (mut buffer, mut splits, mut undecodable) = (vec![0; READ_SIZE], 0, 0);
-        // A byte order mark is no part of the first line.
-        let mut mark = "\u{feff}".as_bytes();
+        let mut reader = self.open().map_err(unreadable)?;
+        let mut pending = first_bytes(&mut reader).map_err(unreadable)?;
+        let (format, limit) = (Format::default(), producer.max_event_size());
+        // A CR ends a line as in Flume's client. What a pipe has brought so far can't show otherwise.
+        let start = Start { returns_end_lines: true, ..Start::of(&pending, &format) };
+        if let Some(why) = start.not_text {
+            return Err(format!("cannot send {name}: {why}").into());
+        }
+        pending.drain(..start.mark_len);
+        let mut cutter = Cutter::new(format, start, limit);
+        let (mut is_last, mut splits, mut undecodable) = (false, 0, 0);
         loop {
-            let read = reader.read(&mut buffer).map_err(unreadable)?;
             let mut batch = Batch::new();
             batch.share_headers(headers);
-            let mishaps = lines.feed(&buffer[..read], |line| {
-                batch.push_body(line.strip_prefix(std::mem::take(&mut mark)).unwrap_or(line));
+            let taken = cutter.feed_all(&pending, is_last, |piece| {
+                batch.push_body(piece.body);
+                splits += u64::from(piece.is_split);
+                undecodable += piece.faults;
             });
-            (splits, undecodable) = (splits + mishaps.splits, undecodable + mishaps.undecodable);
+            pending.drain(..taken.map_err(|_| format!("{name} is not text"))?);
             let batch = Arc::new(batch);
             while let Err(error) = producer.submit(Arc::clone(&batch), &Edits::new()) {
                 if error.kind() != ErrorKind::Full {
                     return Err(error.into());
                 }
             }
-            if read == 0 {
+            if is_last {
                 break;
             }
+            is_last = read_more(&mut reader, &mut pending).map_err(unreadable)? == 0;
         }
         if splits > 0 {
             tracing::warn!("in {name}, lines above {limit} bytes were split, in {splits} places");
         }
         if undecodable > 0 {
-            tracing::warn!("in {name}, what is not UTF-8 became U+FFFD, in {undecodable} places");
+            tracing::warn!("{name} has bytes that are no characters, in {undecodable} places");
         }
         Ok(())
+    }
+
+    /// The text, unpacked if need be.
+    fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+        let (Input::File(path) | Input::Spooled(path)) = self else {
+            return Ok(unpacked(io::stdin())?.1);
+        };
+        let file = File::open(path)?;
+        let can_be_reread = file.metadata()?.is_file();
+        let (archive, mut text) = unpacked(file)?;
+        if archive.is_some() && can_be_reread {
+            // Nothing is sent of one that is cut off or damaged.
+            io::copy(&mut text, &mut io::sink())?;
+            text = unpacked(File::open(path)?)?.1;
+        }
+        Ok(text)
     }
 
     /// Follows the delivery of the last line.
@@ -99,6 +117,36 @@ impl Input {
         fs::rename(path, completed(path))
             .map_err(|error| format!("{path:?} was delivered, but not renamed: {error}").into())
     }
+}
+
+fn unpacked(
+    mut reader: impl Read + Send + 'static,
+) -> io::Result<(Option<Archive>, Box<dyn Read + Send>)> {
+    let start = first_bytes(&mut reader)?;
+    let archive = Archive::of(&start);
+    let whole = Cursor::new(start).chain(reader);
+    Ok((
+        archive,
+        match archive {
+            Some(archive) => archive.reader(whole)?,
+            None => Box::new(whole),
+        },
+    ))
+}
+
+/// Enough to hold any mark or magic number, without keeping a pipe's first line waiting.
+fn first_bytes(reader: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    while bytes.len() < Archive::MAGIC_LEN
+        && !bytes.contains(&b'\n')
+        && read_more(reader, &mut bytes)? > 0
+    {}
+    Ok(bytes)
+}
+
+fn read_more(reader: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<usize> {
+    let mut buffer = [0; READ_SIZE];
+    reader.read(&mut buffer).inspect(|count| bytes.extend_from_slice(&buffer[..*count]))
 }
 
 fn completed(path: &Path) -> PathBuf {

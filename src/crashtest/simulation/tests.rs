@@ -176,7 +176,10 @@ fn tailing_survives_a_crash_or_an_error_at_every_call() {
 
 #[test]
 fn spooling_survives_a_crash_or_an_error_at_every_call() {
-    strike_every_call("spooldir to file_roll", &["lines delivered", "spool names reused"]);
+    strike_every_call(
+        "spooldir to file_roll",
+        &["lines delivered", "spool names reused", "archives spooled"],
+    );
 }
 
 #[test]

@@ -10,6 +10,11 @@ use crate::disk::DiskError;
 
 /// How long a file that was set aside must stay unchanged before it is tried again.
 const REST: Duration = Duration::from_secs(10);
+/// The same for one that only waits for its writer.
+const SHORT_REST: Duration = Duration::from_millis(100);
+/// The rest after a look at half an archive is so many times as long as the look, which bounds the
+/// cost of one that arrives slowly.
+const UNPACKING_REST: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Trouble {
@@ -20,6 +25,10 @@ pub(super) enum Trouble {
          Write files elsewhere, and move them into the folder when they are whole"
     )]
     Changed,
+    #[error("it is still open for writing")]
+    Open,
+    #[error("it is an archive whose end is missing, and is read once it is whole")]
+    CutOff { spent: Duration },
     #[error("its name was used before. Give it a new name, or remove {0:?}")]
     Reused(PathBuf),
     #[error(transparent)]
@@ -33,6 +42,7 @@ struct Held {
     stamp: Stamp,
     /// Bad content is worth another try only once it has changed.
     retry_at: Option<Duration>,
+    rest: Duration,
     reason: String,
 }
 
@@ -40,19 +50,29 @@ impl Aside {
     /// Reports the trouble, unless it is what was last reported of this file.
     pub fn put(&mut self, env: &Env, name: &Path, stamp: Stamp, trouble: &Trouble) {
         let reason = trouble.to_string();
+        let (rest, needs_change) = match trouble {
+            Trouble::Open => (SHORT_REST, false),
+            Trouble::CutOff { spent } => (SHORT_REST.max(*spent * UNPACKING_REST), true),
+            Trouble::Bad(_) => (REST, true),
+            Trouble::Changed | Trouble::Reused(_) | Trouble::Disk(_) => (REST, false),
+        };
         if self.0.get(name).is_none_or(|held| held.reason != reason) {
-            tracing::error!("{:?} is set aside: {reason}", env.path(name));
-            env.metrics.read_failures.increment();
+            if matches!(trouble, Trouble::Open | Trouble::CutOff { .. }) {
+                tracing::warn!("{:?} waits: {reason}", env.path(name));
+            } else {
+                tracing::error!("{:?} is set aside: {reason}", env.path(name));
+                env.metrics.read_failures.increment();
+            }
         }
-        let retry_at = (!matches!(trouble, Trouble::Bad(_))).then(|| env.now() + REST);
-        self.0.insert(name.to_owned(), Held { stamp, retry_at, reason });
+        let retry_at = (!needs_change).then(|| env.now() + rest);
+        self.0.insert(name.to_owned(), Held { stamp, retry_at, rest, reason });
     }
 
     /// Whether a file that is now like `stamp` must still wait.
     pub fn holds(&mut self, name: &Path, stamp: Stamp, now: Duration) -> bool {
         let Some(held) = self.0.get_mut(name) else { return false };
         if held.stamp != stamp {
-            (held.stamp, held.retry_at) = (stamp, Some(now + REST));
+            (held.stamp, held.retry_at) = (stamp, Some(now + held.rest));
         }
         held.retry_at.is_none_or(|at| now < at)
     }

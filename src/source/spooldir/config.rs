@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::{Ignored, Invalid, Millis, Promise, Section, choices, keys};
 use crate::format::charset::Charset;
 use crate::format::java_regex::JavaRegex;
+use crate::format::text::{self, Marks};
 use crate::format::transcode::OnError;
 
 keys! {
@@ -44,22 +45,26 @@ keys! {
     /// Whether a file is synced before its events are committed. Without that, a power cut can
     /// leave a part of the file, which is then read again.
     SYNC: bool = "syncFiles", default("true");
-    /// The character set of the files' lines.
+    /// The character set of files that have no byte-order mark.
     INPUT_CHARSET: Charset = "inputCharset", default("UTF-8");
     /// Whether bytes that are no character set their file aside, become U+FFFD, or are left out.
-    ON_ERROR: OnError = "decodeErrorPolicy", default("FAIL");
+    /// Without it they stay as they are from UTF-8 to UTF-8, and otherwise become U+FFFD.
+    ON_ERROR: Option<OnError> = "decodeErrorPolicy";
     /// What an event is: a line, a record of an Avro container file, or a whole file.
     DESERIALIZER: Deserializer = "deserializer", default("LINE");
-    /// The most characters in an event: a longer line is split.
-    MAX_LINE_LENGTH: usize = "deserializer.maxLineLength", default("2048"), min(1), max(i32::MAX as i128);
+    /// The most characters in an event: a longer line is split. Without it a line stays whole up to
+    /// the channel's `maxEventSize`.
+    MAX_LINE_LENGTH: Option<usize> = "deserializer.maxLineLength", min(1), max(i32::MAX as i128), characters();
+    /// Whether a line keeps the CRs, NULs, Ctrl-Zs and byte-order marks that are no part of its text.
+    KEEP_MARKS: bool = "deserializer.keepMarks", default("false");
     /// The character set of the events that lines become.
     OUTPUT_CHARSET: Charset = "deserializer.outputCharset", default("UTF-8");
     /// Whether an Avro record's header holds the fingerprint of its schema, or the schema.
     SCHEMA_TYPE: SchemaType = "deserializer.schemaType", default("HASH");
     /// The most bytes in a blob: a longer file is split.
-    MAX_BLOB_LENGTH: u64 = "deserializer.maxBlobLength", default("100000000"), min(1), bytes();
+    MAX_BLOB_LENGTH: Option<u64> = "deserializer.maxBlobLength", min(1), bytes();
     /// An old name for `deserializer.maxLineLength`, which it overrides.
-    OLD_MAX_LINE_LENGTH: Option<usize> = "bufferMaxLineLength", min(1), max(i32::MAX as i128);
+    OLD_MAX_LINE_LENGTH: Option<usize> = "bufferMaxLineLength", min(1), max(i32::MAX as i128), characters();
     /// Flume ignores it too.
     BUFFER_MAX_LINES: Ignored = "bufferMaxLines";
 }
@@ -112,18 +117,9 @@ pub(super) enum Completion {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Format {
-    Lines(LineFormat),
+    Lines(text::Format),
     Avro(SchemaType),
     Blob { max_length: u64 },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct LineFormat {
-    pub input: Charset,
-    pub on_error: OnError,
-    /// In UTF-16 units, as Java counts.
-    pub max_length: usize,
-    pub output: Charset,
 }
 
 #[derive(Clone, Debug)]
@@ -160,14 +156,17 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         (DeletePolicy::Never, TrackingPolicy::TrackerDir) => Completion::Mark,
     };
     let format = match section.get(DESERIALIZER)? {
-        Deserializer::Line => Format::Lines(LineFormat {
+        Deserializer::Line => Format::Lines(text::Format {
             input: section.get(INPUT_CHARSET)?,
             on_error: section.get(ON_ERROR)?,
-            max_length: section.get(OLD_MAX_LINE_LENGTH)?.unwrap_or(section.get(MAX_LINE_LENGTH)?),
+            max_length: section.get(OLD_MAX_LINE_LENGTH)?.or(section.get(MAX_LINE_LENGTH)?),
             output: section.get(OUTPUT_CHARSET)?,
+            marks: if section.get(KEEP_MARKS)? { Marks::Keep } else { Marks::Drop },
         }),
         Deserializer::Avro => Format::Avro(section.get(SCHEMA_TYPE)?),
-        Deserializer::Blob => Format::Blob { max_length: section.get(MAX_BLOB_LENGTH)? },
+        Deserializer::Blob => {
+            Format::Blob { max_length: section.get(MAX_BLOB_LENGTH)?.unwrap_or(u64::MAX) }
+        }
     };
     Ok(Config {
         tracker_dir: dir.join(section.get(TRACKER_DIR)?),

@@ -15,6 +15,8 @@ use crate::disk::Stat;
 use crate::source::positions::{self, CursorKind};
 
 const VERSION: u8 = 1;
+/// The same fields, with a position in an archive's content.
+const UNPACKED_VERSION: u8 = 2;
 /// An entry is stored as its fields, in the order in which they are declared.
 const FORMAT: Configuration<LittleEndian, Fixint> = bincode::config::legacy();
 const ENTRY_BYTES: usize = 66;
@@ -72,16 +74,21 @@ pub(super) struct Entry {
     pub reading: u64,
     pub stamp: Stamp,
     pub position: Position,
+    /// Whether `position` counts the bytes of an archive's content. The version holds it.
+    #[serde(skip)]
+    pub is_unpacked: bool,
 }
 
 impl Entry {
     pub fn encode(&self) -> Vec<u8> {
-        bincode::serde::encode_to_vec((VERSION, self), FORMAT).expect("numbers always encode")
+        let version = if self.is_unpacked { UNPACKED_VERSION } else { VERSION };
+        bincode::serde::encode_to_vec((version, self), FORMAT).expect("numbers always encode")
     }
 
     fn decode(bytes: &[u8]) -> Option<Entry> {
         let ((version, entry), _) = bincode::serde::decode_from_slice(bytes, FORMAT).ok()?;
-        ((version, bytes.len()) == (VERSION, ENTRY_BYTES)).then_some(entry)
+        let is_known = matches!(version, VERSION | UNPACKED_VERSION) && bytes.len() == ENTRY_BYTES;
+        is_known.then_some(Entry { is_unpacked: version == UNPACKED_VERSION, ..entry })
     }
 }
 
@@ -150,7 +157,10 @@ pub(in crate::source) const CURSOR_KIND: CursorKind = CursorKind { positions, re
 fn positions(marks: &Marks) -> Option<Vec<positions::Position>> {
     let describe = |(name, entry): (PathBuf, Entry)| positions::Position {
         stream: name.to_string_lossy().into_owned(),
-        position: format!("byte {} of {}", entry.position.offset, entry.stamp.len),
+        position: match entry.is_unpacked {
+            true => format!("byte {} of its unpacked content", entry.position.offset),
+            false => format!("byte {} of {}", entry.position.offset, entry.stamp.len),
+        },
     };
     Some(Cursor::decode(marks).ok()?.entries.into_iter().map(describe).collect())
 }
@@ -162,6 +172,7 @@ fn an_entry_has_the_documented_bytes() {
         reading: 2,
         stamp: Stamp { inode: 3, created: 4, modified: -5, len: 6 },
         position: Position { offset: 7, checksum: 8, events: 9, events_checksum: 10 },
+        is_unpacked: false,
     };
     let bytes = b"\x01\x01\x02\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0\
         \xFB\xFF\xFF\xFF\xFF\xFF\xFF\xFF\x06\0\0\0\0\0\0\0\x07\0\0\0\0\0\0\0\x08\0\0\0\
@@ -170,6 +181,8 @@ fn an_entry_has_the_documented_bytes() {
     assert_eq!(Entry::decode(bytes), Some(entry));
     assert_eq!(Entry::decode(&bytes[..65]), None);
     assert_eq!(Entry::decode(&[&bytes[..], &[0]].concat()), None);
-    assert_eq!(Entry::decode(&[&[2], &bytes[1..]].concat()), None);
+    let (unpacked, second) = (Entry { is_unpacked: true, ..entry }, [&[2], &bytes[1..]].concat());
+    assert_eq!((Entry::decode(&second), unpacked.encode()), (Some(unpacked), second));
+    assert_eq!(Entry::decode(&[&[3], &bytes[1..]].concat()), None);
     assert_eq!(Entry::decode(&[&[1, 2], &bytes[2..]].concat()), None);
 }

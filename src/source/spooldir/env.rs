@@ -37,7 +37,7 @@ impl Mishap {
         match self {
             Mishap::Repaired => "check `inputCharset`",
             Mishap::Restarted => "move files into the folder only when they are whole",
-            Mishap::Split => "raise the deserializer's length limit to keep such events whole",
+            Mishap::Split => "raise the deserializer's limit, or the channel's `maxEventSize`",
             Mishap::Unlisted => "check its permissions, and the source's patterns",
             Mishap::Vanished => "see what else removes files from the folder",
             Mishap::TooManyUnfinished => "remove those set aside, and check that the sinks keep up",

@@ -19,6 +19,7 @@ mod env;
 mod flume_tracker;
 mod input;
 mod listing;
+mod packed;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -45,7 +46,7 @@ use reader::Reader;
 
 /// So many small files are opened, synced and completed together.
 const GROUP_FILES: usize = 128;
-/// No file joins a group that is already this large.
+/// No file joins a group that is already this large, and one step unpacks no more to check it.
 const GROUP_BYTES: u64 = 4 << 20;
 /// One step reads no more than this, by either measure.
 const STEP_BYTES: usize = 1 << 20;
@@ -66,6 +67,8 @@ pub(crate) struct Spool {
     last_reading: u64,
     /// The stages that a file passes through.
     listed: VecDeque<Candidate>,
+    /// The first that is listed, if it is an archive that needs further steps.
+    preparing: Option<Reader>,
     open: VecDeque<Reader>,
     done: VecDeque<PathBuf>,
 }
@@ -86,6 +89,7 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Spool, Fa
         outbox: Outbox::default(),
         aside: Aside::default(),
         listed: VecDeque::new(),
+        preparing: None,
         open: VecDeque::new(),
         done: VecDeque::new(),
     })
@@ -96,7 +100,7 @@ impl Source for Spool {
         let mut is_busy = self.complete_settled()?;
         if self.outbox.is_empty() {
             if self.open.is_empty() {
-                if self.env.now() >= self.next_listing {
+                if self.env.now() >= self.next_listing && self.preparing.is_none() {
                     self.list()?;
                 }
                 is_busy |= self.open_group()?;
@@ -172,9 +176,9 @@ impl Spool {
 
     /// Opens and syncs the next few files, and says whether there were any.
     fn open_group(&mut self) -> Result<bool, DiskError> {
-        let (mut readers, mut bytes, mut tried) = (Vec::new(), 0, 0);
+        let (mut readers, mut budget, mut tried) = (Vec::new(), GROUP_BYTES, 0);
         while tried < GROUP_FILES
-            && bytes < GROUP_BYTES
+            && budget > 0
             && let Some(candidate) = self.listed.front()
         {
             if self.cursor.is_full() && self.cursor.get(&candidate.name).is_none() {
@@ -183,13 +187,16 @@ impl Spool {
                 break;
             }
             let candidate = self.listed.pop_front().expect("there is a front");
-            match self.open_file(&candidate) {
+            match self.open_file(&candidate, &mut budget) {
                 Ok(reader) => readers.extend(reader),
                 Err(trouble) => {
                     self.aside.put(&self.env, &candidate.name, candidate.stamp, &trouble)
                 }
             }
-            (bytes, tried) = (bytes.saturating_add(candidate.stamp.len), tried + 1);
+            (budget, tried) = (budget.saturating_sub(candidate.stamp.len), tried + 1);
+            if self.preparing.is_some() {
+                self.listed.push_front(candidate);
+            }
         }
         for (synced, reader) in durability::sync(&self.env, &readers)?.into_iter().zip(readers) {
             match synced.doing("sync", &self.env.path(&reader.name)) {
@@ -202,14 +209,30 @@ impl Spool {
         Ok(tried > 0)
     }
 
-    fn open_file(&mut self, candidate: &Candidate) -> Result<Option<Reader>, Trouble> {
-        let name = &candidate.name;
-        self.last_reading = self.last_reading.wrapping_add(1);
-        let Some(mut reader) = Reader::open(&self.env, candidate, self.last_reading)? else {
-            return Ok(None);
+    /// `None` if the file has changed, or `budget` ran out and it is left in `preparing`.
+    fn open_file(
+        &mut self,
+        candidate: &Candidate,
+        budget: &mut u64,
+    ) -> Result<Option<Reader>, Trouble> {
+        let (name, earlier) = (&candidate.name, self.cursor.get(&candidate.name).copied());
+        let reader = match self.preparing.take() {
+            None => {
+                if earlier.is_none() {
+                    completion::check_unused(&self.env, name)?;
+                }
+                self.last_reading = self.last_reading.wrapping_add(1);
+                Reader::open(&self.env, candidate, self.last_reading)?
+            }
+            begun => begun,
         };
-        if let Some(earlier) = self.cursor.get(name) {
-            if reader.resume(&self.env, earlier)? {
+        let Some(mut reader) = reader else { return Ok(None) };
+        if !reader.prepare(&self.env, earlier.as_ref(), budget)? {
+            self.preparing = Some(reader);
+            return Ok(None);
+        }
+        if let Some(earlier) = earlier {
+            if reader.resume(&self.env, &earlier)? {
                 return Ok(Some(reader));
             }
             let is_plainly_new = earlier.is_done && earlier.stamp.inode != candidate.stamp.inode;
@@ -219,15 +242,15 @@ impl Spool {
             self.drop_flume_tracker(name)?;
             gone.add_gone(name);
             self.retire(gone)?;
-            return self.open_file(candidate);
+            completion::check_unused(&self.env, name)?;
         }
-        completion::check_unused(&self.env, name)?;
-        if let Some(tracker) = self.flume_tracker_of(name) {
+        // Flume's offset in an archive is not one in its content.
+        if let Some(tracker) = self.flume_tracker_of(name).filter(|_| !reader.entry.is_unpacked) {
             let path = self.env.path(name);
             match tracker.offset_in(candidate.stamp) {
                 Some(offset) => {
                     tracing::info!("{path:?} resumes at byte {offset}, where Flume stopped");
-                    reader.skip(&self.env, offset)?;
+                    reader.skip_to(&self.env, offset)?;
                 }
                 None => tracing::warn!("{path:?} changed after Flume read it, and starts over"),
             }

@@ -1,19 +1,24 @@
 //! One open file, turned into batches.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crc32fast::Hasher;
 
 use super::aside::Trouble;
 use super::config::Format;
 use super::cursor::{Entry, Position, Stamp};
-use super::deserializer::{self, Deserializer, Fault};
+use super::deserializer::{self, Deserializer, Fault, Pieces};
 use super::env::{Env, Mishap};
-use super::input::Input;
+use super::input::{Content, Input, Origin};
 use super::listing::Candidate;
+use super::packed::{Check, Packed};
 use crate::disk::{DiskError, Doing, File, Mode, OrAbsent};
 use crate::event::{Batch, Headers};
+use crate::format::archive::Archive;
+use crate::format::text::START_BYTES;
 
 /// A batch ends early once it is this large.
 const FULL_BATCH_BYTES: usize = 1 << 20;
@@ -26,20 +31,23 @@ pub(super) struct Reader {
     /// Where the last batch ended.
     pub entry: Entry,
     input: Input,
+    /// Until it is over, `input` has the archive's own bytes.
+    check: Option<Check>,
+    opened_at: Duration,
     headers: Headers,
     deserializer: Option<Box<dyn Deserializer>>,
 }
 
 impl Reader {
     /// `None` if the file is no longer as it was listed.
-    pub fn open(
-        env: &Env,
-        candidate: &Candidate,
-        reading: u64,
-    ) -> Result<Option<Reader>, DiskError> {
+    pub fn open(env: &Env, candidate: &Candidate, reading: u64) -> Result<Option<Reader>, Trouble> {
         let (config, stamp, path) = (&env.config, candidate.stamp, env.path(&candidate.name));
         let file = env.host.disk.open(&path, Mode::Read).doing("open", &path).or_absent()?;
         let Some(file) = file.map(Arc::<dyn File>::from) else { return Ok(None) };
+        // Before the stamp is compared, or a writer could add a last part and close unseen.
+        if file.has_writer() {
+            return Err(Trouble::Open);
+        }
         if Stamp::of(file.stat().doing("inspect", &path)?) != stamp {
             return Ok(None);
         }
@@ -50,39 +58,103 @@ impl Reader {
         if let Some(key) = &config.basename_header {
             headers.set(key, &path.file_name().unwrap_or_default().to_string_lossy());
         }
+        // A blob is a file's own bytes.
+        let is_blob = matches!(config.format, Format::Blob { .. });
+        let mut start =
+            vec![0; if is_blob { 0 } else { stamp.len.min(START_BYTES as u64) as usize }];
+        file.read_full_at(&mut start, 0).doing("read", &path)?;
+        if !is_blob && Archive::is_barely_begun(&path, &start) {
+            return Err(Trouble::CutOff { spent: Duration::ZERO });
+        }
+        let len = stamp.len;
+        let packed = Archive::of(&start).map(|archive| Packed { archive, file: file.clone(), len });
+        let (position, is_unpacked) = (Position::default(), packed.is_some());
+        let content = Content { origin: Origin::Plain(file.clone()), len, start: start.into() };
         Ok(Some(Reader {
             name: candidate.name.clone(),
-            input: Input::new(file.clone(), stamp.len, config.read_size),
             file,
-            entry: Entry { is_done: false, reading, stamp, position: Position::default() },
+            entry: Entry { is_done: false, reading, stamp, position, is_unpacked },
+            input: Input::new(content, config.read_size),
+            check: packed.map(Check::new),
+            opened_at: env.now(),
             headers,
             deserializer: None,
         }))
     }
 
-    /// Goes on from `earlier`, and says whether this is the file that it was about.
+    /// Checks an archive and unpacks it up to `earlier`, as far as `budget` allows. Says whether
+    /// the file is ready to be resumed or read.
+    pub fn prepare(
+        &mut self,
+        env: &Env,
+        earlier: Option<&Entry>,
+        budget: &mut u64,
+    ) -> Result<bool, Trouble> {
+        if !self.entry.is_unpacked || earlier.is_some_and(|it| self.is_finished_archive(it)) {
+            return Ok(true);
+        }
+        let path = env.path(&self.name);
+        if let Some(check) = &mut self.check {
+            let content = match check.advance(budget) {
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    return Err(Trouble::CutOff { spent: env.now() - self.opened_at });
+                }
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Unsupported) =>
+                {
+                    return Err(Trouble::Bad(error.to_string()));
+                }
+                outcome => outcome.doing("read", &path)?,
+            };
+            let Some(content) = content else { return Ok(false) };
+            (self.input, self.check) = (Input::new(content, env.config.read_size), None);
+        }
+        let (from, wanted) = (self.input.offset(), earlier.map_or(0, |it| it.position.offset));
+        let ahead = wanted.saturating_sub(from).min(self.input.remaining());
+        let count = ahead.min(*budget);
+        self.input.skip_to(from + count).doing("read", &path)?;
+        *budget -= count;
+        Ok(count == ahead)
+    }
+
+    /// Whether `earlier` finished this very archive, be it as lines or as its own bytes.
+    fn is_finished_archive(&self, earlier: &Entry) -> bool {
+        let is_archive = self.entry.is_unpacked || earlier.is_unpacked;
+        is_archive && earlier.is_done && earlier.stamp == self.entry.stamp
+    }
+
+    /// Goes on from `earlier`, and says whether this is the file that it was about. If not, it is
+    /// read from its start.
     ///
     /// An unfinished file is known by its content, so that a corrected copy resumes too. A finished
     /// one gave up its name, and a new file with the same content is new.
     pub fn resume(&mut self, env: &Env, earlier: &Entry) -> Result<bool, DiskError> {
         let (stamp, position) = (self.entry.stamp, earlier.position);
-        if earlier.is_done && !stamp.is_same_file(&earlier.stamp) && !planted!(SpoolTrustsNames) {
-            return Ok(false);
+        if self.is_finished_archive(earlier) {
+            self.entry = Entry { reading: self.entry.reading, ..*earlier };
+            return Ok(true);
         }
-        if stamp == earlier.stamp && position.offset > TRUSTED_OFFSET {
+        let is_new =
+            earlier.is_done && !stamp.is_same_file(&earlier.stamp) && !planted!(SpoolTrustsNames);
+        let is_plain = !self.entry.is_unpacked && !earlier.is_unpacked;
+        if stamp == earlier.stamp && position.offset > TRUSTED_OFFSET && is_plain {
             self.input = self.input.at(position);
-        } else {
-            self.skip(env, position.offset)?;
+        } else if !is_new {
+            self.input.skip_to(position.offset).doing("read", &env.path(&self.name))?;
         }
         let found = self.input.position();
+        if is_new || (found.offset, found.checksum) != (position.offset, position.checksum) {
+            self.input = self.input.at(Position::default());
+            return Ok(false);
+        }
         self.entry.position = position;
-        self.entry.is_done = earlier.is_done && position.offset == stamp.len;
-        Ok((found.offset, found.checksum) == (position.offset, position.checksum))
+        self.entry.is_done = earlier.is_done && self.input.remaining() == 0;
+        Ok(true)
     }
 
     /// Starts at `offset` instead of the file's start.
-    pub fn skip(&mut self, env: &Env, offset: u64) -> Result<(), DiskError> {
-        self.input.skip(offset).doing("read", &env.path(&self.name))?;
+    pub fn skip_to(&mut self, env: &Env, offset: u64) -> Result<(), DiskError> {
+        self.input.skip_to(offset).doing("read", &env.path(&self.name))?;
         self.entry.position = self.input.position();
         Ok(())
     }
@@ -117,8 +189,8 @@ impl Reader {
             && batch.byte_len() < FULL_BATCH_BYTES
         {
             let Some(record) = deserializer.next(&mut self.input)? else {
-                // As in Flume, an empty file is an empty event. No Avro record is empty by default.
-                if position.offset == 0 && !matches!(env.config.format, Format::Avro(_)) {
+                // An empty file has no line and no record, but it is a whole file.
+                if position.offset == 0 && matches!(env.config.format, Format::Blob { .. }) {
                     batch.push_body(b"");
                 }
                 (*position, *is_done) = (self.input.position(), true);
@@ -143,23 +215,30 @@ impl Reader {
     fn begin(&mut self, env: &Env) -> Result<Box<dyn Deserializer>, Fault> {
         let (format, max_size) = (env.config.format, env.max_event_size);
         let (boundary, wanted) = (self.input.position(), self.entry.position);
-        let mut deserializer =
-            deserializer::begin(format, max_size, &mut self.input, &mut self.headers)?;
-        let mut found = boundary;
-        while found.events < wanted.events {
-            match deserializer.next(&mut self.input)? {
-                Some(record) if !record.is_at_boundary => pass(&mut found, record.body),
-                _ => break,
+        for pieces in [Pieces::Current, Pieces::Old] {
+            let mut deserializer =
+                deserializer::begin(format, pieces, max_size, &mut self.input, &mut self.headers)?;
+            let (mut found, mut is_at_boundary) = (boundary, false);
+            while found.events < wanted.events
+                && !is_at_boundary
+                && let Some(record) = deserializer.next(&mut self.input)?
+            {
+                pass(&mut found, record.body);
+                is_at_boundary = record.is_at_boundary;
             }
-        }
-        if found == wanted {
-            return Ok(deserializer);
+            if found == wanted {
+                if is_at_boundary {
+                    self.entry.position = self.input.position();
+                }
+                return Ok(deserializer);
+            }
+            self.input = self.input.at(boundary);
         }
         let what =
-            format_args!("reads differently now, and is read again from byte {}", found.offset);
+            format_args!("reads differently now, and is read again from byte {}", boundary.offset);
         env.report(Mishap::Restarted, 1, &self.name, what);
-        (self.input, self.entry.position) = (self.input.at(boundary), boundary);
-        deserializer::begin(format, max_size, &mut self.input, &mut self.headers)
+        self.entry.position = boundary;
+        deserializer::begin(format, Pieces::Current, max_size, &mut self.input, &mut self.headers)
     }
 }
 

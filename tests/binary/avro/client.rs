@@ -32,6 +32,25 @@ fn takes_flume_ng_command_lines() {
 }
 
 #[test]
+fn sends_the_lines_of_a_file_however_it_was_saved() {
+    let mut collector = Collector::start("");
+    let long = "x".repeat(9 << 20);
+    let text = "\u{feff}上\r\n\0\0\0\0b\r\n\x1a";
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(text.as_bytes()).unwrap();
+    let gzip = gzip.finish().unwrap();
+    let utf16 = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let line = format!("-H 127.0.0.1 -p {} -F in", collector.port);
+    fs::write(collector.scratch.path("in"), &gzip[..gzip.len() - 1]).unwrap();
+    assert!(collector.client(&line, "").unwrap_err().contains("cut off"));
+    for file in [utf16, gzip, long.clone().into_bytes()] {
+        fs::write(collector.scratch.path("in"), file).unwrap();
+        assert_eq!(collector.client(&line, ""), Ok(String::new()));
+    }
+    collector.expect_output(&format!("上\nb\n上\nb\n{long}\n"));
+}
+
+#[test]
 fn sends_each_line_of_a_pipe_as_it_comes() {
     let mut collector = Collector::start("");
     let args = ["avro-client", "-H", "127.0.0.1", "-p", &collector.port.to_string()];

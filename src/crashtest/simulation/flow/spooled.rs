@@ -1,5 +1,6 @@
 //! The spooldir source, and a program that moves files into its folder without syncing the move.
 
+use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use super::{Feed, StartSource, source};
 use crate::crashtest::simulation::world::{Stop, Verdict, World};
 use crate::disk::sim::Volume;
 use crate::disk::{Access, Mode};
+use crate::format::archive::Archive;
 use crate::source::spooldir;
 
 const SPOOL: &str = "/spool/in";
@@ -51,16 +53,28 @@ pub(in crate::crashtest::simulation) fn spooled(
 }
 
 impl Spooled {
-    fn append(&mut self, world: &mut World, path: &Path, index: usize) -> Verdict {
+    /// Adds some lines, which in an archive are a further member.
+    fn append(
+        &mut self,
+        world: &mut World,
+        path: &Path,
+        index: usize,
+        archive: Option<Archive>,
+    ) -> Verdict {
         let (stream, mut text) = (&mut self.streams[index], String::new());
         for _ in 0..world.rng.u8(1..9) {
             let line = format!("{index} {} {}.", stream.len(), "é".repeat(world.rng.usize(..30)));
-            text.extend([&line, "\n"]);
+            text.extend([&*line, world.pick(&["\n", "\n", "\r\n", "\n\0\0\0\0\u{FEFF}"])]);
             stream.push(Line::new(line));
         }
+        let bytes = match archive {
+            Some(archive) => archive.pack(text.as_bytes()),
+            None => text.into_bytes(),
+        };
+        world.coverage.add("archives spooled", archive.is_some().into());
         world.pass_time(Duration::from_millis(2));
         let file = world.files.open(path, Mode::Create(Access::Shared))?;
-        file.write_all_at(text.as_bytes(), file.stat()?.len)?;
+        file.write_all_at(&bytes, file.stat()?.len)?;
         Ok(file.sync()?)
     }
 
@@ -74,10 +88,16 @@ impl Spooled {
     }
 
     fn grow(&mut self, world: &mut World, path: &Path) -> Verdict {
-        let text = String::from_utf8_lossy(&world.read(path)?).into_owned();
+        let bytes = world.read(path)?;
+        let (archive, mut text) = (Archive::of(&bytes), String::new());
+        match archive {
+            Some(archive) => archive.reader(Cursor::new(bytes))?.read_to_string(&mut text)?,
+            None => bytes.as_slice().read_to_string(&mut text)?,
+        };
         let index = text.split(' ').next().and_then(|index| index.parse().ok());
         world.note("spooled files grown");
-        self.append(world, path, index.ok_or(Stop::Broken(format!("{path:?} was altered")))?)
+        let index = index.ok_or(Stop::Broken(format!("{path:?} was altered")))?;
+        self.append(world, path, index, archive)
     }
 }
 
@@ -95,7 +115,9 @@ impl Feed for Spooled {
         let index = self.streams.len();
         let staged = Path::new(STAGING).join(index.to_string());
         self.streams.push(Stream::new());
-        self.append(world, &staged, index)?;
+        // The other codecs differ only behind `Archive::reader`, and take long to set up.
+        let archive = world.one_in(3).then_some(Archive::Gzip);
+        self.append(world, &staged, index, archive)?;
         world.files.sync_dir(STAGING.as_ref())?;
         self.move_in(world, &staged)
     }

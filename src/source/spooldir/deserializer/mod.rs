@@ -20,7 +20,7 @@ pub(super) struct Record<'a> {
     pub is_at_boundary: bool,
     /// Whether a limit on size ended it.
     pub is_split: bool,
-    /// How many undecodable sequences were replaced or left out since the last record.
+    /// How many undecodable sequences were met since the last record.
     pub repairs: u64,
 }
 
@@ -37,15 +37,26 @@ impl From<io::Error> for Fault {
     }
 }
 
+/// How the first line is cut, of which some pieces may be committed.
+#[derive(Clone, Copy)]
+pub(super) enum Pieces {
+    Current,
+    Old,
+}
+
 /// Starts at the boundary where `input` is, and adds the headers that the file's events share.
 pub(super) fn begin(
     format: Format,
+    pieces: Pieces,
     max_event_size: usize,
     input: &mut Input,
     headers: &mut Headers,
 ) -> Result<Box<dyn Deserializer>, Fault> {
     Ok(match format {
-        Format::Lines(format) => Box::new(lines::Lines::new(format, max_event_size, input)?),
+        Format::Lines(format) => Box::new(match pieces {
+            Pieces::Current => lines::Lines::new(format, max_event_size, input)?,
+            Pieces::Old => lines::Lines::with_old_pieces(format, max_event_size, input)?,
+        }),
         Format::Avro(schema) => {
             Box::new(avro::Records::new(schema, max_event_size, input, headers)?)
         }

@@ -9,7 +9,7 @@ use crate::format::charset::Charset;
 use crate::format::transcode::encode;
 use crate::testing::seeded;
 
-fn events_of(settings: &str, file: &[u8]) -> Vec<Event> {
+pub(super) fn events_of(settings: &str, file: &[u8]) -> Vec<Event> {
     let mut rig = Rig::new(settings);
     rig.write("a", file);
     rig.work();
@@ -39,7 +39,27 @@ fn check(settings: &str, file: &[u8], expected: &[impl AsRef<[u8]>]) {
 
 #[test]
 fn lines_end_at_a_line_feed_or_with_the_file() {
-    check("", b"a\r\n\nb\rc\nd", &["a\r", "", "b\rc", "d"]);
+    check("", b"a\r\n\nb\rc\nd", &["a", "", "b\rc", "d"]);
+    check("", b"a\rb\r\rc", &["a", "b", "", "c"]);
+    check("deserializer.keepMarks = true", b"a\r\n\0\0b\x1A", &["a\r", "\0\0b\x1A"]);
+}
+
+#[test]
+fn padding_is_in_no_event_and_ends_a_line_that_a_crash_cut_short() {
+    check("", b"\0\0one\ntw\0\0\0\0\0three\r\n\0\0\0\x1A", &["one", "tw", "three"]);
+}
+
+#[test]
+fn a_line_stays_whole_up_to_the_largest_event() {
+    let (mut rig, lines) = (Rig::new(""), ["a".repeat(2520), "é".repeat(200_000)]);
+    rig.write("a", lines.join("\r\n"));
+    assert_eq!((rig.run(), rig.count("LineSplitCount")), (lines.into(), 0));
+}
+
+#[test]
+fn the_pieces_of_a_line_have_the_same_headers() {
+    let events = events_of("deserializer.maxLineLength = 2\nbasenameHeader = true", b"abcd\r\n");
+    assert_eq!(events, ["ab", "cd"].map(|body| Event::new(body).with_header("basename", "a")));
 }
 
 #[test]
@@ -69,13 +89,28 @@ fn character_sets_are_decoded_and_encoded() {
 }
 
 #[test]
-fn a_byte_order_mark_is_no_text_and_must_agree_with_the_charset() {
-    check("", "\u{FEFF}a\n\u{FEFF}b".as_bytes(), &["a", "\u{FEFF}b"]);
-    check("", "\u{FEFF}".as_bytes(), &[""]);
-    check("inputCharset = UTF-16LE", b"\xFF\xFEa\0", &["a"]);
-    let mut rig = Rig::new("decodeErrorPolicy = REPLACE");
-    rig.write("a", b"\xFF\xFEa\0\n\0");
-    assert_eq!((rig.run().len(), rig.set_aside()), (0, 1));
+fn a_byte_order_mark_is_no_text_and_says_the_charset() {
+    check("", "\u{FEFF}a\n\u{FEFF}b".as_bytes(), &["a", "b"]);
+    check("", "\u{FEFF}".as_bytes(), &NOTHING);
+    check("", b"\xFF\xFE\x0A\x4E\r\0\n\0\xFF\xFEb\0", &["上", "b"]);
+    check("inputCharset = GBK", b"\xFE\xFF\0a\0\n", &["a"]);
+}
+
+#[test]
+fn a_stray_byte_stays_in_its_line_and_is_counted() {
+    check("", b"caf\xE9\nnext\n", &[&b"caf\xE9"[..], b"next"]);
+    let mut rig = Rig::new("");
+    rig.write("a", b"caf\xE9 \xE0\n");
+    rig.work();
+    assert_eq!((rig.count("DecodeErrorCount"), rig.set_aside()), (2, 0));
+}
+
+#[test]
+fn a_file_that_is_no_text_is_set_aside_unread() {
+    let mut rig = Rig::new("deletePolicy = immediate");
+    rig.write("a.zip", b"PK\x03\x04\x14\0\0\0\x08\0\x9B\xF1\n");
+    rig.write("b.log", b"o\0n\0e\0\n\0");
+    assert_eq!((rig.run_patiently().len(), rig.set_aside(), rig.names("").len()), (0, 2, 2));
 }
 
 #[test]
@@ -86,7 +121,7 @@ fn undecodable_bytes_are_replaced_or_left_out() {
 
 #[test]
 fn an_undecodable_file_is_set_aside_and_resumes_once_it_or_the_policy_is_corrected() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("decodeErrorPolicy = FAIL");
     rig.write("a", b"a1\na\xFF2\na3\n");
     rig.write("b", b"b1\nb\xFF2\n");
     rig.write("c", "c1\n");
@@ -177,7 +212,7 @@ proptest! {
 
     #[test]
     fn any_text_comes_through_in_any_character_set(
-        text in "[a\n\r中\u{4E0A}😀]{1,30}",
+        text in "[a\n中\u{4E0A}😀]{1,30}",
         charset in prop::sample::select(&["UTF-8", "UTF-16", "UTF-16LE", "GB18030"][..]),
         limit in 2..6usize,
     ) {

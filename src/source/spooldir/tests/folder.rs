@@ -29,12 +29,12 @@ fn recursion_skips_hidden_and_ignored_folders_and_headers_name_the_file() {
 }
 
 #[test]
-fn empty_files_are_empty_events_and_are_completed() {
+fn empty_files_have_no_lines_and_are_completed() {
     let mut rig = Rig::new("");
     ["a", "b", "c"].into_iter().for_each(|name| rig.write(name, ""));
     rig.one_batch();
     rig.kill();
-    assert_eq!(rig.run(), ["", "", ""]);
+    assert_eq!(rig.run(), NOTHING);
     assert_eq!(rig.names(""), ["a.COMPLETED", "b.COMPLETED", "c.COMPLETED"]);
 }
 

@@ -1,5 +1,6 @@
 //! The source on a simulated disk, into a channel that the test drains.
 
+mod archives;
 mod contents;
 mod folder;
 mod recovery;

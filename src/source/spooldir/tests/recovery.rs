@@ -2,7 +2,9 @@
 
 use super::contents::{golden, golden_events};
 use super::*;
+use crate::event::Batch;
 use crate::format::avro::tests::{container, long};
+use crate::source::spooldir::cursor::{Entry, Position, Stamp};
 
 const TRACKER: &str = ".flumespool/.flumespool-main.meta";
 
@@ -60,6 +62,40 @@ fn a_cursor_is_retired_when_its_file_is_gone_but_not_when_a_listing_fails() {
     assert_eq!((rig.run().len(), rig.cursors(), rig.count("ListingFailCount")), (1, 1, 1));
     rig.remove("inner/a");
     assert_eq!((rig.run().len(), rig.cursors(), rig.count("FileVanishedCount")), (0, 0, 1));
+}
+
+/// A source with the position that flumers 0.1 stored after the line `x` and some pieces of `line`.
+fn left_by_the_first_release(settings: &str, line: &str, pieces: u64, sent: usize) -> Rig {
+    let mut rig = Rig::new(settings);
+    rig.write("a", format!("x\r\n{line}\r\n{}\r\n", "z".repeat(3000)));
+    let stamp = Stamp::of(rig.files.stat("/spool/a".as_ref()).unwrap());
+    let [checksum, events_checksum] = [b"x\r\n", &line.as_bytes()[..sent]].map(crc32fast::hash);
+    let position = Position { offset: 3, checksum, events: pieces, events_checksum };
+    let entry = Entry { is_done: false, reading: 1, stamp, position, is_unpacked: false };
+    let spool = rig.source();
+    spool.outbox.push(Batch::new(), spool.cursor.set("a".as_ref(), entry));
+    spool.outbox.flush(&spool.outlet, &spool.env.metrics).unwrap();
+    spool.outlet.flush().unwrap();
+    rig.kill();
+    rig
+}
+
+#[test]
+fn a_line_that_the_first_release_left_in_pieces_goes_on_after_them() {
+    let (long, next) = ("0123456789".repeat(700), "z".repeat(3000));
+    let mut rig = left_by_the_first_release("batchSize = 1", &long, 2, 4096);
+    rig.one_batch();
+    rig.kill();
+    assert_eq!(rig.run(), [&long[4096..6144], &long[6144..], &next]);
+    assert_eq!(rig.count("FileRestartCount"), 0);
+
+    // All that is left of the line is its CR.
+    assert_eq!(left_by_the_first_release("", &long[..4096], 2, 4096).run(), [&*next]);
+    assert_eq!(left_by_the_first_release("", &long, 0, 0).run(), [&*long, &next]);
+    let limit = "deserializer.maxLineLength = 3000";
+    let marked = format!("\u{FEFF}{}", &long[..3005]);
+    let rest = left_by_the_first_release(limit, &marked, 1, 3002).run();
+    assert_eq!(rest, [&long[2999..3005], &next]);
 }
 
 fn left_by_flume() -> Rig {
