@@ -63,6 +63,16 @@ pub(crate) struct Appender {
     group_len: u64,
     /// After the last staged frame.
     staged: Mark,
+    /// The seal of the segment before the current one, while the disk has no room for it.
+    owed: Option<Seal>,
+}
+
+/// Ends a segment with the number of its successor, so that the loss of that one is noticed.
+struct Seal {
+    file: Box<dyn File>,
+    segment: Segment,
+    end: Position,
+    successor: u64,
 }
 
 struct Current {
@@ -97,15 +107,20 @@ impl Appender {
             newest.len = *len;
         }
         let current = Current::begin(&**disk, &mut spares, &secret, start, snapshot)?;
-        if let (Some(tail), Some((file, _))) = (tail, old) {
-            seal(&*file, &tail.segment, &secret, tail.end, start.sequence)?;
-        }
+        let owed = tail.zip(old).map(|(tail, (file, _))| Seal {
+            file,
+            segment: tail.segment.clone(),
+            end: tail.end,
+            successor: start.sequence,
+        });
         catalog.segments.push(current.segment.clone());
         catalog.end = current.durable.next;
         let (disk, catalog, staged) =
             (disk.clone(), Arc::new(Mutex::new(catalog)), current.durable);
-        let unwritten = Vec::new();
-        Ok(Appender { disk, secret, catalog, spares, current, unwritten, group_len: 0, staged })
+        let (unwritten, group_len) = (Vec::new(), 0);
+        let mut log =
+            Appender { disk, secret, catalog, spares, current, unwritten, group_len, staged, owed };
+        log.seal_if_there_is_room().map(|_| log)
     }
 
     pub fn catalog(&self) -> &Arc<Mutex<Catalog>> {
@@ -130,6 +145,10 @@ impl Appender {
 
     /// Adds a record to the group, and returns the number of its first entry.
     pub fn stage(&mut self, entry_count: u32, payload: &[&[u8]]) -> Result<u64, DiskError> {
+        // Without the seal, the loss of this segment and its entries could go unnoticed.
+        if entry_count > 0 {
+            self.seal()?;
+        }
         if self.unwritten.len() as u64 >= self.current.piece_len() {
             self.write_piece()?;
         }
@@ -168,6 +187,11 @@ impl Appender {
             *blank_from = (end + piece_len).min(segment.len).min(*limit).max(end);
             self.unwritten.resize((*blank_from - start) as usize, 0);
         }
+        // A segment that outgrows its space claims the block for its seal as it goes.
+        let sealed_len = end.next_multiple_of(BLOCK) + BLOCK;
+        if sealed_len > segment.len.max(*blank_from) {
+            self.unwritten.resize((sealed_len - start) as usize, 0);
+        }
         write_blocks(&**file, segment, &mut self.unwritten, start)
     }
 
@@ -204,15 +228,31 @@ impl Appender {
             self.spares.grow();
         }
         let next = Current::begin(&*self.disk, &mut self.spares, &self.secret, end, snapshot)?;
-        seal(&*self.current.file, &self.current.segment, &self.secret, end, end.sequence)?;
+        let Current { file, segment, .. } = std::mem::replace(&mut self.current, next);
+        self.owed = Some(Seal { file, segment, end, successor: end.sequence });
+        self.staged = self.current.durable;
+        self.seal_if_there_is_room()?;
         let mut catalog = self.catalog.lock();
         if let Some(old) = catalog.segments.last_mut() {
             old.len = old.len.max(end.offset);
         }
-        catalog.segments.push(next.segment.clone());
-        catalog.end = next.durable.next;
-        (self.staged, self.current) = (next.durable, next);
+        catalog.segments.push(self.current.segment.clone());
+        catalog.end = self.current.durable.next;
         Ok(())
+    }
+
+    fn seal(&mut self) -> Result<(), DiskError> {
+        self.owed.iter().try_for_each(|seal| seal.write(&self.secret))?;
+        self.owed = None;
+        Ok(())
+    }
+
+    /// Says whether no seal is owed. A full disk must still drain, so that is no error.
+    fn seal_if_there_is_room(&mut self) -> Result<bool, DiskError> {
+        match self.seal() {
+            Err(error) if error.is_out_of_space() => Ok(false),
+            sealed => sealed.map(|()| true),
+        }
     }
 
     /// Recycles the segments whose entries are no longer `needed`, and says whether there were any.
@@ -235,7 +275,8 @@ impl Appender {
 
     /// Claims space for the next segments, and says whether there is any for new entries.
     pub fn replenish(&mut self) -> Result<bool, DiskError> {
-        self.spares.replenish()
+        let is_sealed = self.seal_if_there_is_room()?;
+        Ok(self.spares.replenish()? && is_sealed)
     }
 
     /// Whether a roll would leave the reserve whole.
@@ -316,22 +357,14 @@ fn write_blocks(
     file.write_all_at(bytes, after.next_multiple_of(BLOCK)).doing("write", &segment.path)
 }
 
-/// Ends a segment with the number of its successor, so that the loss of that one is noticed.
-fn seal(
-    file: &dyn File,
-    segment: &Segment,
-    secret: &Secret,
-    end: Position,
-    successor: u64,
-) -> Result<(), DiskError> {
-    let at = Position { offset: end.offset.next_multiple_of(BLOCK), ..end };
-    let (mut bytes, key) = (Vec::new(), SegmentKey::new(secret, segment.number));
-    key.put_frame(&mut bytes, Kind::Seal, at, 0, end.sequence, &[&successor.to_le_bytes()]);
-    let written = write_blocks(file, segment, &mut bytes, at.offset);
-    match written.and_then(|()| file.sync().doing("sync", &segment.path)) {
-        // No entry depends on a seal, and a full disk must still drain.
-        Err(error) if error.is_out_of_space() => Ok(()),
-        sealed => sealed,
+impl Seal {
+    fn write(&self, secret: &Secret) -> Result<(), DiskError> {
+        let Seal { file, segment, end, successor } = self;
+        let at = Position { offset: end.offset.next_multiple_of(BLOCK), ..*end };
+        let (mut bytes, key) = (Vec::new(), SegmentKey::new(secret, segment.number));
+        key.put_frame(&mut bytes, Kind::Seal, at, 0, end.sequence, &[&successor.to_le_bytes()]);
+        write_blocks(&**file, segment, &mut bytes, at.offset)?;
+        file.sync().doing("sync", &segment.path)
     }
 }
 

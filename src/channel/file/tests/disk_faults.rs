@@ -191,3 +191,41 @@ fn a_backlog_holds_a_few_descriptors_and_running_out_of_them_loses_nothing() {
     drop(sink);
     assert_eq!(drain(&channel), all(100..300));
 }
+
+#[test]
+fn a_segment_that_outgrew_its_space_is_sealed_on_a_full_disk() {
+    let rig = Rig::new();
+    let channel = rig.open();
+    let mut batch = Batch::new();
+    batch.push_body(&[b'0'; 100_000]);
+    channel.producer("source").unwrap().submit(batch, &Edits::new()).unwrap().wait().unwrap();
+    rig.machine.disk.set_free_space("/", 0).unwrap();
+    rig.idle(&channel);
+    let (segments, frames) = (rig.survey().segments, rig.frames());
+    let outgrown = &segments[segments.len() - 2];
+    assert!(outgrown.len > 100_000);
+    assert!(frames.iter().any(|it| it.file == outgrown.path && it.kind == crate::wal::Kind::Seal));
+}
+
+#[test]
+fn a_seal_that_found_no_room_is_written_before_the_next_event() {
+    let mut rig = Rig::new();
+    rig.config.checkpoint_dir = None;
+    fill(&rig.open(), 0..1, 1);
+    let old = rig.survey().segments.pop().unwrap().path;
+    // Recovery syncs that segment, seals it, and tries once more as it claims space.
+    for fault in [Fault::Short, Fault::NoSpace, Fault::NoSpace] {
+        rig.machine.disk.fault_next(Call::Sync, &old.to_string_lossy(), fault);
+    }
+    let channel = rig.open();
+    let refusal = submit(&channel.producer("source").unwrap(), 1..2).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Full);
+    rig.idle(&channel);
+    fill(&channel, 1..2, 1);
+    let newest = rig.frame_of(1).file;
+    assert_ne!(newest, old);
+    rig.cut_power();
+    rig.remove(&newest);
+    let kinds = Vec::from_iter(rig.check().faults.iter().map(|fault| fault.kind));
+    assert_eq!(kinds, [super::super::fault::FaultKind::MissingNewest]);
+}
