@@ -80,6 +80,7 @@ impl Rig {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.path("")).env("FLUMERS_RUNTIME_DIR", self.path("run"));
+        command.env("STATE_DIRECTORY", self.path(""));
         command
     }
 

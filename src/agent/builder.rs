@@ -101,16 +101,23 @@ impl AgentBuilder {
         if !problems.is_empty() {
             tracing::warn!("the configuration has problems:\n{problems}");
         }
-        Agent::launch(&Host::real(), plan)
+        Agent::launch(&Host::real(), Plan { remembers_channels: false, ..plan })
     }
 
     /// Validates the configuration. There is no plan if the agent must not start.
     pub(crate) fn plan(&self) -> (Option<Plan>, Problems) {
         let mut problems = Problems::default();
+        let properties = self.properties(&mut problems);
+        let dir_templates = self.dir_templates(&properties);
         let plan = self
-            .layout(&mut problems)
+            .layout_of(properties, &mut problems)
             .and_then(|layout| Plan::new(&self.name, layout, &self.registry, &mut problems));
-        let plan = plan.map(|plan| Plan { folder: self.folder(), ..plan });
+        let plan = plan.map(|plan| Plan {
+            folder: self.folder(),
+            remembers_channels: true,
+            dir_templates,
+            ..plan
+        });
         (plan.filter(|_| self.lenient || !problems.has_errors()), problems)
     }
 
@@ -154,7 +161,20 @@ impl AgentBuilder {
     }
 
     fn layout(&self, problems: &mut Problems) -> Option<Layout> {
-        let mut properties = self.properties(problems);
+        self.layout_of(self.properties(problems), problems)
+    }
+
+    fn dir_templates(&self, properties: &Properties) -> BTreeMap<String, String> {
+        let start = format!("{}.channels.", self.name);
+        let templates = properties.iter().filter(|property| property.value().contains("${"));
+        let of_channel = templates.filter_map(|property| {
+            let channel = property.key.strip_prefix(&start)?.strip_suffix(".dataDirs")?;
+            Some((channel.to_owned(), property.value().to_owned()))
+        });
+        of_channel.collect()
+    }
+
+    fn layout_of(&self, mut properties: Properties, problems: &mut Problems) -> Option<Layout> {
         if problems.has_errors() {
             return None;
         }

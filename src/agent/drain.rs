@@ -17,7 +17,7 @@ impl Agent {
         for (name, slot) in self.local_slots() {
             let events = slot.working().map_or(0, |channel| channel.stats().waiting);
             let has_events = events > 0 || slot.handover.is_under_way();
-            if has_events && self.plan.sinks.iter().all(|sink| sink.channel != *name) {
+            if has_events && !self.has_sink_for(name) {
                 return Err(Cause::NoSink(name.clone()).into());
             }
         }

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::channel_keys::ChannelConfig;
+use super::stranded::Stranded;
 use crate::channel;
 use crate::config::{Problems, Role};
 
@@ -15,6 +16,8 @@ pub struct AgentError(#[from] pub(super) Cause);
 pub(super) enum Cause {
     #[error("{0}")]
     Config(Problems),
+    #[error("{0}")]
+    Stranded(Box<Stranded>),
     #[error("cannot open channel `{channel}`: {reason}")]
     Open { channel: String, reason: String },
     #[error("cannot recover the channels: {0}")]
@@ -29,6 +32,13 @@ pub(super) enum Cause {
     NoSink(String),
     #[error("{0} could not finish its files; see the agent's log, then start and drain it again")]
     Unfinished(String),
+}
+
+impl AgentError {
+    /// Whether the configuration was refused, so that starting again would not help.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.0, Cause::Config(_) | Cause::Stranded(_))
+    }
 }
 
 impl Cause {

@@ -8,6 +8,7 @@ use super::Cause;
 use super::retries::Retries;
 use super::slots::{Slot, close_for_recovery, open_together};
 use super::worker::{Control, Worker};
+use crate::channel::ErrorKind;
 use crate::host::{Host, contain};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
@@ -42,6 +43,9 @@ fn recover(host: &Host, slots: &[Arc<Slot>], control: &Control, retries: &mut Re
     let failure = slots.iter().find_map(|slot| Some((slot, slot.current()?.failure()?)));
     let mut pause = failure.map_or(Duration::ZERO, |(slot, failure)| {
         slot.failures.increment();
+        // A missing file says less than where its folder has gone.
+        let cause = slot.check_folders(host).err().filter(|it| it.kind() == ErrorKind::Config);
+        let failure = cause.unwrap_or(failure);
         retries.failed_as(control, &title_of(slot.config.name()), failure.reason())
     });
     loop {

@@ -13,8 +13,11 @@ mod drain;
 mod error;
 mod flows;
 mod folder;
+mod former;
 mod handover;
+mod inputs;
 mod keeper;
+mod listing;
 pub(crate) mod monitor;
 mod operation;
 mod plan;
@@ -26,6 +29,7 @@ mod reload;
 mod retries;
 mod runner;
 mod slots;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -40,6 +44,9 @@ pub use builder::AgentBuilder;
 pub use error::AgentError;
 use error::Cause;
 pub(crate) use flows::Flow;
+use former::KnownChannels;
+use inputs::Inputs;
+pub(crate) use listing::Listing;
 use monitor::{Board, Feed, Roster};
 pub(crate) use operation::{Operation, Outcome};
 pub(crate) use plan::Plan;
@@ -50,8 +57,6 @@ pub(crate) use watch::{Edit, Watch};
 pub use worker::LifecycleState;
 use worker::Worker;
 
-use crate::channel;
-use crate::config::Role;
 use crate::host::Host;
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::sink::group::Group;
@@ -83,7 +88,12 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 #[must_use = "an agent stops when it is dropped"]
 pub struct Agent {
     host: Host,
+    /// What the configuration says.
+    configured: Plan,
+    /// What runs: that, and the former channels.
     plan: Plan,
+    known: KnownChannels,
+    inputs: Arc<Inputs>,
     slots: Slots,
     groups: Vec<Arc<Group>>,
     source_metrics: BTreeMap<String, Arc<SourceMetrics>>,
@@ -113,12 +123,19 @@ impl Agent {
         AgentBuilder::new(name.into())
     }
 
-    pub(crate) fn launch(host: &Host, plan: Plan) -> Result<Agent, AgentError> {
+    pub(crate) fn launch(host: &Host, configured: Plan) -> Result<Agent, AgentError> {
+        let mut known = KnownChannels::default();
+        known.formers = known.formers_of(host, &configured)?;
+        former::refuse_stranding(host, &configured, &known.formers)?;
+        let plan = configured.beside(&known.formers);
         let mut slots = Slots::default();
         slots.rearrange(host, &Plan::default(), &plan)?;
         let mut agent = Agent {
             host: host.clone(),
+            configured,
             plan,
+            known,
+            inputs: Inputs::new(host),
             slots,
             groups: Vec::new(),
             source_metrics: BTreeMap::new(),
@@ -134,9 +151,11 @@ impl Agent {
             stop_patience: STOP_PATIENCE,
             board: None,
         };
+        agent.list_channels();
+        agent.report_formers();
         agent.start_what_is_missing().map_err(Cause::Thread)?;
-        agent.report_orphaned_cursors();
-        agent.plan.guarantees().iter().for_each(|line| tracing::info!("{line}"));
+        agent.report_unclaimed_cursors();
+        agent.configured.guarantees().iter().for_each(|line| tracing::info!("{line}"));
         tracing::info!("agent `{}` started", agent.plan.name);
         Ok(agent)
     }
@@ -184,7 +203,8 @@ impl Agent {
 
     /// Starts each part of the plan that is not running.
     fn start_what_is_missing(&mut self) -> io::Result<()> {
-        let Agent { host, plan, slots, groups, .. } = self;
+        let Agent { host, plan, slots, groups, inputs, .. } = self;
+        inputs.follow(plan, slots);
         for (name, slot) in slots.iter() {
             slot.expect_sinks(plan.sinks_of(name));
         }
@@ -211,7 +231,7 @@ impl Agent {
         for source in &plan.sources {
             if !self.is_draining && !self.sources.contains_key(&source.name) {
                 let metrics = self.source_metrics.entry(source.name.clone()).or_default().clone();
-                let runner = Runner::source(host, source.clone(), slots, metrics);
+                let runner = Runner::source(host, source.clone(), slots, inputs.clone(), metrics);
                 self.sources.insert(source.name.clone(), runner.spawn()?);
             }
         }
@@ -243,22 +263,10 @@ impl Agent {
         Ok(())
     }
 
-    fn report_orphaned_cursors(&self) {
-        for (name, slot) in self.slots.iter() {
-            for source in slot.current().iter().flat_map(channel::Channel::sources) {
-                let is_left_out = self.plan.left_out.contains(&(Role::Source, source.clone()));
-                let is_import = source == crate::migrate::SOURCE;
-                if !is_left_out
-                    && !is_import
-                    && self.plan.sources.iter().all(|it| it.name != source)
-                {
-                    tracing::warn!(
-                        "channel `{name}` keeps the position of source `{source}`, which no longer \
-                         feeds it. If that source was renamed, give it its old name back, or it \
-                         may send its input again"
-                    );
-                }
-            }
+    fn report_unclaimed_cursors(&self) {
+        // After a failure, each source tries again and reports it.
+        if self.inputs.hand_over(None).is_ok() {
+            self.inputs.report_unclaimed(&self.configured);
         }
     }
 
@@ -284,6 +292,8 @@ impl Agent {
     /// It returns within 15 seconds. The error names any component that was still busy then; its
     /// thread is left to end by itself. Events in a file channel are safe either way.
     pub fn stop(mut self) -> Result<(), AgentError> {
+        // A channel's folder may have been moved a moment ago.
+        self.list_channels();
         self.stop_workers()?;
         tracing::info!("agent `{}` stopped", self.plan.name);
         Ok(())
@@ -301,6 +311,7 @@ impl Agent {
 
         let deadline = Instant::now() + self.stop_patience;
         let slots = take(&mut self.slots);
+        self.inputs.follow(&self.plan, &self.slots);
         let closers = slots.iter().map(|(_, slot)| keeper::close(slot.clone()));
         let closers = closers.collect::<Result<Vec<_>, _>>().map_err(Cause::Thread)?;
         // Closing the channels frees whoever was waiting for one.

@@ -1,17 +1,20 @@
 //! From settings to a plan of what to run. Nothing here touches a disk or a network.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::channel_keys::ChannelConfig;
 use super::folder::AgentFolder;
-use super::registry::{Registry, StartSource, Type, Types};
+use super::registry::{ConfiguredSource, Registry, StartSource, Type, Types};
+use crate::channel::ChannelId;
 use crate::config::{
     Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Promise, Role, Section,
     keys,
 };
 use crate::route::Route;
 use crate::sink::{Configured, custom, group};
+use crate::source::input::Input;
 
 keys! {
     as COMPONENT_KEYS;
@@ -36,12 +39,18 @@ keys! {
 }
 
 /// An agent that has been validated.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Plan {
     pub(super) name: String,
     /// `None` for an agent that has no configuration file, or whose user has no home.
     pub(super) folder: Option<AgentFolder>,
+    /// Whether that folder lists the file channels, which takes a caller of `Agent::tend`.
+    pub(super) remembers_channels: bool,
     pub(super) channels: Vec<ChannelConfig>,
+    /// By channel: its `dataDirs` as written, if that has a `${...}`.
+    pub(super) dir_templates: BTreeMap<String, String>,
+    /// Those of `channels` that have left the configuration, with the names that they had there.
+    pub(super) formers: BTreeMap<ChannelId, String>,
     pub(super) sources: Vec<SourcePlan>,
     pub(super) sinks: Vec<SinkPlan>,
     pub(super) groups: Vec<group::Config>,
@@ -62,6 +71,7 @@ pub(super) struct SourcePlan {
     pub route: Route,
     pub polling: Polling,
     pub start: StartSource,
+    pub input: Option<Arc<dyn Input>>,
 }
 
 #[derive(Clone)]
@@ -77,6 +87,7 @@ pub(super) struct SinkPlan {
 #[derive(Clone)]
 pub(super) struct About {
     pub kind: String,
+    pub is_plugin: bool,
     pub promise: Promise,
 }
 
@@ -85,7 +96,7 @@ impl About {
         let of_plugin = kind.guarantee.map(|level| Promise::of(level, "its plugin says so"));
         let unstated = || Promise::at_least_once("it keeps no position in the channel");
         let promise = of_plugin.or_else(|| section.promised()).unwrap_or_else(unstated);
-        About { kind: kind.name.into(), promise }
+        About { kind: kind.name.into(), is_plugin: kind.guarantee.is_some(), promise }
     }
 }
 
@@ -154,13 +165,13 @@ impl Plan {
         }
         (!channels.is_empty()).then(|| Plan {
             name: name.into(),
-            folder: None,
             channels,
             sources,
             sinks,
             groups,
             finishers: registry.finishers.clone(),
             left_out,
+            ..Plan::default()
         })
     }
 
@@ -243,11 +254,12 @@ fn plan_source(
     section.declare(SOURCE_KEYS);
     let wired =
         section.get(CHANNELS).and_then(|names| wire(&section, || CHANNELS, names, channels));
-    let plan = configure(section, &registry.sources, problems, |section, about, start| {
+    let plan = configure(section, &registry.sources, problems, |section, about, configured| {
         let listed = wired.as_deref().map_err(|invalid| *invalid);
         let route = Route::configure_with(section, listed, &registry.interceptors);
         let polling =
             Polling { increment: section.get(BACKOFF_INCREMENT)?, max: section.get(BACKOFF_MAX)? };
+        let ConfiguredSource { start, input } = configured?;
         Ok(SourcePlan {
             name,
             about,
@@ -255,7 +267,8 @@ fn plan_source(
             channels: wired?,
             route: route?,
             polling,
-            start: start?,
+            start,
+            input,
         })
     });
     plan.filter(|plan| !plan.channels.is_empty())

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::registry::{Registry, StartSource};
+use super::folder::short_hash;
+use super::registry::{ConfiguredSource, Registry, StartSource};
 use crate::component::Failure;
 use crate::config::{Section, Settings};
 use crate::route::interceptor;
@@ -11,7 +12,7 @@ use crate::route::interceptor::custom::Interceptor;
 use crate::sink;
 use crate::sink::custom::{Finisher, Sink};
 use crate::source;
-use crate::source::custom::Source;
+use crate::source::custom::{OwnKeys, Source};
 
 type Register = Arc<dyn Fn(&mut Registry) + Send + Sync>;
 
@@ -45,7 +46,7 @@ impl Plugins {
                 let config = Settings::lend(section, &*configure)?;
                 let start: StartSource =
                     Arc::new(move |context| source::custom::start::<S>(&config, context));
-                Ok(start)
+                Ok(ConfiguredSource { start, input: Some(Arc::new(own_keys(section))) })
             };
             registry.sources.plug_in(name, &[], S::GUARANTEE, Box::new(configure));
         })
@@ -90,6 +91,19 @@ impl Plugins {
         self.0.push((name, Arc::new(register)));
         self
     }
+}
+
+/// A source's keys, without those that every source has.
+fn own_keys(section: &Section) -> OwnKeys {
+    let shared =
+        ["channels", "interceptors", "selector", "backoffSleepIncrement", "maxBackoffSleep"];
+    let mut settings = section.settings();
+    // A key in quotes is a file that an interceptor includes.
+    settings.retain(|key, _| {
+        !key.starts_with('"') && key.split('.').next().is_none_or(|it| !shared.contains(&it))
+    });
+    let lines = String::from_iter(settings.iter().map(|(key, value)| format!("{key}\0{value}\0")));
+    OwnKeys(short_hash(lines.as_bytes()))
 }
 
 impl fmt::Debug for Plugins {

@@ -7,10 +7,16 @@ use crate::component::{Failure, Guarantee, Sink, SinkContext, Source, SourceCont
 use crate::config::{Invalid, Keys, Problem, Role, Section, no_such_type};
 use crate::route::interceptor;
 use crate::sink::{self, Configured};
+use crate::source::input::Input;
 
 /// `add!(all.source("seq", "source.SequenceGeneratorSource") from seq)` registers the `KEYS`,
 /// `configure` and `start` of the module `source::seq`, under a short name and Flume's class.
+/// With `reader`, the source's settings are an [`Input`], which its cursor follows.
 macro_rules! add {
+    ($all:ident.reader($name:literal, $class:literal) from $module:ident) => {{
+        use crate::source::$module::{KEYS, configure, start};
+        $all.add_source([$name, $class], KEYS, configure, start, |config| Some(config));
+    }};
     ($all:ident.$role:ident($name:literal, $class:literal) from $($module:ident)::+) => {{
         use crate::$role::$($module)::+::{KEYS, configure, start};
         $all.$role([$name, $class], KEYS, configure, start);
@@ -28,18 +34,18 @@ impl Registry {
             spillable::configure,
         );
 
-        add!(all.source("avro", "source.AvroSource") from avro);
+        add!(all.reader("avro", "source.AvroSource") from avro);
         add!(all.source("exec", "source.ExecSource") from exec);
-        add!(all.source("http", "source.http.HTTPSource") from http);
+        add!(all.reader("http", "source.http.HTTPSource") from http);
         add!(all.source("netcat", "source.NetcatSource") from netcat);
         add!(all.source("netcatudp", "source.NetcatUdpSource") from netcat_udp);
         add!(all.source("seq", "source.SequenceGeneratorSource") from seq);
-        add!(all.source("spooldir", "source.SpoolDirectorySource") from spooldir);
+        add!(all.reader("spooldir", "source.SpoolDirectorySource") from spooldir);
         add!(all.source("stress", "source.StressSource") from stress);
         add!(all.source("syslogtcp", "source.SyslogTcpSource") from syslog::tcp);
         add!(all.source("multiport_syslogtcp", "source.MultiportSyslogTCPSource") from syslog::multiport);
         add!(all.source("syslogudp", "source.SyslogUDPSource") from syslog::udp);
-        add!(all.source("TAILDIR", "source.taildir.TaildirSource") from taildir);
+        add!(all.reader("TAILDIR", "source.taildir.TaildirSource") from taildir);
         add!(all.source("thrift", "source.ThriftSource") from thrift);
 
         add!(all.sink("avro", "sink.AvroSink") from avro);
@@ -54,7 +60,7 @@ impl Registry {
         {
             use super::channel_keys::kafka;
             all.channel(["kafka", "channel.kafka.KafkaChannel"], kafka::KEYS, kafka::configure);
-            add!(all.source("kafka", "source.kafka.KafkaSource") from kafka);
+            add!(all.reader("kafka", "source.kafka.KafkaSource") from kafka);
             add!(all.sink("kafka", "sink.kafka.KafkaSink") from kafka);
         }
         all
@@ -67,10 +73,17 @@ const FLUME_PACKAGE: &str = "org.apache.flume.";
 pub(super) type StartSource =
     Arc<dyn Fn(SourceContext) -> Result<Box<dyn Source>, Failure> + Send + Sync>;
 
+/// A source with its settings.
+pub(super) struct ConfiguredSource {
+    pub start: StartSource,
+    /// What its cursor is a position in. Without one, the cursor stays with its name.
+    pub input: Option<Arc<dyn Input>>,
+}
+
 pub(super) type Configure<T> = Box<dyn Fn(&Section) -> Result<T, Invalid> + Send + Sync>;
 
 pub(super) struct Registry {
-    pub sources: Types<StartSource>,
+    pub sources: Types<ConfiguredSource>,
     pub channels: Types<ChannelConfig>,
     pub sinks: Types<Configured>,
     /// Besides the built-in ones.
@@ -120,9 +133,23 @@ impl Registry {
         configure: impl Fn(&Section) -> Result<C, Invalid> + Send + Sync + 'static,
         start: fn(&C, SourceContext) -> Result<S, E>,
     ) {
-        let configure = move |section: &Section| -> Result<StartSource, Invalid> {
-            let config = configure(section)?;
-            Ok(Arc::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?))))
+        self.add_source(names, keys, configure, start, |_| None);
+    }
+
+    fn add_source<C: Send + Sync + 'static, S: Source + 'static, E: Into<Failure> + 'static>(
+        &mut self,
+        names: [&'static str; 2],
+        keys: Keys,
+        configure: impl Fn(&Section) -> Result<C, Invalid> + Send + Sync + 'static,
+        start: fn(&C, SourceContext) -> Result<S, E>,
+        input: fn(Arc<C>) -> Option<Arc<dyn Input>>,
+    ) {
+        let configure = move |section: &Section| {
+            let config = Arc::new(configure(section)?);
+            let input = input(Arc::clone(&config));
+            let start: StartSource =
+                Arc::new(move |context| Ok(Box::new(start(&config, context).map_err(E::into)?)));
+            Ok(ConfiguredSource { start, input })
         };
         self.sources.add(names, keys, Box::new(configure));
     }

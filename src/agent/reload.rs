@@ -8,9 +8,12 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::channel_keys::ChannelConfig;
+use super::former::{Former, refuse_stranding};
 use super::plan::{Plan, SinkPlan, SourcePlan};
+use super::slots::Slot;
 use super::worker::Worker;
 use super::{Agent, AgentError, Cause};
+use crate::channel::Channel;
 use crate::config::Role;
 
 /// How long the sinks get to empty a memory channel that is about to go.
@@ -32,7 +35,7 @@ impl Changes {
                 && is.channels.iter().all(same_channel)
         };
         let same_sink = |was: &SinkPlan, is: &SinkPlan| {
-            was.settings == is.settings
+            (&was.settings, &was.channel) == (&is.settings, &is.channel)
                 && same_channel(&is.channel)
                 && old.group_of(&is.name) == new.group_of(&is.name)
         };
@@ -96,31 +99,52 @@ impl fmt::Display for Changes {
 impl Agent {
     /// Runs `plan` from now on. After an error, the old plan still runs.
     pub(crate) fn reload(&mut self, plan: Plan) -> Result<Changes, AgentError> {
-        let changes = Changes::between(&self.plan, &plan);
+        let changes = Changes::between(&self.configured, &plan);
         if let Some((role, name)) = changes.removed.intersection(&plan.left_out).next() {
             return Err(Cause::WouldLose(*role, name.clone()).into());
         }
-        if changes == Changes::default() && plan.left_out == self.plan.left_out {
+        let formers = self.known.formers_of(&self.host, &plan)?;
+        let has_same_formers = formers == self.known.formers;
+        if changes == Changes::default() && plan.left_out == self.plan.left_out && has_same_formers
+        {
             return Ok(changes);
         }
-        let promised = self.plan.guarantees();
-        let switched = self.switch(plan, &changes);
-        self.resume().map_err(Cause::Thread)?;
-        switched?;
-        let news = self.plan.guarantees().into_iter().filter(|line| !promised.contains(line));
+        let promised = self.configured.guarantees();
+        self.go_over_to(plan, formers)?;
+        let news = self.configured.guarantees().into_iter().filter(|line| !promised.contains(line));
         news.for_each(|line| tracing::info!("{line}"));
+        if !has_same_formers {
+            self.report_formers();
+        }
         if changes.removed.iter().any(|(role, _)| *role == Role::Source) {
-            self.report_orphaned_cursors();
+            self.report_unclaimed_cursors();
         }
         Ok(changes)
     }
 
-    fn switch(&mut self, plan: Plan, changes: &Changes) -> Result<(), Cause> {
+    /// Runs `configured` beside `formers`. After an error, what ran before still runs.
+    pub(super) fn go_over_to(
+        &mut self,
+        configured: Plan,
+        formers: Vec<Former>,
+    ) -> Result<(), Cause> {
+        let switched = self.switch(configured.beside(&formers), &formers);
+        if switched.is_ok() {
+            (self.configured, self.known.formers) = (configured, formers);
+            self.list_channels();
+        }
+        self.resume().map_err(Cause::Thread)?;
+        switched
+    }
+
+    fn switch(&mut self, plan: Plan, formers: &[Former]) -> Result<(), Cause> {
+        let changes = Changes::between(&self.plan, &plan);
         let sources = self.sources.extract_if(.., |name, _| changes.stops(Role::Source, name));
         let imports = self.imports.extract_if(.., |name, _| changes.stops(Role::Channel, name));
         let sources = sources.chain(imports).map(|(_, worker)| worker).collect();
         self.retire(sources);
-        self.await_emptying_of_doomed_channels(&plan);
+        self.await_emptying_of_doomed_channels(&plan, formers);
+        refuse_stranding(&self.host, &plan, formers)?;
 
         let sinks = self.sinks.extract_if(.., |name, _| changes.stops(Role::Sink, name));
         let mut sinks: Vec<_> = sinks.map(|(_, worker)| worker).collect();
@@ -150,16 +174,26 @@ impl Agent {
         self.slots.rearrange(&self.host, &self.plan, plan)
     }
 
-    fn await_emptying_of_doomed_channels(&self, plan: &Plan) {
-        let is_doomed = |config: &ChannelConfig| {
-            matches!(config, ChannelConfig::Memory(_))
-                && !plan.channels.iter().any(|it| config.is_continued_by(it))
+    /// Gives the sinks a last call on the channels whose events nobody would deliver afterwards.
+    fn await_emptying_of_doomed_channels(&self, plan: &Plan, formers: &[Former]) {
+        let last_call = |slot: &Slot, channel: &Channel| {
+            let is_alone = |it: &Former| it.listing.id == channel.id() && !it.has_successor();
+            match &slot.config {
+                config if self.plan.sinks.iter().all(|sink| sink.channel != config.name()) => None,
+                ChannelConfig::Memory(_) => {
+                    let is_continued =
+                        plan.channels.iter().any(|it| slot.config.is_continued_by(it));
+                    (!is_continued).then_some(LAST_CALL)
+                }
+                _ => formers.iter().any(is_alone).then_some(self.stop_patience),
+            }
         };
-        let doomed = self.slots.iter().filter(|(_, slot)| is_doomed(&slot.config));
-        let doomed: Vec<_> = doomed.filter_map(|(_, slot)| slot.working()).collect();
         let began = Instant::now();
-        while doomed.iter().any(|it| it.stats().waiting > 0) && began.elapsed() < LAST_CALL {
-            std::thread::sleep(LAST_CALL / 100);
+        for (slot, channel) in self.slots.iter().filter_map(|(_, it)| Some((it, it.working()?))) {
+            let patience = last_call(slot, &channel).unwrap_or_default();
+            while !channel.is_drained() && began.elapsed() < patience {
+                std::thread::sleep(LAST_CALL / 100);
+            }
         }
     }
 }

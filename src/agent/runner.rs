@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handover;
+use super::inputs::Inputs;
 use super::plan::{Polling, SinkPlan, SourcePlan};
 use super::retries::Retries;
 use super::slots::{Slot, Slots};
 use super::worker::{Control, LifecycleState, Worker};
-use crate::channel::{Channel, Producer};
+use crate::channel::Channel;
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::host::{Host, Signal, contain};
 use crate::metrics::{SinkMetrics, SourceMetrics};
@@ -80,9 +81,10 @@ impl Runner {
         host: &Host,
         plan: SourcePlan,
         slots: &Slots,
+        inputs: Arc<Inputs>,
         metrics: Arc<SourceMetrics>,
     ) -> Runner {
-        let (host, all) = (host.clone(), slots.clone());
+        let host = host.clone();
         let listed: BTreeMap<_, _> =
             plan.channels.iter().map(|name| (name.clone(), slots.named(name))).collect();
         let find: FindChannel = Arc::new(move |name| listed.get(name)?.working());
@@ -92,7 +94,7 @@ impl Runner {
             yields_to_imports: true,
             polling: plan.polling,
             start: Box::new(move |channels, wake| {
-                inherit_cursor(&plan, channels, &all)?;
+                inputs.hand_over(Some(&plan.name))?;
                 let outlet = Outlet::routed(
                     &plan.name,
                     &plan.route,
@@ -267,17 +269,6 @@ fn await_predecessors(sink: &Configured, all: &Slots) -> Result<(), Failure> {
         if let Some(former) = sinks.iter().flatten().find(|name| !slot.expects(name)) {
             return Err(format!("it waits for the removed sink `{former}` to be finished").into());
         }
-    }
-    Ok(())
-}
-
-/// Lets a source go on from the cursor that it has in a channel that it no longer feeds.
-fn inherit_cursor(plan: &SourcePlan, channels: &[Channel], all: &Slots) -> Result<(), Failure> {
-    let others = all.iter().filter(|(name, _)| !plan.channels.contains(name));
-    let others = others.filter_map(|(_, slot)| slot.working());
-    let former: Vec<_> = others.filter(|it| it.sources().contains(&plan.name)).collect();
-    if !former.is_empty() && !channels.is_empty() {
-        Producer::taking_over(&plan.name, channels, &former)?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! only all of them can tell whether a batch was committed. Its memory channels stay open.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use super::channel_keys::ChannelConfig;
 use super::handover::Handover;
 use super::worker::Control;
 use super::{Cause, Plan};
-use crate::channel::{self, Channel};
+use crate::channel::{self, Anchor, Channel, ChannelId};
 use crate::host::Host;
 use crate::metrics::Counter;
 
@@ -24,17 +25,21 @@ pub(super) struct Slot {
     pub handover: Handover,
     /// Empty while the channel recovers.
     channel: Mutex<Option<Channel>>,
+    /// Of a file channel that has been open.
+    anchor: Mutex<Option<Arc<Anchor>>>,
     users: Mutex<Vec<Weak<Control>>>,
     sinks: Mutex<BTreeSet<String>>,
 }
 
 impl Slot {
-    fn new(config: &ChannelConfig, channel: Option<Channel>) -> Arc<Slot> {
+    /// A slot for `config`, which goes on with the channel of `before` if there is one.
+    fn new(config: &ChannelConfig, before: Option<&Slot>) -> Arc<Slot> {
         Arc::new(Slot {
             config: config.clone(),
             failures: Counter::default(),
             handover: Handover::default(),
-            channel: channel.into(),
+            channel: before.and_then(Slot::current).into(),
+            anchor: before.and_then(|slot| slot.anchor.lock().clone()).into(),
             users: Mutex::default(),
             sinks: Mutex::default(),
         })
@@ -69,6 +74,32 @@ impl Slot {
         self.handover.release();
         self.wake_users();
         closed
+    }
+
+    /// A file channel's identity, and where its data folders are now.
+    pub fn whereabouts(&self) -> Option<(ChannelId, Vec<PathBuf>)> {
+        let anchor = self.anchor.lock().clone()?;
+        match (&self.config, self.working()) {
+            (ChannelConfig::File(config), Some(_)) => Some((anchor.id, config.data_dirs.clone())),
+            _ => Some((anchor.id, anchor.data_dirs())),
+        }
+    }
+
+    /// Refuses a file channel that is no longer where it has been open.
+    pub fn check_folders(&self, host: &Host) -> Result<(), channel::Error> {
+        let anchor = self.anchor.lock().clone();
+        match (&self.config, anchor) {
+            (ChannelConfig::File(config), Some(anchor)) => anchor.check(host, config),
+            _ => Ok(()),
+        }
+    }
+
+    fn open(&self, host: &Host) -> Result<Channel, channel::Error> {
+        let ChannelConfig::File(config) = &self.config else { return self.config.open(host) };
+        self.check_folders(host)?;
+        let channel = self.handover.open(host, &self.config)?;
+        *self.anchor.lock() = Some(Anchor::new(host, config, channel.id()).into());
+        Ok(channel)
     }
 
     fn fill(&self, channel: Channel) {
@@ -109,12 +140,12 @@ impl Slots {
 
         let slot = |config: &ChannelConfig| match self.0.get(config.name()) {
             Some(slot) if slot.config == *config => slot.clone(),
-            Some(slot) if slot.config.is_continued_by(config) => Slot::new(config, slot.current()),
+            Some(slot) if slot.config.is_continued_by(config) => Slot::new(config, Some(slot)),
             _ => Slot::new(config, None),
         };
         // All are reconciled as one, since the groups may have been different before.
         let slots: Vec<_> = new.channels.iter().map(slot).collect();
-        open_together(host, &slots)?;
+        open_after(host, &slots, &new.formers)?;
 
         for slot in &slots {
             if let (ChannelConfig::Memory(config), Some(channel)) = (&slot.config, slot.current()) {
@@ -123,8 +154,14 @@ impl Slots {
         }
         for (slot, channel) in leaving {
             slot.channel.lock().take();
-            if !new.channels.iter().any(|config| slot.config.is_continued_by(config)) {
-                report_abandoned(&slot.config, channel.map_or(0, |it| it.stats().waiting));
+            slot.anchor.lock().take();
+            let is_dropped = matches!(slot.config, ChannelConfig::Memory(_))
+                && !new.channels.iter().any(|config| slot.config.is_continued_by(config));
+            let (name, events) = (slot.config.name(), channel.map_or(0, |it| it.stats().waiting));
+            if is_dropped && events > 0 {
+                tracing::warn!(
+                    "channel `{name}` is no longer in memory; its {events} events are dropped"
+                );
             }
         }
         self.0 = slots.into_iter().map(|slot| (slot.config.name().to_owned(), slot)).collect();
@@ -153,26 +190,6 @@ impl Slots {
     }
 }
 
-fn report_abandoned(config: &ChannelConfig, events: u64) {
-    let name = config.name();
-    match config {
-        _ if events == 0 => {}
-        ChannelConfig::Memory(_) => {
-            tracing::warn!(
-                "channel `{name}` is no longer in memory; its {events} events are dropped"
-            );
-        }
-        ChannelConfig::File(config) => tracing::warn!(
-            "channel `{name}` leaves {events} events in {:?}; to deliver them, configure a channel \
-             with those folders",
-            config.data_dirs
-        ),
-        // They are still in the topic.
-        #[cfg(feature = "kafka")]
-        ChannelConfig::Kafka(_) => {}
-    }
-}
-
 /// Closes all but the memory channels that work.
 pub(super) fn close_for_recovery(slots: &[Arc<Slot>]) {
     for slot in slots {
@@ -183,11 +200,37 @@ pub(super) fn close_for_recovery(slots: &[Arc<Slot>]) {
     }
 }
 
+/// As `open_together`, where a channel may take the checkpoint folder of a former one of its name.
+fn open_after(
+    host: &Host,
+    slots: &[Arc<Slot>],
+    formers: &BTreeMap<ChannelId, String>,
+) -> Result<(), Cause> {
+    let mut heirs = Vec::new();
+    for slot in slots {
+        if let ChannelConfig::File(config) = &slot.config {
+            let namesakes = formers.iter().filter(|(_, name)| **name == config.name);
+            let namesakes = Vec::from_iter(namesakes.map(|(id, _)| *id));
+            let was_formers = channel::discard_checkpoint(host, config, &namesakes);
+            heirs.extend(
+                was_formers.map_err(|it| Cause::open(&slot.config, &it))?.then_some(config),
+            );
+        }
+    }
+    open_together(host, slots).inspect_err(|_| {
+        // The former channel needs the folder back. If it is not freed, opening that one says so.
+        for config in heirs {
+            let own = Vec::from_iter(channel::identity(host, config).ok().flatten());
+            let _ = channel::discard_checkpoint(host, config, &own);
+        }
+    })
+}
+
 /// Opens those of `slots` that are empty. Nobody gets a handle until all agree on their batches.
 pub(super) fn open_together(host: &Host, slots: &[Arc<Slot>]) -> Result<(), Cause> {
     let open = |slot: &Arc<Slot>| match slot.current() {
         Some(channel) => Ok(channel),
-        None => slot.handover.open(host, &slot.config).map_err(|it| Cause::open(&slot.config, &it)),
+        None => slot.open(host).map_err(|it| Cause::open(&slot.config, &it)),
     };
     let channels = slots.iter().map(open).collect::<Result<Vec<_>, _>>()?;
     channel::reconcile(&channels).map_err(Cause::Reconcile)?;

@@ -12,6 +12,7 @@ mod best_effort;
 mod cache;
 mod change;
 mod consumer;
+mod cursors;
 mod engine;
 mod error;
 mod fanout;
@@ -37,10 +38,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use change::ChannelId;
 pub use consumer::Consumer;
+pub(crate) use cursors::{CursorTable, Cursors, INPUTS};
 use engine::Engine;
 pub use error::{Error, ErrorKind};
 pub(crate) use fanout::reconcile;
+pub(crate) use file::{Anchor, discard_checkpoint, identity, is_in_use};
 pub(crate) use file::{
     CheckpointUse, Fault, Letter, Note, Report, Waiting, check, exists, letters, locate, repair,
     summarise,
@@ -174,6 +178,10 @@ impl Channel {
         &self.engine().name
     }
 
+    pub(crate) fn id(&self) -> ChannelId {
+        self.engine().id
+    }
+
     /// Whether committed events outlive the process.
     pub(crate) fn is_durable(&self) -> bool {
         self.engine().store.is_durable()
@@ -214,7 +222,11 @@ impl Channel {
     /// The sources that have a cursor here.
     pub(crate) fn sources(&self) -> Vec<String> {
         let queue = self.engine().shared.queue.lock();
-        let kept = queue.state.sources.iter().filter(|(_, source)| !source.cursor.is_empty());
+        let kept = queue
+            .state
+            .sources
+            .iter()
+            .filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
         kept.map(|(name, _)| name.clone()).collect()
     }
 

@@ -94,6 +94,7 @@ pub(super) fn run(args: Args) -> ExitCode {
     match service::run(&args.config.name, host, plan, watch, board, stall_timeout) {
         Ok(()) => ExitCode::SUCCESS,
         Err(service::Error::Drain(error)) => output::fail(DRAINED_BADLY, error),
+        Err(service::Error::Agent(error)) if error.is_refusal() => output::fail(REFUSED, error),
         Err(error) => output::fail(FAILED, error),
     }
 }

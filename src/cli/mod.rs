@@ -3,6 +3,7 @@
 mod agent;
 mod agent_args;
 mod avro_client;
+mod backlog;
 mod channel_args;
 mod check;
 mod config_args;
@@ -65,6 +66,8 @@ enum Command {
     #[command(subcommand)]
     DeadLetters(dead_letters::Args),
     Release(release::Args),
+    #[command(subcommand)]
+    Backlog(backlog::Args),
     Tool(fsck::ToolArgs),
     #[command(subcommand)]
     Generate(generate::Args),
@@ -100,6 +103,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Cursor(args) => cursor::run(args).unwrap_or_else(identity),
         Command::DeadLetters(args) => dead_letters::run(args).unwrap_or_else(identity),
         Command::Release(args) => release::run(args).unwrap_or_else(identity),
+        Command::Backlog(args) => backlog::run(args),
         Command::Tool(args) => fsck::run_tool(args),
         Command::Generate(args) => generate::run(args, Cli::command()),
         Command::Version => version::run(),

@@ -50,6 +50,7 @@ impl Supervisor {
                 self.dismiss_drainers("the agent was stopped before its channels were empty");
                 return Ok(self.agent.stop()?);
             }
+            self.agent.tend();
             if due.is_empty() {
                 self.look_for_edits();
             }

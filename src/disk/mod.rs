@@ -63,6 +63,10 @@ pub(crate) trait File: Send + Sync {
     fn allocate(&self, len: u64) -> io::Result<()>;
     /// Describes the open file, whatever has become of its name.
     fn stat(&self) -> io::Result<Stat>;
+    /// The name that the file has now, if the system tells.
+    fn path(&self) -> Option<PathBuf> {
+        None
+    }
     /// Takes an exclusive lock until the file is closed; `false` if it is held elsewhere.
     fn try_lock(&self) -> io::Result<bool>;
     /// As `try_lock`, with the `fcntl` lock that Java uses and that `flock` does not see. The file

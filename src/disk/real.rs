@@ -140,6 +140,11 @@ impl File for RealFile {
         stat_of(&self.0.metadata()?)
     }
 
+    fn path(&self) -> Option<PathBuf> {
+        let is_named = self.0.metadata().ok()?.nlink() > 0;
+        fs::read_link(format!("/proc/self/fd/{}", self.0.as_raw_fd())).ok().filter(|_| is_named)
+    }
+
     fn try_lock(&self) -> io::Result<bool> {
         match fs2::FileExt::try_lock_exclusive(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),

@@ -1,5 +1,6 @@
 //! Sources that a program brings, and what runs them.
 
+use super::input::Input;
 use super::outbox::Outbox;
 use crate::channel::{Edits, Marks};
 use crate::component::{self, Failure, Guarantee, Progress, Resume, SourceContext};
@@ -33,6 +34,15 @@ pub trait Source: Sized + Send + 'static {
     fn settled(&mut self, cursor: &Marks) -> Result<(), Failure> {
         let _ = cursor;
         Ok(())
+    }
+}
+
+/// Nothing tells which of a plugin's keys name its input, so a hash of them all stands for it.
+pub(crate) struct OwnKeys(pub String);
+
+impl Input for OwnKeys {
+    fn address(&self) -> String {
+        self.0.clone()
     }
 }
 

@@ -10,11 +10,13 @@ use super::outbox::Outbox;
 use crate::channel::{Edits, Marks};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Ignored, Invalid, Names, Promise, Section, keys};
+use crate::disk::Disk;
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
 use crate::host::contain;
 use crate::kafka::{KEY_HEADER, Offsets, Reader, Settings, Side, Topics, is_topic_name, unpack};
 use crate::metrics::Tally;
+use crate::source::input::Input;
 
 keys! {
     /// The topics to read, separated by commas.
@@ -57,6 +59,17 @@ pub(crate) struct Config {
     is_avro: bool,
     topic_header: Option<String>,
     copied_headers: Vec<(String, String)>,
+}
+
+impl Input for Config {
+    fn address(&self) -> String {
+        let group = self.settings.get("group.id").unwrap_or_default();
+        format!("{} of {} as {group}", self.subscription, self.settings.servers())
+    }
+
+    fn recognises(&self, _: &dyn Disk, cursor: &Marks) -> bool {
+        cursor.get(SUBSCRIPTION).is_some_and(|it| it == self.subscription.as_bytes())
+    }
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {

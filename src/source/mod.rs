@@ -4,6 +4,7 @@ pub(crate) mod avro;
 pub(crate) mod custom;
 pub(crate) mod exec;
 pub(crate) mod http;
+pub(crate) mod input;
 pub(crate) mod intake;
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;

@@ -17,7 +17,7 @@ use crate::host::Host;
 const MAGIC: &[u8; 8] = b"flumersI";
 const IDENTITY_FILES: [&str; 2] = ["identity", "identity.copy"];
 const IDENTITY_LIMIT: u64 = 1 << 20;
-const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 
 /// What each folder records, twice.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 
 pub(crate) use append::{Appender, Mark, Tail};
 pub(crate) use envelope::{Unreadable, decode, encode_into, unwrap, wrap};
-pub(crate) use folders::{Folders, Identity, Missing, Survey};
+pub(crate) use folders::{Folders, Identity, LOCK_FILE, Missing, Survey};
 #[cfg(any(test, fuzzing))]
 pub(crate) use frame::HEADER_LEN;
 pub(crate) use frame::{BLOCK, Header, Kind, Position, Secret};

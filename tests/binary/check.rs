@@ -145,6 +145,7 @@ fn getting_started_does_what_it_says() {
     let path = format!("{}:/usr/bin:/bin", program.parent().unwrap().display());
     let mut shell = Command::new("bash");
     shell.args(["-ec", &String::from_iter(blocks("sh\n"))]).current_dir(scratch.path(""));
+    shell.env("HOME", scratch.path(""));
     shell.env("PATH", path).env("FLUMERS_RUNTIME_DIR", scratch.path(".run"));
     let mut shell = Process::start(shell);
     assert!(shell.wait_for_exit().success(), "{}", shell.stderr());

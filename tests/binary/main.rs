@@ -9,6 +9,7 @@ mod channel_tools;
 mod check;
 mod crashtest;
 mod disks;
+mod edits;
 mod examples;
 mod exec;
 mod flume;

@@ -1,4 +1,6 @@
 mod classes;
+mod formers;
+mod inputs;
 mod leftovers;
 mod plugins;
 mod reload;

@@ -21,6 +21,8 @@ pub(in crate::agent) struct Script {
     pub starts: Mutex<Vec<Instant>>,
     /// The numbers that each `collect` sink has had acknowledged, or may have.
     collected: Mutex<BTreeMap<String, Vec<u64>>>,
+    /// The numbers that any `note` sink has taken, from whichever channel.
+    pub deliveries: Mutex<Vec<u64>>,
 }
 
 type Step = Box<dyn FnMut() -> Result<Progress, Failure> + Send>;
@@ -62,6 +64,19 @@ impl Sink for Collect {
     }
 }
 
+/// A sink that keeps no state.
+struct Note(Arc<Script>, SinkContext);
+
+impl Sink for Note {
+    fn step(&mut self) -> Result<Progress, Failure> {
+        let Note(script, SinkContext { consumer, .. }) = self;
+        let Some(events) = consumer.next_events(50)? else { return Ok(Progress::Idle) };
+        script.deliveries.lock().extend(events.iter().map(|event| number(event.body())));
+        consumer.submit(&Edits::new())?.wait()?;
+        Ok(Progress::Busy)
+    }
+}
+
 fn number(text: &[u8]) -> u64 {
     str::from_utf8(text).unwrap().parse().unwrap()
 }
@@ -85,6 +100,9 @@ impl Script {
         builder.registry.source(["scripted", ""], &[], configure.clone(), |script, _context| {
             script.starts.lock().push(Instant::now());
             Ok::<_, Failure>(Scripted { script: Arc::clone(script), _context })
+        });
+        builder.registry.sink(["note", ""], &[], configure.clone(), |script, context| {
+            Ok::<_, Failure>(Note(Arc::clone(script), context))
         });
         builder.registry.sink(["collect", ""], &[], configure, Collect::start);
         let (plan, problems) = builder.plan();

@@ -34,7 +34,7 @@ use super::state::{SourceState, Undecided};
 
 /// More batches than one channel can have ahead of another. A source that resumes skips this many
 /// numbers, since a channel that is absent now may hold them, and the clock may have gone back.
-const MAX_LEAD: u64 = 2 * MAX_TRANSACTIONS_IN_FLIGHT;
+pub(super) const MAX_LEAD: u64 = 2 * MAX_TRANSACTIONS_IN_FLIGHT;
 
 pub(super) struct Ballot {
     source: String,

@@ -9,6 +9,7 @@ use super::checkpoint::{self, Stored};
 use super::config::FileConfig;
 use super::fault::{Fault, FaultKind};
 use super::view::{View, no_channel};
+use crate::channel::cursors::INPUTS;
 use crate::channel::error::Error;
 use crate::channel::marks::Marks;
 use crate::channel::ranges::{Ranges, Span};
@@ -156,7 +157,8 @@ fn report_of(view: &View<'_>) -> Report {
         first_event: segment.first_entry,
         waiting: count(catalog.entries_of(at)),
     });
-    let cursors = state.sources.iter().filter(|(_, source)| !source.cursor.is_empty());
+    let cursors =
+        state.sources.iter().filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
     let lost_just_now =
         replayed.faults.iter().fold(0, |sum: u64, it| sum.saturating_add(it.lost.len()));
     Report {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use super::checkpoint::Checkpoint;
 use super::fault::{Fault, FaultKind};
 use super::record::Record;
+use crate::channel::cursors::INPUTS;
 use crate::channel::ranges::Ranges;
 use crate::channel::state::State;
 use crate::disk::{Disk, DiskError};
@@ -288,8 +289,8 @@ impl Replay {
         self.faults.retain(|fault| {
             !state.history.known_damage.contains(&fault.place) || !fault.events.is_empty()
         });
-        let cursor_fell_back =
-            state.sources.values().any(|source| source.doubted) || state.sources.is_empty();
+        let mut sources = state.sources.iter().filter(|(name, _)| *name != INPUTS).peekable();
+        let cursor_fell_back = sources.peek().is_none() || sources.any(|(_, it)| it.doubted);
         for fault in &mut self.faults {
             fault.lost = state.waiting.within(fault.events.clone()).collect();
             state.discard(&fault.lost, &mut self.available);

@@ -51,6 +51,8 @@ impl Agent {
         command.args(["agent", "-n", "a1", "-f", CONFIGURATION_FILE]).current_dir(folder);
         // `flumers status` must go on finding the real agent of this machine, and only that.
         command.env(crate::agent::control::PLACE_VARIABLE, ".");
+        // The agent's own folder is removed with the rest.
+        command.env("STATE_DIRECTORY", std::path::absolute(folder)?);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         // Ctrl-C is for the test, which would take an agent that stopped for one that failed.
         command.process_group(0);

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::ip_filter::Rules;
+use crate::channel::Marks;
 use crate::config::{Ignored, Invalid, Millis, Promise, Seconds, Section, Transport, keys};
+use crate::disk::Disk;
 use crate::rpc::Endpoint;
 use crate::rpc::avro::Compression;
+use crate::source::input::Input;
 use crate::tls;
 
 keys! {
@@ -46,6 +49,16 @@ pub(crate) struct Config {
     pub(super) idle_timeout: Duration,
     pub(super) session_timeout: Duration,
     pub(super) max_sessions: usize,
+}
+
+impl Input for Config {
+    fn address(&self) -> String {
+        format!("{}:{}", self.endpoint.host, self.endpoint.port)
+    }
+
+    fn recognises(&self, _: &dyn Disk, cursor: &Marks) -> bool {
+        (super::CURSOR_KIND.positions)(cursor).is_some()
+    }
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {

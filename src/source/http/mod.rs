@@ -22,12 +22,15 @@ use tokio::time::timeout;
 
 use super::intake::{Intake, Key, Patience, Refusal, Retention, Served, Stored};
 use super::upload::{self, Uploads};
+use crate::channel::Marks;
 use crate::component::{Failure, SourceContext};
 use crate::config::{
     CommaList, Ignored, Invalid, Promise, Refused, Seconds, Section, Transport, keys,
 };
+use crate::disk::Disk;
 use crate::rpc::most_events;
 use crate::rpc::{Listener, Protocol, close_gently};
+use crate::source::input::Input;
 use handler::Rejection;
 pub(crate) use handler::{Format, Handler};
 
@@ -60,6 +63,16 @@ pub(crate) struct Config {
     uploads: upload::Config,
     handler: Handler,
     retention: Retention,
+}
+
+impl Input for Config {
+    fn address(&self) -> String {
+        format!("{}:{}", self.uploads.endpoint.host, self.uploads.endpoint.port)
+    }
+
+    fn recognises(&self, _: &dyn Disk, cursor: &Marks) -> bool {
+        (super::intake::CURSOR_KIND.positions)(cursor).is_some()
+    }
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {

@@ -9,9 +9,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bincode::config::{Configuration, Fixint, LittleEndian};
 use serde::{Deserialize, Serialize};
 
+use super::config::Config;
 use crate::channel::{Edits, Marks};
 use crate::component::Failure;
-use crate::disk::Stat;
+use crate::disk::{Disk, Stat};
+use crate::source::input::Input;
 use crate::source::positions::{self, CursorKind};
 
 const VERSION: u8 = 1;
@@ -149,6 +151,20 @@ impl Cursor {
 
 fn key(name: &Path) -> &[u8] {
     name.as_os_str().as_bytes()
+}
+
+impl Input for Config {
+    fn address(&self) -> String {
+        let dir = std::path::absolute(&self.dir).unwrap_or(self.dir.clone());
+        format!("{}/{}", PathBuf::from_iter(&dir).display(), self.include.as_str())
+    }
+
+    fn recognises(&self, disk: &dyn Disk, cursor: &Marks) -> bool {
+        let is_here = |(name, entry): (&PathBuf, &Entry)| {
+            disk.stat(&self.dir.join(name)).is_ok_and(|it| Stamp::of(it).is_same_file(&entry.stamp))
+        };
+        Cursor::decode(cursor).is_ok_and(|cursor| cursor.entries.iter().any(is_here))
+    }
 }
 
 /// Entries are keyed by their files' names, so resetting one needs no help.

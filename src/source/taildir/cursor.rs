@@ -178,6 +178,21 @@ pub(super) fn set_position(edits: &mut Edits, id: StreamId, tail: Window) {
     edits.set(key_of(POSITION, id), value);
 }
 
+/// Moves streams to another cursor, under new numbers. That one also learns the groups that have
+/// been started and the position files that have been written, unless it knows of its own.
+pub(super) fn move_streams(from: &mut Marks, to: &mut Marks, ids: &BTreeMap<StreamId, StreamId>) {
+    from.retain(|key, value| {
+        let of_stream = key.split_first().filter(|(kind, _)| **kind != GROUP);
+        let Some((kind, Ok(id))) = of_stream.map(|(kind, id)| (*kind, id.try_into())) else {
+            to.entry(key.clone()).or_insert_with(|| value.clone());
+            return true;
+        };
+        let new_id = ids.get(&StreamId(u64::from_be_bytes(id)));
+        to.extend(new_id.map(|id| (key_of(kind, *id), value.clone())));
+        new_id.is_none()
+    });
+}
+
 pub(super) fn retire(edits: &mut Edits, id: StreamId) {
     edits.remove(key_of(FILE, id)).remove(key_of(POSITION, id));
 }

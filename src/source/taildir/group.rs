@@ -37,6 +37,11 @@ impl Group {
         Ok(Group { name: name.into(), headers, root, below, file_name })
     }
 
+    /// As it was written, from the root.
+    pub fn pattern(&self) -> String {
+        self.root.join(&self.below).join(self.file_name.as_str()).to_string_lossy().into()
+    }
+
     pub fn is_recursive(&self) -> bool {
         !self.below.as_os_str().is_empty()
     }

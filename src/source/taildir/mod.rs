@@ -20,6 +20,7 @@ mod records;
 mod scan;
 mod stream;
 mod streams;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod turns;

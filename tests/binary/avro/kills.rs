@@ -37,6 +37,10 @@ fn survives_kills(example: &str, folders: &[&str]) {
         let victim = random.usize(..folders.len());
         agents[victim].kill();
         in_doubt += settled_doubts(&agents[victim]);
+        // Sessions must follow the collector's source through a change of its name.
+        if folders[victim] == "collector" && random.bool() {
+            layout.conf = rename_collectors_source(&layout.conf);
+        }
         agents[victim] = layout.start(folders[victim]);
     }
     logs.iter_mut().for_each(|log| layout.flush(log));
@@ -53,6 +57,12 @@ fn survives_kills(example: &str, folders: &[&str]) {
         println!("{folders:?}: {kills} kills, {in_doubt} doubts settled: {audit}");
     }
     assert_eq!(layout.delivered_bytes(), written);
+}
+
+fn rename_collectors_source(conf: &str) -> String {
+    let name = conf.lines().find_map(|line| line.strip_prefix("collector.sources = ")).unwrap();
+    conf.replace(&format!("collector.sources = {name}"), &format!("collector.sources = {name}x"))
+        .replace(&format!("collector.sources.{name}."), &format!("collector.sources.{name}x."))
 }
 
 /// How often the agent had to ask what had become of events. None may have stayed unknown.

@@ -1,0 +1,297 @@
+//! File channels that have left the configuration, and may still hold something.
+//!
+//! Such a *former* channel stays open beside its successor. The successor's sinks deliver its
+//! backlog first, their work on it is finished, and its sources take their cursors from it. Then it
+//! is closed. An edit that would leave a backlog with no successor is refused.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::channel_keys::ChannelConfig;
+use super::folder::plain_path;
+use super::listing::Listing;
+use super::plan::Plan;
+use super::slots::Slot;
+use super::stranded::refuse_if_stranded;
+use super::{Agent, Cause};
+use crate::channel::{self, ChannelId, FileConfig, OnCorruption};
+use crate::component::Failure;
+use crate::config::Role;
+use crate::host::Host;
+
+/// How long after a failure a listing is written, or a former channel closed, again.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Former {
+    pub listing: Listing,
+    /// What the plan calls it.
+    pub name: String,
+    /// The sinks that deliver its backlog. `None` if no channel succeeds it.
+    sinks: Option<Vec<String>>,
+    is_drained: bool,
+}
+
+/// What the agent knows of the channels that it has had.
+#[derive(Default)]
+pub(super) struct KnownChannels {
+    pub formers: Vec<Former>,
+    /// The listings of the configured channels.
+    listed: Vec<Listing>,
+    /// Whether the agent's folder has those.
+    is_saved: bool,
+    retry_at: Option<Instant>,
+}
+
+fn file_channels(plan: &Plan) -> impl Iterator<Item = &FileConfig> {
+    plan.channels.iter().filter_map(|channel| match channel {
+        ChannelConfig::File(config) => Some(config),
+        _ => None,
+    })
+}
+
+impl KnownChannels {
+    /// The channels that the agent has had, that `plan` lacks, and that are still there.
+    pub fn formers_of(&self, host: &Host, plan: &Plan) -> Result<Vec<Former>, Cause> {
+        let folder = plan.folder.as_ref().filter(|_| plan.remembers_channels);
+        let mut listings = folder.map_or(Vec::new(), |it| Listing::all_in(&*host.disk, it));
+        if !self.is_saved {
+            let known = self.listed.iter().chain(self.formers.iter().map(|it| &it.listing));
+            let unsaved = known.filter(|known| listings.iter().all(|it| it.id != known.id));
+            listings.extend(Vec::from_iter(unsaved.cloned()));
+        }
+        let identity = |config: &FileConfig| channel::identity(host, config).ok().flatten();
+        let configured = BTreeSet::from_iter(file_channels(plan).filter_map(identity));
+        let dirs = file_channels(plan).flat_map(|config| &config.data_dirs);
+        let dirs = BTreeSet::from_iter(dirs.map(|dir| plain_path(dir)));
+
+        let mut formers = Vec::<Former>::new();
+        for listing in listings.iter().filter(|it| !configured.contains(&it.id)) {
+            if plan.left_out.contains(&(Role::Channel, listing.name.clone())) {
+                continue;
+            }
+            let config = listing.config(&listing.name);
+            let is_open_here = self.has_open(listing.id);
+            let is_uncertain = !is_open_here && listing.may_be_anothers(plan, &listings);
+            match channel::identity(host, &config) {
+                Ok(found) if found != Some(listing.id) => {
+                    tracing::warn!(
+                        "channel `{}` is gone from {:?}, with any events that it held",
+                        listing.name,
+                        listing.data_dirs
+                    );
+                    forget(host, plan, listing);
+                    continue;
+                }
+                // Opening the configured channel will tell what is wrong with that folder.
+                _ if listing.data_dirs.iter().any(|dir| dirs.contains(dir)) => continue,
+                _ if !is_open_here && channel::is_in_use(host, &config) => continue,
+                Ok(_) if !is_uncertain => {}
+                _ => {
+                    let has_own = file_channels(plan)
+                        .any(|it| it.name == listing.name && identity(it).is_some());
+                    if !(is_uncertain && has_own) {
+                        refuse_if_stranded(host, plan, listing, is_uncertain)?;
+                    }
+                    continue;
+                }
+            }
+            let is_taken = |name: &String| {
+                plan.channel(name).is_some() || formers.iter().any(|it| it.name == *name)
+            };
+            let numbered = (2..).map(|number| format!("{}-former-{number}", listing.name));
+            let mut names = [format!("{}-former", listing.name)].into_iter().chain(numbered);
+            let name = names.find(|name| !is_taken(name)).unwrap_or_default();
+            let is_drained = self.formers.iter().any(|it| it.listing == *listing && it.is_drained);
+            formers.push(Former {
+                sinks: listing.heirs(plan),
+                listing: listing.clone(),
+                name,
+                is_drained,
+            });
+        }
+        Ok(formers)
+    }
+
+    fn has_open(&self, id: ChannelId) -> bool {
+        self.listed.iter().chain(self.formers.iter().map(|it| &it.listing)).any(|it| it.id == id)
+    }
+}
+
+impl Listing {
+    /// Agents that share a file get folders of their own from a variable, or their working folder.
+    /// So other folders are no sign of an edit, unless the line itself has changed.
+    fn may_be_anothers(&self, plan: &Plan, all: &[Listing]) -> bool {
+        let has_namesake = all.iter().any(|it| it.name == self.name && it.id != self.id);
+        let is_same_line = self.template.as_ref() == plan.dir_templates.get(&self.name);
+        self.successor.is_none()
+            && (self.template.is_some() && (is_same_line || has_namesake)
+                || self.working_dir.is_some() && self.working_dir != std::env::current_dir().ok())
+    }
+
+    /// The sinks of the channel that has its name now, or else those that were its own.
+    fn heirs(&self, plan: &Plan) -> Option<Vec<String>> {
+        let successor = self.successor.as_ref().unwrap_or(&self.name);
+        let has_successor = plan.channel(successor).is_some();
+        let heirs = plan.sinks.iter().filter(|sink| match has_successor {
+            true => sink.channel == *successor,
+            false => self.sinks.contains(&sink.name),
+        });
+        Some(Vec::from_iter(heirs.map(|sink| sink.name.clone())))
+            .filter(|it| has_successor || !it.is_empty())
+    }
+}
+
+impl Former {
+    pub fn has_successor(&self) -> bool {
+        self.sinks.is_some()
+    }
+}
+
+/// Refuses to leave a backlog in one of `formers` that nothing would deliver.
+pub(super) fn refuse_stranding(host: &Host, plan: &Plan, formers: &[Former]) -> Result<(), Cause> {
+    let mut alone = formers.iter().filter(|former| !former.has_successor());
+    alone.try_for_each(|former| refuse_if_stranded(host, plan, &former.listing, false))
+}
+
+fn forget(host: &Host, plan: &Plan, listing: &Listing) {
+    let remove = |folder: &Path| Listing::remove(&*host.disk, &listing.file_in(folder));
+    if let Some(Err(error)) = plan.folder.as_ref().map(|folder| remove(folder.path())) {
+        tracing::warn!("cannot forget the former channel `{}`: {error}", listing.name);
+    }
+}
+
+impl Plan {
+    /// The plan to run: with the `formers`, each of which has its sinks until it is drained.
+    pub(super) fn beside(&self, formers: &[Former]) -> Plan {
+        let mut plan = self.clone();
+        // A sink that has several to drain begins with the first.
+        for former in formers.iter().rev() {
+            plan.channels.push(ChannelConfig::File(former.listing.config(&former.name)));
+            let drains =
+                |sink| !former.is_drained && former.sinks.iter().flatten().any(|it| it == sink);
+            let members = plan.groups.iter_mut().flat_map(|group| &mut group.members);
+            let sinks = plan.sinks.iter_mut().map(|it| (&it.name, &mut it.channel));
+            for (sink, channel) in sinks.chain(members.map(|it| (&it.sink, &mut it.channel))) {
+                if drains(sink) {
+                    channel.clone_from(&former.name);
+                }
+            }
+        }
+        plan.formers = formers.iter().map(|it| (it.listing.id, it.listing.name.clone())).collect();
+        plan
+    }
+}
+
+impl Agent {
+    /// Moves the former channels on, and keeps the agent's folder true. Call it now and then.
+    pub(crate) fn tend(&mut self) {
+        if self.known.retry_at.is_some_and(|at| Instant::now() < at) {
+            return;
+        }
+        if let Err(error) = self.advance_formers() {
+            tracing::warn!("cannot go on from a former channel yet: {error}");
+            self.known.retry_at = Some(Instant::now() + RETRY_PAUSE);
+        }
+        self.list_channels();
+    }
+
+    /// Notes the configured channels in the agent's folder, unless it has them as they are.
+    pub(super) fn list_channels(&mut self) {
+        let listing = |config| self.listing_of(config, &self.slots.named(&config.name));
+        let listed = Vec::from_iter(file_channels(&self.configured).filter_map(listing));
+        let is_news = listed != self.known.listed;
+        let folder = self.configured.folder.as_ref().filter(|_| self.configured.remembers_channels);
+        if let Some(folder) = folder.filter(|_| is_news || !self.known.is_saved) {
+            let saved = listed.iter().try_for_each(|it| it.claim(&*self.host.disk, folder));
+            if let (Err(error), true) = (&saved, is_news) {
+                tracing::warn!(
+                    "the agent cannot note its channels in its own folder, so a backlog that is \
+                     edited out while it is stopped would go unnoticed: {error}"
+                );
+            }
+            self.known.is_saved = saved.is_ok();
+            self.known.retry_at = saved.err().map(|_| Instant::now() + RETRY_PAUSE);
+        }
+        self.known.listed = listed;
+    }
+
+    fn listing_of(&self, config: &FileConfig, slot: &Slot) -> Option<Listing> {
+        let (id, data_dirs) = slot.whereabouts()?;
+        let is_relative = config.data_dirs.iter().any(|dir| dir.is_relative());
+        Some(Listing {
+            id,
+            name: config.name.clone(),
+            data_dirs: data_dirs.iter().map(|dir| plain_path(dir)).collect(),
+            sinks: self.configured.sinks_of(&config.name).into_iter().collect(),
+            halts_on_damage: config.on_corruption == OnCorruption::Halt,
+            template: self.configured.dir_templates.get(&config.name).cloned(),
+            working_dir: std::env::current_dir().ok().filter(|_| is_relative),
+            successor: None,
+        })
+    }
+
+    /// Whether the channel has a sink, or will once the former channels before it are drained.
+    pub(super) fn has_sink_for(&self, channel: &str) -> bool {
+        let has_heir = |it: &Former| it.name == channel && it.sinks.iter().flatten().count() > 0;
+        self.configured.sinks.iter().any(|sink| sink.channel == channel)
+            || self.known.formers.iter().any(has_heir)
+    }
+
+    /// Says which former channels have a backlog, and who delivers it.
+    pub(super) fn report_formers(&self) {
+        for Former { listing, name, sinks, .. } in &self.known.formers {
+            let events = self.slots.named(name).current().map_or(0, |it| it.stats().waiting);
+            if events > 0 {
+                let sinks = sinks.iter().flatten().map(|sink| format!("sink `{sink}`"));
+                let sinks = sinks.reduce(|a, b| format!("{a} and {b}"));
+                tracing::warn!(
+                    "channel `{}` has left {events} events in {:?}. They are in channel `{name}` \
+                     until {} has delivered them",
+                    listing.name,
+                    listing.data_dirs,
+                    sinks.unwrap_or("a sink of its successor".into())
+                );
+            }
+        }
+    }
+
+    fn advance_formers(&mut self) -> Result<(), Failure> {
+        let (mut next, mut closing) = (Vec::new(), Vec::new());
+        for former in &self.known.formers {
+            let slot = self.slots.named(&former.name);
+            let Some(channel) = slot.working().filter(|_| !slot.handover.is_under_way()) else {
+                next.push(former.clone());
+                continue;
+            };
+            let is_awaited = |name: String| self.plan.left_out.contains(&(Role::Source, name));
+            let is_finished =
+                channel.sinks().is_empty() && !channel.sources().into_iter().any(is_awaited);
+            match former.is_drained && channel.is_drained() && is_finished {
+                true => closing.push((former.listing.clone(), channel.stats().dead_letters)),
+                false => next.push(Former { is_drained: channel.is_drained(), ..former.clone() }),
+            }
+        }
+        if next == self.known.formers {
+            return Ok(());
+        }
+        self.inputs.hand_over(None)?;
+        self.go_over_to(self.configured.clone(), next)?;
+        for (listing, dead_letters) in closing {
+            let Listing { name, data_dirs, .. } = &listing;
+            if dead_letters > 0 {
+                tracing::warn!(
+                    "the former channel `{name}` keeps {dead_letters} dead letters in \
+                     {data_dirs:?}; give those folders to `flumers dead-letters`"
+                );
+            } else {
+                tracing::info!(
+                    "the former channel `{name}` is empty: {data_dirs:?} can be deleted"
+                );
+                forget(&self.host, &self.configured, &listing);
+            }
+        }
+        Ok(())
+    }
+}
