@@ -6,7 +6,7 @@ mod storage;
 mod text;
 
 pub use avro::avro;
-pub use network::{http, syslog, thrift};
+pub use network::{http, lines, syslog, thrift};
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 pub use text::text;
 

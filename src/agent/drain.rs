@@ -1,7 +1,7 @@
 //! Empties an agent's channels before it stops.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::channel_keys::ChannelConfig;
 use super::plan::SinkPlan;
@@ -10,6 +10,9 @@ use super::worker::{LifecycleState, Worker};
 use super::{Agent, AgentError, Cause, Outcome};
 use crate::channel::Channel;
 use crate::metrics::SourceMetrics;
+
+/// At a stop, how long a memory channel's sinks may deliver nothing before they are given up on.
+const STALL: Duration = Duration::from_secs(1);
 
 impl Agent {
     /// Stops the sources, and keeps them stopped through reloads. The notes say what that cost.
@@ -59,6 +62,28 @@ impl Agent {
             && self.sinks.values().all(has_started)
             && self.hung.iter().chain(self.finishers.values()).all(has_ended)
             && self.local_slots().all(|(_, slot)| is_empty(slot))
+    }
+
+    /// Lets the sinks deliver what stopped sources have left in memory channels and can't read
+    /// again, for as long as they make progress, but not past `deadline`.
+    pub(super) fn await_last_events(&self, deadline: Instant) {
+        let is_at_stake = |(name, slot): &(&String, &Arc<Slot>)| {
+            let mut sources = self.plan.sources.iter().filter(|it| it.channels.contains(name));
+            matches!(slot.config, ChannelConfig::Memory(_))
+                && sources.any(|source| !source.about.promise.survives_memory)
+                && self.plan.sinks.iter().any(|sink| sink.channel == **name)
+        };
+        let slots = self.slots.iter().filter(is_at_stake);
+        let channels = Vec::from_iter(slots.filter_map(|(_, slot)| slot.working()));
+        let (mut least, mut until) = (u64::MAX, deadline);
+        while least > 0 && Instant::now() < until {
+            match channels.iter().map(|channel| channel.stats().waiting).sum() {
+                left if left < least => {
+                    (least, until) = (left, deadline.min(Instant::now() + STALL))
+                }
+                _ => std::thread::sleep(STALL / 200),
+            }
+        }
     }
 
     /// Such a source must outlast the drain, to record that its events were delivered.
@@ -115,7 +140,7 @@ impl Agent {
     }
 }
 
-/// A source whose sender can't repeat gives up what has found no room when it stops.
+/// A source whose sender can't repeat gives up what a full disk has no room for when it stops.
 fn drops(metrics: &SourceMetrics) -> u64 {
     let counts = metrics.extras.counts().into_iter();
     counts.filter(|(name, _)| name.contains("Drop")).map(|(_, count)| count).sum()

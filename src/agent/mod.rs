@@ -303,7 +303,9 @@ impl Agent {
         use std::mem::take;
         let sources = take(&mut self.sources).into_values();
         let sources = sources.chain(take(&mut self.imports).into_values()).collect();
+        let deadline = Instant::now() + self.stop_patience;
         self.retire(sources);
+        self.await_last_events(deadline);
         let sinks =
             take(&mut self.sinks).into_values().chain(take(&mut self.finishers).into_values());
         let others = sinks.chain(take(&mut self.keepers)).collect();

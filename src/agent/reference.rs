@@ -9,7 +9,7 @@ use crate::config::Keys;
 use crate::format::output;
 use crate::route::{interceptor, selector};
 use crate::sink::group;
-use crate::source::{syslog, upload};
+use crate::source::{syslog, unguarded, upload};
 use crate::tls;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
@@ -66,6 +66,8 @@ fn the_page_matches_the_declarations() {
         format!("\n### On every syslog source\n\n{}", table(&[syslog::KEYS])),
         format!("\n### On syslog over TCP\n\n{}", table(&[syslog::TCP_KEYS])),
         format!("\n### On `syslogtcp` and `syslogudp`\n\n{}", table(&[syslog::FORMAT_KEYS])),
+        format!("\n### On `netcat` and the UDP sources\n\n{}", table(&[unguarded::TLS_KEYS])),
+        format!("\n### On every listener but `avro`\n\n{}", table(&[unguarded::FILTER_KEYS])),
         routing_chapters(),
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),

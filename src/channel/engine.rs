@@ -59,6 +59,8 @@ pub(super) enum Oversize {
     AdmitOnAnyDisk,
     /// For dead letters, whose full store may be why the channel is full.
     Admit,
+    /// For what a stopping source can't read again. Only a disk that is really full refuses it.
+    Overfill,
 }
 
 pub(super) struct Engine {
@@ -174,7 +176,11 @@ impl Engine {
         self.shared.queue.lock().counts.put_attempts += load.events;
         let mut waiting_since = None;
         loop {
-            let medium = self.store.check_room();
+            let medium = self.store.check_room().or_else(|full| {
+                let coming = self.shared.queue.lock().reserved.bytes + load.bytes;
+                let fits = oversize == Oversize::Overfill && self.store.has_space_for(coming);
+                if fits { Ok(()) } else { Err(full) }
+            });
             let mut queue = self.shared.queue.lock();
             queue.check_open()?;
             if queue.reserved.bytes > MAX_BYTES_IN_FLIGHT && queue.committed < queue.submitted {
@@ -211,7 +217,7 @@ impl Engine {
         let Limits { capacity, byte_capacity, .. } = self.limits();
         let (events, bytes) = (queue.occupied(), queue.used_bytes + queue.reserved.bytes);
         let limit = match byte_capacity {
-            _ if oversize == Oversize::Admit => return Ok(()),
+            _ if matches!(oversize, Oversize::Admit | Oversize::Overfill) => return Ok(()),
             _ if events == 0 && oversize != Oversize::Refuse => return Ok(()),
             _ if events.saturating_add(load.events) > capacity => format!("capacity ({capacity})"),
             Some(limit) if bytes + load.bytes > limit => "byteCapacity".to_owned(),

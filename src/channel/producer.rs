@@ -38,7 +38,7 @@ pub struct Producer {
     /// Locked while a batch is queued, so that every channel gets the batches in one order.
     newest: Mutex<Newest>,
     sequels: Arc<Sequels>,
-    oversize: Oversize,
+    oversize: Mutex<Oversize>,
     _claims: Vec<Claimed>,
 }
 
@@ -77,7 +77,7 @@ impl Producer {
             channels: channels.to_vec(),
             newest: Mutex::new(Newest { batch, ticket: Ticket::default() }),
             sequels: Arc::default(),
-            oversize: Oversize::AdmitWhenEmpty,
+            oversize: Mutex::new(Oversize::AdmitWhenEmpty),
             _claims: claims,
         })
     }
@@ -127,11 +127,11 @@ impl Producer {
             edits: edits.clone(),
         };
 
-        let mut rooms = Vec::new();
+        let (mut rooms, oversize) = (Vec::new(), *self.oversize.lock());
         for at in order {
             let (channel, engine) = (&self.channels[at], self.channels[at].engine());
             let patience = patience.min(engine.limits().keep_alive);
-            rooms.push((channel, engine.reserve(&shares[at], patience, self.oversize)?));
+            rooms.push((channel, engine.reserve(&shares[at], patience, oversize)?));
             engine.check_marks(&[change(0, cursor)])?;
         }
 
@@ -182,9 +182,17 @@ impl Producer {
         Ok(ticket)
     }
 
+    /// Lets every later batch past `capacity` and `byte_capacity`, and past
+    /// `minimum_required_space` while the disk has room. It is for a writer that is about to stop,
+    /// and holds events that it can't get again. Other writers wait until the excess has left.
+    pub fn overfill(&self) {
+        *self.oversize.lock() = Oversize::Overfill;
+    }
+
     /// Whether an empty channel takes a batch even below its `minimum_required_space`.
     pub(crate) fn may_use_spare_space(&mut self, may: bool) {
-        self.oversize = if may { Oversize::AdmitOnAnyDisk } else { Oversize::AdmitWhenEmpty };
+        *self.oversize.get_mut() =
+            if may { Oversize::AdmitOnAnyDisk } else { Oversize::AdmitWhenEmpty };
     }
 
     /// Waits until everything submitted so far is durable.

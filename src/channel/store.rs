@@ -37,6 +37,11 @@ pub(super) trait Store: Send + Sync {
     /// Refuses, with `Full`, while the medium has no room for new events.
     fn check_room(&self) -> Result<(), Error>;
 
+    /// Whether `bytes` fit in the space that `check_room` keeps free.
+    fn has_space_for(&self, _bytes: u64) -> bool {
+        false
+    }
+
     /// Does the next piece of work, and says whether there was any. One thread at a time calls
     /// this. An error ends the channel.
     fn step(&self) -> Result<bool, Error>;

@@ -81,6 +81,11 @@ impl Outlet {
         channels.try_for_each(|channel| channel.note_possible_duplicates(events))
     }
 
+    /// Lets a stopping source put what it can't read again past its channels' capacity.
+    pub fn overfill(&self) {
+        self.producer.overfill();
+    }
+
     /// The committed cursor, once everything submitted so far is durable. Resume from this.
     pub fn cursor(&self) -> Result<Marks, Error> {
         self.producer.cursor()

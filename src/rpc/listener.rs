@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::net::sockopt::set_socket_recv_buffer_size;
+use rustix::net::sockopt;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
@@ -28,6 +28,10 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How many peers past the limit may be reading their refusal. Others are cut off.
 const MAX_REFUSALS: usize = 32;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+/// A peer that has vanished is noticed after this much silence, and then this many probes.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
+const PROBE_EVERY: Duration = Duration::from_secs(30);
+const PROBES: u32 = 10;
 
 /// Where to listen, and for how many peers at once.
 #[derive(Clone, Debug)]
@@ -39,11 +43,21 @@ pub(crate) struct Endpoint {
 
 /// What a source says to its peers.
 pub(crate) trait Protocol: Send + Sync + 'static {
-    /// Talks to one peer. The future is dropped wherever it stands when the listener stops.
-    fn serve(&self, stream: TcpStream) -> impl Future<Output = io::Result<()>> + Send;
+    /// Talks to one peer. The future is dropped wherever it stands when the listener stops. A
+    /// socket that has been reset still has its data, but no longer knows `peer`.
+    fn serve(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+    ) -> impl Future<Output = io::Result<()>> + Send;
 
     /// What a peer past the connection limit is told. May be empty.
     fn refusal(&self) -> Vec<u8>;
+
+    /// Ends when the port is to be closed. Peers that have connected by then are still served.
+    fn closing(&self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,7 +103,7 @@ impl Listener {
         let listener = Listener::idle(endpoint, 1)?;
         let bind = async {
             let socket = UdpSocket::bind(endpoint.address()?).await?;
-            set_socket_recv_buffer_size(&socket, DATAGRAM_BUFFER)?;
+            sockopt::set_socket_recv_buffer_size(&socket, DATAGRAM_BUFFER)?;
             info!("listening on {} (UDP)", socket.local_addr()?);
             Ok(socket)
         };
@@ -139,6 +153,9 @@ fn bind(endpoint: &Endpoint) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     // Connections inherit this, so a peer that vanished gives its place back in the end.
     socket.set_keepalive(true)?;
+    sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
+    sockopt::set_tcp_keepintvl(&socket, PROBE_EVERY)?;
+    sockopt::set_tcp_keepcnt(&socket, PROBES)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
@@ -163,8 +180,25 @@ async fn accept(
     let refused = metrics.extras.counter("ConnectionRefusedCount");
     let mut refusals = JoinSet::new();
     let (clock, mut throttle) = (SystemClock::new(), Throttle::default());
+    let serve = |stream: TcpStream, peer: SocketAddr, place| {
+        let (protocol, open) = (Arc::clone(&protocol), OpenConnection::count(&metrics));
+        let serve = async move {
+            let _held = (place, open);
+            // A reply is small, and its peer is waiting for it.
+            let served = async { stream.set_nodelay(true).and(protocol.serve(stream, peer).await) };
+            if let Err(error) = served.await {
+                debug!("the connection from {peer} ended: {error}");
+            }
+        };
+        tokio::spawn(serve.in_current_span());
+    };
     loop {
-        let (stream, peer) = match socket.accept().await {
+        let accepted = tokio::select! {
+            biased;
+            () = protocol.closing() => break,
+            accepted = socket.accept() => accepted,
+        };
+        let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 metrics.other_failures.increment();
@@ -190,16 +224,15 @@ async fn accept(
             }
             continue;
         };
-        let (protocol, open) = (Arc::clone(&protocol), OpenConnection::count(&metrics));
-        let serve = async move {
-            let _held = (place, open);
-            // A reply is small, and its peer is waiting for it.
-            let served = async { stream.set_nodelay(true).and(protocol.serve(stream).await) };
-            if let Err(error) = served.await {
-                debug!("the connection from {peer} ended: {error}");
-            }
-        };
-        tokio::spawn(serve.in_current_span());
+        serve(stream, peer, Some(place));
+    }
+    // The kernel has accepted these peers, and perhaps their data.
+    let Ok(socket) = socket.into_std() else { return };
+    for (stream, peer) in (0..=BACKLOG).map_while(|_| socket.accept().ok()) {
+        if let Ok(stream) = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+        {
+            serve(stream, peer, None);
+        }
     }
 }
 

@@ -7,13 +7,26 @@ use std::{fmt, io};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use crate::tls;
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {
+    /// The socket under any TLS.
+    fn socket(&self) -> &TcpStream;
+}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+impl Duplex for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Duplex for TlsStream<TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
 
 pub(crate) type Stream = Box<dyn Duplex>;
 
@@ -42,7 +55,7 @@ pub(crate) async fn accept(
 ) -> io::Result<Stream> {
     let Some(tls) = tls else { return Ok(Box::new(socket)) };
     let secured = TlsAcceptor::from(Arc::clone(tls)).accept(socket).await;
-    Ok(Box::new(secured.map_err(tls::explain)?))
+    Ok(Box::new(TlsStream::from(secured.map_err(tls::explain)?)))
 }
 
 pub(crate) async fn dial(address: &Address, tls: Option<&Arc<ClientConfig>>) -> io::Result<Stream> {
@@ -54,5 +67,5 @@ pub(crate) async fn dial(address: &Address, tls: Option<&Arc<ClientConfig>>) -> 
     let Some(tls) = tls else { return Ok(Box::new(socket)) };
     let name = tls::server_name(&address.host);
     let secured = TlsConnector::from(Arc::clone(tls)).connect(name, socket).await;
-    Ok(Box::new(secured.map_err(tls::explain)?))
+    Ok(Box::new(TlsStream::from(secured.map_err(tls::explain)?)))
 }

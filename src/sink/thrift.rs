@@ -61,6 +61,9 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         return Err(
             section.error(KERBEROS, "Thrift with Kerberos is not supported; use mutual TLS")
         );
+    } else if section.is_set(PRINCIPAL) && !section.is_set(KERBEROS) {
+        let why = "Kerberos is not supported; use mutual TLS, or set `kerberos = false`";
+        return Err(section.error(PRINCIPAL, why));
     }
     Ok(Config {
         address: Address::new(&section.get(HOSTNAME)?, section.get(PORT)?),

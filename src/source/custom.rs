@@ -84,12 +84,16 @@ impl<S: Source> component::Source for Running<S> {
 
     fn stop(&mut self) -> Result<(), Failure> {
         let SourceContext { outlet, metrics, .. } = &self.context;
+        // Any other source reads its events again.
+        let is_last_chance = S::GUARANTEE == Guarantee::BestEffort;
+        if is_last_chance {
+            outlet.overfill();
+        }
         self.outbox.flush(outlet, metrics)?;
         let left = self.outbox.discard();
-        // Any other source reads them again.
-        if left > 0 && S::GUARANTEE == Guarantee::BestEffort {
+        if left > 0 && is_last_chance {
             metrics.extras.counter("EventDropCount").add(left);
-            tracing::warn!("dropping {left} events that the full channel has no room for");
+            tracing::warn!("dropping {left} events that the full disk has no room for");
         }
         self.outbox.settle(metrics)?;
         self.tell_settled()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 /// A request this small needs no share, so that large ones can't keep it waiting.
-const ALLOWANCE: usize = 32 << 10;
+pub(super) const ALLOWANCE: usize = 32 << 10;
 /// While others wait for memory, how long a peer with a share may take to send another allowance.
 const GRACE: Duration = Duration::from_secs(2);
 /// A waiting peer asks again well within this.

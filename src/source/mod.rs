@@ -4,6 +4,7 @@ pub(crate) mod avro;
 pub(crate) mod custom;
 pub(crate) mod exec;
 pub(crate) mod http;
+mod inflow;
 pub(crate) mod input;
 pub(crate) mod intake;
 #[cfg(feature = "kafka")]
@@ -22,4 +23,5 @@ pub(crate) mod syslog;
 pub(crate) mod taildir;
 pub(crate) mod thrift;
 mod udp;
+pub(crate) mod unguarded;
 pub(crate) mod upload;

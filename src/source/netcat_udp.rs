@@ -1,10 +1,14 @@
 //! The `netcatudp` source: each line of a datagram is an event.
 
+use encoding_rs::UTF_8;
+
 use super::intake::Served;
-use super::udp;
+use super::{udp, unguarded};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Promise, Section, Transport, keys};
 use crate::event::Headers;
+use crate::format::charset::Charset;
+use crate::format::splitter::Splitter;
 
 keys! {
     /// The host name or address to listen on.
@@ -22,6 +26,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    unguarded::refuse_tls(section).and(unguarded::refuse_ip_filter(section))?;
     section.promise(Promise::best_effort(udp::UNANSWERED));
     section.use_port(PORT, Transport::Udp, &section.get(BIND)?, section.get(PORT)?);
     let address = (section.get(BIND)?, section.get(PORT)?);
@@ -34,9 +39,10 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
         if let Some(name) = &header {
             batch.share_headers(&Headers::from_iter([(name, format!("/{sender}"))]));
         }
-        for line in datagram.strip_suffix(b"\n").unwrap_or(datagram).split(|byte| *byte == b'\n') {
-            batch.push_split(line, door.max_event_size);
-        }
+        let mut push = |line: &[u8], _| batch.push_body(line);
+        let mut splitter = Splitter::new(Charset::Other(UTF_8), door.max_event_size);
+        splitter.feed(datagram, &mut push);
+        splitter.finish(&mut push);
     })
 }
 
@@ -47,11 +53,11 @@ fn each_line_is_an_event_that_names_its_sender() {
     let settings = "bind = 127.0.0.1\nport = PORT\nremoteAddress = from";
     let source = Running::new((KEYS, configure, start), channel(9, PATIENCE), settings);
     let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    for datagram in [&b"a\r\n\xff\n"[..], b"b"] {
+    for datagram in [&b"\xef\xbb\xbfa\r\n\xff\n\0\0"[..], b"\0\0", b"b\0"] {
         socket.send_to(datagram, ("127.0.0.1", source.port)).unwrap();
     }
     wait_until(|| source.channel.stats().waiting == 3);
     let from = format!("/{}", socket.local_addr().unwrap());
     let event = |body: &[u8]| crate::event::Event::new(body).with_header("from", &from);
-    assert_eq!(source.take(), [event(b"a\r"), event(b"\xff"), event(b"b")]);
+    assert_eq!(source.take(), [event(b"a"), event(b"\xff"), event(b"b")]);
 }

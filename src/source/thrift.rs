@@ -1,6 +1,7 @@
 //! The `thrift` source: Flume's Thrift RPC server. A call is answered once it is committed.
 
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +48,9 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         return Err(
             section.error(KERBEROS, "Thrift with Kerberos is not supported; use mutual TLS")
         );
+    } else if section.is_set(PRINCIPAL) && !section.is_set(KERBEROS) {
+        let why = "Kerberos is not supported; use mutual TLS, or set `kerberos = false`";
+        return Err(section.error(PRINCIPAL, why));
     }
     Ok(Config { uploads, idle_timeout: section.get(IDLE_TIMEOUT)? })
 }
@@ -65,8 +69,7 @@ struct Server {
 }
 
 impl Protocol for Server {
-    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
-        let peer = socket.peer_addr()?;
+    async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let mut stream = self.uploads.accept(socket).await?;
         match self.converse(&mut stream).await {
             Err(Fault::Io(error)) if error.kind() != ErrorKind::InvalidData => return Err(error),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 use std::{fs, io};
 
+use rustix::net::sockopt::socket_recv_buffer_size;
 use tokio::net::UdpSocket;
 
 use super::intake::{Door, Intake, Served};
@@ -14,6 +15,8 @@ use crate::rpc::{Endpoint, Listener};
 
 pub(super) const UNANSWERED: &str = "a sender never learns that a datagram was lost";
 const LARGEST_DATAGRAM: usize = 1 << 16;
+/// The kernel charges each datagram more than this to the socket's buffer, besides its bytes.
+const LEAST_OVERHEAD: usize = 256;
 const BATCH_DATAGRAMS: usize = 1000;
 const BATCH_BYTES: usize = 1 << 20;
 const DROP_CHECK: Duration = Duration::from_secs(2);
@@ -28,22 +31,67 @@ pub(super) fn serve(
     let (intake, door) = Intake::new(context);
     let endpoint = Endpoint { host: host.clone(), port: *port, max_connections: 0 };
     let listener = Listener::datagrams(&endpoint, |socket| async move {
-        tokio::join!(receive(&socket, door, unpack), count_drops(&socket, drops));
+        let mut receiver = Receiver { door, unpack, buffer: vec![0; LARGEST_DATAGRAM] };
+        let mut drops = Drops { tally: drops, counted: 0 };
+        tokio::select! {
+            () = receiver.receive(&socket) => {}
+            () = drops.follow(&socket) => {}
+        }
+        drops.count(&socket);
+        if let Err(error) = receiver.empty(socket).await {
+            receiver.door.reject(format_args!("cannot receive the last datagrams: {error}"));
+        }
     })?;
-    Ok(intake.behind(listener))
+    Ok(intake.finishing(listener))
 }
 
-async fn receive(
-    socket: &UdpSocket,
+struct Receiver<F> {
     door: Door,
-    mut unpack: impl FnMut(&[u8], SocketAddr, &Door, &mut Batch),
-) {
-    let mut buffer = vec![0; LARGEST_DATAGRAM];
-    while socket.readable().await.is_ok() {
-        let mut batch = Batch::new();
+    unpack: F,
+    buffer: Vec<u8>,
+}
+
+impl<F: FnMut(&[u8], SocketAddr, &Door, &mut Batch)> Receiver<F> {
+    /// Goes on until the source stops.
+    async fn receive(&mut self, socket: &UdpSocket) {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.door.stopping() => return,
+                _ = socket.readable() => {}
+            }
+            let (batch, _) = self.gather(|buffer| socket.try_recv_from(buffer));
+            // While the channels are full, the kernel keeps what it can and drops the rest.
+            self.door.queue(batch).await;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Takes what waits in the kernel. A sender that never pauses gets one buffer's worth.
+    async fn empty(&mut self, socket: UdpSocket) -> io::Result<()> {
+        // Tokio would go by what it last heard from the kernel.
+        let socket = socket.into_std()?;
+        let mut left = socket_recv_buffer_size(&socket)? + LARGEST_DATAGRAM;
+        while left > 0 {
+            let (batch, freed) = self.gather(|buffer| socket.recv_from(buffer));
+            self.door.queue(batch).await;
+            left = if freed == 0 { 0 } else { left.saturating_sub(freed) };
+        }
+        Ok(())
+    }
+
+    /// One batch, and the least that it took of the kernel's buffer.
+    fn gather(
+        &mut self,
+        receive: impl Fn(&mut [u8]) -> io::Result<(usize, SocketAddr)>,
+    ) -> (Batch, usize) {
+        let (Receiver { door, unpack, buffer }, mut batch, mut freed) = (self, Batch::new(), 0);
         for _ in 0..BATCH_DATAGRAMS {
-            match socket.try_recv_from(&mut buffer) {
-                Ok((length, sender)) => unpack(&buffer[..length], sender, &door, &mut batch),
+            match receive(buffer) {
+                Ok((length, sender)) => {
+                    freed += length + LEAST_OVERHEAD;
+                    unpack(&buffer[..length], sender, door, &mut batch);
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 Err(error) => door.reject(format_args!("cannot receive a datagram: {error}")),
             }
@@ -51,25 +99,34 @@ async fn receive(
                 break;
             }
         }
-        // While the channels are full, the kernel keeps what it can and drops the rest.
-        door.queue(batch).await;
-        tokio::task::yield_now().await;
+        (batch, freed)
     }
 }
 
-async fn count_drops(socket: &UdpSocket, drops: Tally) {
-    let mut counted = 0;
-    loop {
-        tokio::time::sleep(DROP_CHECK).await;
-        let dropped = dropped_by_kernel(socket).unwrap_or(counted);
-        drops.add(
-            dropped.saturating_sub(counted),
+/// The datagrams that found the kernel's buffer full.
+struct Drops {
+    tally: Tally,
+    counted: u64,
+}
+
+impl Drops {
+    async fn follow(&mut self, socket: &UdpSocket) {
+        loop {
+            tokio::time::sleep(DROP_CHECK).await;
+            self.count(socket);
+        }
+    }
+
+    fn count(&mut self, socket: &UdpSocket) {
+        let dropped = dropped_by_kernel(socket).unwrap_or(self.counted);
+        self.tally.add(
+            dropped.saturating_sub(self.counted),
             format_args!(
                 "the kernel has dropped {dropped} datagrams that found no room; check that the \
                  sinks keep up, raise net.core.rmem_max, or send over TCP"
             ),
         );
-        counted = dropped;
+        self.counted = dropped;
     }
 }
 

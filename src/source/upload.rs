@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::intake::Door;
 use super::memory::{Pool, Share};
+use super::unguarded;
 use crate::config::{Invalid, Millis, Section, keys};
 use crate::disk::Disk;
 use crate::rpc::{self, Endpoint, Stream};
@@ -43,6 +44,7 @@ impl Config {
         port: Result<u16, Invalid>,
     ) -> Result<Config, Invalid> {
         section.declare(KEYS);
+        unguarded::refuse_ip_filter(section)?;
         let tls = tls::Server::configure(section)?;
         let max_connections = section.get(MAX_CONNECTIONS)?;
         Ok(Config {

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use super::error::Error;
 use super::policy::{self, Policy};
 use super::store::{self, Keystore, Truststore};
-use super::trust::{ServerJudge, Trusted};
+use super::trust::{Naming, ServerJudge, Trusted};
 use crate::config::{Invalid, Keys, Problem, Section, keys};
 use crate::disk::Disk;
 
@@ -18,15 +18,15 @@ keys! {
     SSL: bool = "ssl", default("false"), strict();
     /// Whether to accept any certificate. Traffic is then hidden from listeners, but not from an impostor.
     TRUST_ALL: bool = "trust-all-certs", default("false");
-    /// Whether the server's certificate must name the host that the sink was told to reach.
-    VERIFY_HOSTNAME: bool = "verify-hostname", default("false"), strict();
+    /// Whether the server's certificate must name the host that the sink was told to reach. Without it, it must, unless it is itself in the truststore or `trust-all-certs` is on.
+    VERIFY_HOSTNAME: Option<bool> = "verify-hostname", strict();
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Client {
     keystore: Option<Keystore>,
     trust: Trust,
-    verify_hostname: bool,
+    naming: Naming,
     policy: Policy,
 }
 
@@ -43,23 +43,29 @@ impl Client {
     /// Declares the keys and reads them. `None` if TLS is off.
     pub fn configure(section: &Section) -> Result<Option<Client>, Invalid> {
         Self::KEYS.into_iter().for_each(|keys| section.declare(keys));
-        if !section.get(SSL)? {
-            return Ok(None);
-        }
         let verify_hostname = section.get(VERIFY_HOSTNAME)?;
+        if !section.get(SSL)? {
+            let expects_tls = verify_hostname == Some(true) || section.get(TRUST_ALL)?;
+            return store::check_unused(section, || SSL, expects_tls).map(|()| None);
+        }
         let trust = if section.get(TRUST_ALL)? {
             Truststore::warn_if_named_in(section, "with `trust-all-certs = true`");
             Trust::Anyone
         } else {
             Truststore::configure(section)?.map_or(Trust::System, Trust::Store)
         };
-        if matches!(trust, Trust::System) && !verify_hostname {
+        let naming = match (verify_hostname, &trust) {
+            (Some(true), _) | (None, Trust::System) => Naming::Required,
+            (None, Trust::Store(_)) => Naming::UnlessPinned,
+            (Some(false), _) | (None, Trust::Anyone) => Naming::Ignored,
+        };
+        if matches!((&trust, naming), (Trust::System, Naming::Ignored)) {
             let problem = Problem::warning("any certificate from a public authority will pass");
-            section.report(SSL, problem.help("set `truststore`, or `verify-hostname = true`"));
+            section.report(VERIFY_HOSTNAME, problem.help("set `truststore`, or remove this line"));
         }
         // The process's keystore is there for its sources.
         let keystore = Keystore::configure(section)?.filter(|_| Keystore::is_named_in(section));
-        Ok(Some(Client { keystore, trust, verify_hostname, policy: Policy::configure(section)? }))
+        Ok(Some(Client { keystore, trust, naming, policy: Policy::configure(section)? }))
     }
 
     /// As Java's `https` URLs have it: the certificate must name the host.
@@ -68,9 +74,14 @@ impl Client {
         Ok(Client {
             keystore: Keystore::configure(section)?,
             trust: Truststore::configure(section)?.map_or(Trust::System, Trust::Store),
-            verify_hostname: true,
+            naming: Naming::Required,
             policy: Policy::configure(section)?,
         })
+    }
+
+    /// Whether the component names a keystore or a truststore.
+    pub fn has_stores(section: &Section) -> bool {
+        store::is_any_named_in(section)
     }
 
     pub fn load(&self, disk: &dyn Disk) -> Result<Arc<ClientConfig>, Error> {
@@ -82,7 +93,7 @@ impl Client {
             },
             Trust::Anyone => None,
         };
-        let judge = ServerJudge::new(trusted.map(Trusted::new), self.verify_hostname, &self.policy);
+        let judge = ServerJudge::new(trusted.map(Trusted::new), self.naming, &self.policy);
         let builder = ClientConfig::builder_with_provider(Arc::clone(&self.policy.provider))
             .with_protocol_versions(&self.policy.versions)?
             .dangerous()
@@ -95,7 +106,7 @@ impl Client {
 }
 
 /// What to call `host` in a handshake. A name that no certificate could hold still connects, as in
-/// Flume, unless `verify-hostname` is on.
+/// Flume, where no name is needed.
 pub(crate) fn server_name(host: &str) -> ServerName<'static> {
     ServerName::try_from(host.to_owned()).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
 }

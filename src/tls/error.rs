@@ -63,7 +63,10 @@ pub(crate) fn explain(error: io::Error) -> io::Error {
         }
         InvalidCertificate(
             Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
-        ) => "the peer's certificate is for another host, and `verify-hostname` is on",
+        ) => {
+            "the peer's certificate is for another host; reach the peer by a name that it holds, \
+              or put that very certificate in `truststore`"
+        }
         InvalidCertificate(_) => "the peer's certificate is not acceptable",
         NoCertificatesPresented => "the peer sent no certificate; set `keystore` on its sink",
         AlertReceived(Alert::CertificateRequired) => "the peer wants a certificate; set `keystore`",

@@ -36,7 +36,7 @@ impl Server {
         match section.get(SSL)? {
             true => {}
             false if is_mutual => return Err(section.error(MUTUAL, "this needs `ssl = true`")),
-            false => return Ok(None),
+            false => return store::check_unused(section, || SSL, false).map(|()| None),
         }
         let keystore = Keystore::configure(section)?.ok_or_else(|| {
             let help = "set `keystore`, `-Djavax.net.ssl.keyStore` or `FLUME_SSL_KEYSTORE_PATH`";

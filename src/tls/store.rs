@@ -15,7 +15,7 @@ use x509_parser::der_parser::parse_der;
 use super::error::{Error, Flaw};
 use super::jks;
 use super::trust::parse;
-use crate::config::{Ignored, Invalid, Key, Section, keys};
+use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
 use crate::disk::Disk;
 
 keys! {
@@ -38,6 +38,28 @@ keys! {
 const MAX_STORE_BYTES: u64 = 16 << 20;
 const JCEKS_MAGIC: &[u8] = &[0xce; 4];
 const DER_SEQUENCE: u8 = 0x30;
+
+/// Objects to stores that a component names although its TLS is off. `ssl` is its switch, and
+/// `has_other_keys` says whether it has more that only TLS reads.
+pub(super) fn check_unused(
+    section: &Section,
+    ssl: fn() -> Key<bool>,
+    has_other_keys: bool,
+) -> Result<(), Invalid> {
+    if !has_other_keys && !is_any_named_in(section) {
+        return Ok(());
+    } else if section.is_set(ssl()) {
+        section.warn(ssl(), "traffic is not encrypted, whatever the other TLS keys say");
+        return Ok(());
+    }
+    let problem = Problem::error("TLS keys are set, but without `ssl` nothing would be encrypted");
+    Err(section.refuse(ssl(), problem.help("add `ssl = true`, or `ssl = false` to do without")))
+}
+
+/// Whether the component names a store itself, rather than leaving it to the process.
+pub(super) fn is_any_named_in(section: &Section) -> bool {
+    [KEYSTORE, PRIVATE_KEY, TRUSTSTORE].into_iter().any(|key| section.is_set(key))
+}
 
 /// Where a store is, and how to open it.
 #[derive(Clone)]

@@ -72,6 +72,7 @@ fn expect(cases: &[[&str; 3]]) {
 
 #[test]
 fn stores_of_every_format_serve_and_vouch() {
+    const NAMELESS: &str = "truststore=@ca.pem;verify-hostname=false";
     expect(&[
         ["keystore=@server.jks", "truststore=@trust.jks", "agreed"],
         ["keystore=@server.jks", "truststore=@trust.p12;truststore-type=JKS", "agreed"],
@@ -82,8 +83,8 @@ fn stores_of_every_format_serve_and_vouch() {
         ["keystore=@ed25519.p12", "truststore=@ed25519.p12", "agreed"],
         ["keystore=@chain.p12", "truststore=@ca.pem", "agreed"],
         ["keystore=@chain.pem", "truststore=@ca.pem", "agreed"],
-        ["keystore=@legacy.p12", "truststore=@ca.pem", "agreed"],
-        ["keystore=@version1.pem;private-key=@version1.key", "truststore=@ca.pem", "agreed"],
+        ["keystore=@legacy.p12", NAMELESS, "agreed"],
+        ["keystore=@version1.pem;private-key=@version1.key", NAMELESS, "agreed"],
         ["keystore=@self-signed.pem", "truststore=@self-signed.pem", "agreed"],
     ]);
 }
@@ -119,15 +120,39 @@ fn a_trusted_certificate_is_worthless_without_its_key() {
 }
 
 #[test]
-fn host_names_are_checked_only_on_request() {
-    let reach = |host, settings: &str| {
-        let client = client(&format!("truststore=@ca.pem;{settings}"));
-        shake_hands(server("keystore=@chain.pem"), client, host)
-    };
-    assert!(reach("collector", "").contains("agreed"));
-    assert!(reach("not a name!", "").contains("agreed"));
-    assert!(reach("localhost", "verify-hostname=true").contains("agreed"));
-    assert!(reach("collector", "verify-hostname=true").contains("for another host"));
+fn a_certificate_must_name_its_host_unless_it_is_pinned() {
+    const OTHER: &str = "for another host";
+    for (keystore, sink, host, expected) in [
+        ("chain.pem", "truststore=@ca.pem", "localhost", "agreed"),
+        ("chain.pem", "truststore=@ca.pem", "collector", OTHER),
+        ("chain.pem", "truststore=@ca.pem", "127.0.0.1", OTHER),
+        ("chain.pem", "truststore=@ca.pem", "not a name!", OTHER),
+        ("chain.pem", "truststore=@ca.pem;verify-hostname=false", "not a name!", "agreed"),
+        ("legacy.p12", "truststore=@ca.pem", "Version1", "agreed"),
+        ("legacy.p12", "truststore=@ca.pem", "collector", OTHER),
+        ("server.jks", "truststore=@trust.jks", "collector", "agreed"),
+        ("server.jks", "truststore=@trust.jks;verify-hostname=true", "collector", OTHER),
+        ("server.jks", "trust-all-certs=true", "collector", "agreed"),
+    ] {
+        let outcome = shake_hands(server(&format!("keystore=@{keystore}")), client(sink), host);
+        assert!(outcome.contains(expected), "{keystore} {sink} {host}: {outcome}");
+    }
+    let (by_system, _) = configure("", Variables::default(), Client::configure);
+    assert!(format!("{by_system:?}").contains("naming: Required"));
+}
+
+#[test]
+fn tls_keys_without_the_switch_are_refused() {
+    for (settings, is_usable, expected) in [
+        ("truststore=t", false, "nothing would be encrypted"),
+        ("keystore=k", false, "nothing would be encrypted"),
+        ("trust-all-certs=true", false, "nothing would be encrypted"),
+        ("ssl=false\ntruststore=t", true, "traffic is not encrypted"),
+    ] {
+        let (client, problems) = Section::parse_with_warnings(settings, &[], Client::configure);
+        assert!(problems.to_string().contains(expected), "{settings}: {problems}");
+        assert_eq!(client.is_some(), is_usable, "{settings}");
+    }
 }
 
 #[test]
@@ -235,6 +260,6 @@ fn settings_that_would_weaken_tls_in_silence_are_reported() {
         assert!(problems.contains(expected), "{settings}: {problems}");
         assert_eq!(server.is_some(), is_usable, "{settings}");
     }
-    let (_, problems) = configure("", Variables::default(), Client::configure);
+    let (_, problems) = configure("verify-hostname=false", Variables::default(), Client::configure);
     assert!(problems.contains("any certificate from a public authority"), "{problems}");
 }

@@ -41,6 +41,10 @@ impl Trusted {
         Trusted { certificates, roots: Arc::new(roots) }
     }
 
+    fn holds(&self, der: &CertificateDer) -> bool {
+        self.certificates.iter().any(|trusted| trusted == der)
+    }
+
     /// `by_chain` is the verdict of rustls.
     fn verify(
         &self,
@@ -48,7 +52,7 @@ impl Trusted {
         now: UnixTime,
         by_chain: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.certificates.iter().any(|trusted| trusted == der) {
+        if self.holds(der) {
             return Ok(());
         }
         let peer = parse(der)?;
@@ -124,19 +128,29 @@ fn verify_tls12(
     }
 }
 
+/// Whether a server's certificate must name the host that the sink was told to reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Naming {
+    Required,
+    /// An authority vouches for all of its hosts, but a certificate in the truststore for one. A
+    /// private authority may give the name as the common name alone, as `keytool` does.
+    UnlessPinned,
+    Ignored,
+}
+
 /// A sink's judge of the server that it has reached.
 #[derive(Debug)]
 pub(super) struct ServerJudge {
     /// `None` believes anyone.
     trusted: Option<Trusted>,
-    verify_hostname: bool,
+    naming: Naming,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl ServerJudge {
-    pub fn new(trusted: Option<Trusted>, verify_hostname: bool, policy: &Policy) -> ServerJudge {
+    pub fn new(trusted: Option<Trusted>, naming: Naming, policy: &Policy) -> ServerJudge {
         let algorithms = policy.provider.signature_verification_algorithms;
-        ServerJudge { trusted, verify_hostname, algorithms }
+        ServerJudge { trusted, naming, algorithms }
     }
 }
 
@@ -156,13 +170,28 @@ impl ServerCertVerifier for ServerJudge {
                 verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, issuers, now, all)
             })?;
         }
-        if self.verify_hostname {
+        let is_pinned = || self.trusted.as_ref().is_some_and(|it| it.holds(certificate));
+        let needs_alternative_name = match self.naming {
+            Naming::Required => true,
+            Naming::UnlessPinned => {
+                !is_pinned() && !has_only_common_name(&parse(certificate)?, name)
+            }
+            Naming::Ignored => false,
+        };
+        if needs_alternative_name {
             verify_server_name(&parsed().map_err(|_| CertificateError::NotValidForName)?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
 
     verify_signatures!();
+}
+
+/// Whether the certificate has no alternative names, and its common name is `name`.
+fn has_only_common_name(certificate: &X509Certificate, name: &ServerName) -> bool {
+    let mut common_names = certificate.subject().iter_common_name().flat_map(|it| it.as_str());
+    matches!(certificate.subject_alternative_name(), Ok(None))
+        && common_names.any(|it| it.eq_ignore_ascii_case(&name.to_str()))
 }
 
 /// A source's judge of the clients that reach it.

@@ -37,7 +37,7 @@ fn flumes_first_example_runs_with_flumes_command_line() {
     peer.write_all(b"Hello world!\r\n").unwrap();
     assert_eq!(BufReader::new(&peer).lines().next().unwrap().unwrap(), "OK");
     agent.wait_for_log(
-        "Event: { headers:{} body: 48 65 6C 6C 6F 20 77 6F 72 6C 64 21 0D          Hello world!. }\n",
+        "Event: { headers:{} body: 48 65 6C 6C 6F 20 77 6F 72 6C 64 21             Hello world! }\n",
     );
     agent.stop();
     assert_eq!(agent.stdout(), "");

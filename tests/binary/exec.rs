@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::lines::rolled_files;
-use crate::support::{Process, Scratch, wait_until};
+use crate::support::{Process, Scratch, run, wait_until};
 
 const AGENT: &str = "
 a1.sources = r1\na1.channels = c1\na1.sinks = k1
@@ -103,6 +103,38 @@ fn a_full_channel_holds_the_command_back_and_loses_nothing() {
     agent.wait_until("all arrives", |_| crate::support::lines::bytes_in(&out) >= 8_000_000);
     agent.stop();
     assert!(output(&scratch) == expected);
+}
+
+#[test]
+fn marks_and_padding_stay_out_of_lines_and_other_bytes_stay_in() {
+    let scratch = Scratch::new();
+    let long = vec![b'x'; 3 << 20];
+    scratch.write("text", [b"\xef\xbb\xbfa\r\n\0\0caf\xe9\0\n", &long[..], b"\n\0\0"].concat());
+    let mut agent = start(&scratch, &["command = cat text"]);
+    agent.wait_for_log("is not run again");
+    agent.stop();
+    let files = rolled_files(&scratch.path("out")).unwrap();
+    let written = Vec::from_iter(files.iter().flat_map(fs::read).flatten());
+    assert!(written == [b"a\ncaf\xe9\n", &long[..], b"\n"].concat());
+}
+
+#[test]
+fn a_stop_ends_a_command_that_never_pauses_and_keeps_what_it_printed() {
+    let scratch = Scratch::new();
+    // It can't be asked to end, and counts each line once the pipe has it.
+    let line = "x".repeat(2000);
+    scratch.write("print", format!("trap '' TERM; while echo {line}; do echo >> count; done"));
+    let printed = || fs::metadata(scratch.path("count")).map_or(0, |it| it.len());
+    scratch.write("out", "");
+    let conf = conf(&["command = sh print"]).replace(
+        "= memory",
+        "= file\na1.channels.c1.capacity = 20\na1.channels.c1.transactionCapacity = 20",
+    );
+    let mut agent = scratch.start_agent(&conf);
+    agent.wait_until("the channel is full", |_| printed() > 50);
+    agent.stop();
+    let events = run(&scratch, "dump -n a1 -f agent.conf", 0).stdout.matches(&line).count() as u64;
+    assert!((printed()..=printed() + 1).contains(&events), "{events} of {}", printed());
 }
 
 fn is_alive(id: &str) -> bool {

@@ -223,17 +223,6 @@ fn a_drain_that_cannot_end_is_refused_and_one_cut_short_fails() {
 }
 
 #[test]
-fn a_drain_says_what_a_source_dropped_for_lack_of_room() {
-    let scratch = Scratch::new();
-    let stuck = "a1.sources = r1\na1.sources.r1.type = exec\na1.sources.r1.channels = c1
-a1.sources.r1.command = seq 200\na1.channels.c1.keep-alive = 0
-a1.sinks.k1.type = file_roll\na1.sinks.k1.sink.directory = agent.conf/out\n";
-    let _agent = started(&scratch, &[IDLE, stuck].concat());
-    await_status(&scratch, "/channels/0/waiting", 100);
-    scratch.start(&["drain"]).wait_for_log("source `r1` dropped 100 events");
-}
-
-#[test]
 fn a_drain_fails_if_a_sink_cannot_finish_its_file() {
     let scratch = Scratch::new();
     let mut job = Job::new(&scratch);

@@ -44,6 +44,7 @@ contract!(
     a_put_waits_for_room,
     an_oversized_event_is_refused_and_the_put_goes_on,
     a_batch_above_capacity_enters_an_empty_channel,
+    a_stopping_producer_may_overfill_and_others_wait,
     closing_ends_every_wait_and_transaction;
 );
 
@@ -233,6 +234,39 @@ fn a_batch_above_capacity_enters_an_empty_channel(kind: Kind) {
     source.submit(batch.clone(), &Edits::new()).unwrap().wait().unwrap();
     assert_eq!(source.submit(batch, &Edits::new()).unwrap_err().kind(), ErrorKind::Full);
     assert_eq!(channel.stats().waiting, 5);
+}
+
+fn a_stopping_producer_may_overfill_and_others_wait(kind: Kind) {
+    let mut subject = Subject::new(kind, Limits { capacity: 2, transaction_capacity: 2, ..ROOMY });
+    put(&subject.channel, "a b").unwrap();
+    let source = subject.channel.producer("stopping").unwrap();
+    let submit = |body: &[u8]| source.submit(Batch::from_iter([&Event::new(body)]), &Edits::new());
+    assert_eq!(submit(b"c").unwrap_err().kind(), ErrorKind::Full);
+    source.overfill();
+    [b"c", b"d"].iter().for_each(|body| submit(*body).unwrap().wait().unwrap());
+    assert_eq!(submit(&[0; MAX_EVENT_SIZE + 1]).unwrap_err().kind(), ErrorKind::TooLarge);
+    drop(source);
+    subject.reopen();
+    for expected in ["a b", "c d"] {
+        assert_eq!(put(&subject.channel, "e").unwrap_err().kind(), ErrorKind::Full);
+        let mut take = subject.channel.take();
+        assert_eq!(next(&mut take, 2), expected);
+        take.commit().unwrap();
+    }
+    put(&subject.channel, "e").unwrap();
+}
+
+#[test]
+fn overfilling_passes_byte_capacity_too() {
+    let mut config = MemoryConfig::default();
+    (config.byte_capacity, config.keep_alive) = (Some(1000), Duration::ZERO);
+    let channel = Channel::memory(&config).unwrap();
+    let (source, batch) =
+        (channel.producer("x").unwrap(), Batch::from_iter([&Event::new([0; 700])]));
+    let submit = || source.submit(batch.clone(), &Edits::new()).is_ok();
+    assert_eq!([submit(), submit()], [true, false]);
+    source.overfill();
+    assert!(submit() && channel.stats().waiting == 2);
 }
 
 fn closing_ends_every_wait_and_transaction(kind: Kind) {

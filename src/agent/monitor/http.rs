@@ -40,7 +40,7 @@ struct Pages {
 }
 
 impl Protocol for Pages {
-    async fn serve(&self, stream: TcpStream) -> io::Result<()> {
+    async fn serve(&self, stream: TcpStream, _: std::net::SocketAddr) -> io::Result<()> {
         let service = service_fn(|request| {
             std::future::ready(Ok::<_, Infallible>(
                 self.answer(request.method(), request.uri().path()),

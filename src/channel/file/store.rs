@@ -22,6 +22,9 @@ use crate::event::Batch;
 use crate::host::Host;
 use crate::wal::{Folders, Lock};
 
+/// What even a stopping source leaves free, for frames' headers and a checkpoint.
+const LAST_SPACE: u64 = 1 << 20;
+
 pub(super) struct FileStore {
     pub host: Host,
     pub config: FileConfig,
@@ -82,6 +85,12 @@ impl Store for FileStore {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Full, no_room(&self.config)).of_channel(&self.config.name))
+    }
+
+    fn has_space_for(&self, bytes: u64) -> bool {
+        // The newest segment grows, in whichever folder it is.
+        let fits = |free| free >= bytes + LAST_SPACE;
+        self.config.data_dirs.iter().all(|dir| self.host.disk.free_space(dir).is_ok_and(fits))
     }
 
     fn step(&self) -> Result<bool, Error> {

@@ -45,6 +45,7 @@ const EXERCISED: &[&str] = &[
     "fan-out: events voided",
     "fan-out: memory channels that outlived a recovery",
     "fan-out: refusals by a full channel",
+    "fan-out: sources that put past capacity",
     "fan-out: rejected events in a dead-letter store",
     "files torn by a power cut",
     "halts on damage",

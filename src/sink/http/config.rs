@@ -14,7 +14,7 @@ use crate::tls;
 
 keys! {
     /// The `http` or `https` URL that each event is posted to. It may hold a user and a password.
-    ENDPOINT: Endpoint = "endpoint";
+    ENDPOINT: Endpoint = "endpoint", secret();
     /// How long connecting may take, with the TLS handshake.
     CONNECT_TIMEOUT: Millis = "connectTimeout", default("5000"), min(1);
     /// How long the server may take over each request.
@@ -25,7 +25,8 @@ keys! {
     ACCEPT: Text = "acceptHeader", default("text/plain");
     /// The HTTP header that an event's header is copied to.
     HEADERS: Field = "header.<name>";
-    /// Whether an event is sent again after a status such as `503`, or a group such as `4XX`.
+    /// Whether an event is sent again after a status such as `503`, or a group such as `4XX`. If
+    /// not, it is a dead letter.
     ROLLBACK: bool = "rollback.<status>", strict();
     /// Whether the sink pauses after that status.
     BACKOFF: bool = "backoff.<status>";
@@ -56,17 +57,16 @@ pub(crate) struct Config {
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let (Endpoint { address, target, is_secure, headers }, tls) =
         (section.get(ENDPOINT)?, tls::Client::for_https(section)?);
+    if !is_secure && tls::Client::has_stores(section) {
+        let why = "a keystore or a truststore is set, but only an `https` endpoint is encrypted";
+        return Err(section.error(ENDPOINT, why));
+    }
     let mut fixed_headers = headers;
     fixed_headers.insert(header::CONTENT_TYPE, section.get(CONTENT_TYPE)?);
     fixed_headers.insert(header::ACCEPT, section.get(ACCEPT)?);
     let rollback = ByStatus::new(section, || ROLLBACK, false, section.get(DEFAULT_ROLLBACK)?)?;
-    let mut failures = (300..600).flat_map(StatusCode::from_u16);
     section.promise(
-        match failures.all(|status| rollback.of(status)) {
-            true => Promise::at_least_once("an HTTP server can't be asked what it has"),
-            false => Promise::best_effort("a `rollback` key drops events that the server refused"),
-        }
-        .even_with_memory(),
+        Promise::at_least_once("an HTTP server can't be asked what it has").even_with_memory(),
     );
     Ok(Config {
         address,
@@ -185,5 +185,16 @@ impl Value for Field {
             true => Err("that header belongs to the connection, so no event may set it".into()),
             false => Ok(name),
         }
+    }
+}
+
+#[test]
+fn no_problem_shows_the_endpoint() {
+    for (settings, expected) in [
+        ("endpoint = htps://h/hooks/hunter2", "expected a URL"),
+        ("endpoint = http://h/?key=hunter2\ntruststore = t", "only an `https` endpoint"),
+    ] {
+        let problems = Section::parse(settings, KEYS, configure).unwrap_err().to_string();
+        assert!(problems.contains(expected) && !problems.contains("hunter2"), "{problems}");
     }
 }

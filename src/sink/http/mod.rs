@@ -8,7 +8,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::HeaderValue;
+use hyper::header::{CONTENT_LENGTH, HeaderValue};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -17,7 +17,7 @@ use super::doubt::{DeadLetters, retry_in_doubt};
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::event::EventRef;
-use crate::metrics::Tally;
+use crate::metrics::Counter;
 use crate::rpc::{self, Caller};
 pub(crate) use config::{Config, KEYS, configure};
 
@@ -28,6 +28,8 @@ const BACKOFF: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_millis(100);
 /// With everything beyond ASCII, these are percent-encoded in a copied header.
 const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+/// How servers refuse an empty body. Flume's http source answers 500.
+const NO_BODY: [u16; 5] = [400, 411, 415, 422, 500];
 
 type Line = SendRequest<Full<Bytes>>;
 
@@ -39,7 +41,8 @@ pub(crate) struct Http {
     line: Option<(Line, Duration)>,
     caller: Caller,
     dead: DeadLetters,
-    dropped: Tally,
+    /// Dead letters that the channel can't keep.
+    dropped: Arc<Counter>,
     resume_at: Duration,
 }
 
@@ -50,7 +53,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Http, Failu
         line: None,
         caller: Caller::new(&context.wake)?,
         dead: DeadLetters::of(&context),
-        dropped: Tally::new(&context.host, context.metrics.extras.counter("EventDropCount")),
+        dropped: context.metrics.extras.counter("EventDropCount"),
         resume_at: Duration::ZERO,
         context,
     })
@@ -65,28 +68,28 @@ impl Sink for Http {
         self.context.metrics.count_take(events.is_some().into(), 1);
         let Some(events) = events else { return Ok(Progress::Idle) };
         for event in events.iter() {
-            if event.body().is_empty() {
-                self.dropped.add(1, format_args!("events with an empty body are not posted"));
-                continue;
-            }
             let failed = |address, why| format!("cannot deliver to {address}: {why}");
             let status =
                 self.post(event).map_err(|why| failed(self.config.address.clone(), why))?;
             let (config, consumer) = (&self.config, &mut self.context.consumer);
-            let answer = format!("{} answered {status}", config.address);
-            match config.rollback.of(status) {
-                true if status == StatusCode::PAYLOAD_TOO_LARGE
-                    && !config.rollback.names(status) =>
-                {
-                    self.dead.mark(consumer, &events, 0, answer);
+            let mut answer = format!("{} answered {status}", config.address);
+            if status.is_redirection() {
+                // The event, and any password, would go where the server pleases.
+                answer += ", and no redirect is followed, so correct `endpoint`";
+            }
+            // Such an event would be refused for ever, and hold up all others.
+            let is_hopeless = !config.rollback.names(status)
+                && (status == StatusCode::PAYLOAD_TOO_LARGE
+                    || event.body().is_empty() && NO_BODY.contains(&status.as_u16()));
+            if config.rollback.of(status) && !is_hopeless {
+                self.context.metrics.write_failures.increment();
+                return Err(format!("{answer}; the event will be sent again").into());
+            } else if !status.is_success() {
+                self.dead.mark(consumer, &events, 0, answer);
+                self.dropped.add((!consumer.channel().is_durable()).into());
+                if config.rollback.of(status) {
                     continue;
                 }
-                true => {
-                    self.context.metrics.write_failures.increment();
-                    return Err(format!("{answer}; the event will be sent again").into());
-                }
-                false if status.is_success() => {}
-                false => self.dropped.add(1, format_args!("dropping an event, as set: {answer}")),
             }
             self.context.metrics.events_drained.add(config.count.of(status).into());
             if config.backoff.of(status) {
@@ -132,6 +135,10 @@ impl Http {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.config.target.clone();
         *request.headers_mut() = self.config.fixed_headers.clone();
+        if event.body().is_empty() {
+            // Hyper would leave it out, and servers demand it of a POST.
+            request.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
         for (name, field) in &self.config.copied_headers {
             let Some(text) = event.header(name) else { continue };
             let value = HeaderValue::try_from(utf8_percent_encode(text, ENCODED).to_string())?;

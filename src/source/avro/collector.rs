@@ -65,9 +65,10 @@ impl Collector {
         if let Some(error) = self.failure.get() {
             return Err(error.clone().into());
         }
-        let (now, timeout) = (self.now(), self.config.session_timeout);
-        let mut last_sweep = self.last_sweep.lock();
-        if now >= *last_sweep + timeout.min(SWEEP_INTERVAL) {
+        let (now, mut last_sweep) = (self.now(), self.last_sweep.lock());
+        if let Some(timeout) = self.config.session_timeout
+            && now >= *last_sweep + timeout.min(SWEEP_INTERVAL)
+        {
             *last_sweep = now;
             let mut edits = Edits::new();
             self.sessions

@@ -18,9 +18,10 @@ keys! {
     PORT: u16 = "port";
     /// How connections are compressed. Senders must be set alike.
     COMPRESSION: Compression = "compression-type", default("none");
-    /// Whether `ipFilterRules` decide who may connect.
-    IP_FILTER: bool = "ipFilter", default("false"), strict();
-    /// Rules such as `allow:ip:10.*, deny:name:*`. The first match decides, and no match allows.
+    /// Whether `ipFilterRules` decide who may connect. Without it they do, if there are any.
+    IP_FILTER: Option<bool> = "ipFilter", strict();
+    /// Rules such as `allow:ip:10.*, deny:name:*`. The first match decides. No match allows, unless
+    /// no rule denies.
     IP_FILTER_RULES: Option<Rules> = "ipFilterRules";
     /// The most peers at once. Further ones are refused.
     MAX_CONNECTIONS: usize = "maxConnections", default("4096"), min(1);
@@ -30,8 +31,9 @@ keys! {
     REQUEST_TIMEOUT: Millis = "requestTimeout", default("20000"), min(1);
     /// How long a peer may stay connected between two calls.
     IDLE_TIMEOUT: Seconds = "idleTimeout", default("3600"), min(1);
-    /// How long an absent sender can still ask what it has delivered.
-    SESSION_TIMEOUT: Seconds = "sessionTimeout", default("2592000"), min(1);
+    /// How long an absent sender can still ask what it has delivered. Without it, for as long as
+    /// `maxSessions` allows.
+    SESSION_TIMEOUT: Option<Seconds> = "sessionTimeout", min(1);
     /// How many sessions are remembered. Those of connected senders always are.
     MAX_SESSIONS: usize = "maxSessions", default("10000"), min(1), max(200_000);
     /// Peers share a few threads.
@@ -47,7 +49,7 @@ pub(crate) struct Config {
     pub(super) max_request_size: usize,
     pub(super) request_timeout: Duration,
     pub(super) idle_timeout: Duration,
-    pub(super) session_timeout: Duration,
+    pub(super) session_timeout: Option<Duration>,
     pub(super) max_sessions: usize,
 }
 
@@ -69,8 +71,14 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     );
     let missing = || section.error(IP_FILTER, "`ipFilter` needs `ipFilterRules`");
     let filter = match section.get(IP_FILTER)? {
-        true => Some(section.get(IP_FILTER_RULES)?.ok_or_else(missing)?),
-        false => None,
+        Some(true) => Some(section.get(IP_FILTER_RULES)?.ok_or_else(missing)?),
+        None => section.get(IP_FILTER_RULES)?,
+        Some(false) => {
+            if section.is_set(IP_FILTER_RULES) {
+                section.warn(IP_FILTER, "anyone may connect, whatever `ipFilterRules` say");
+            }
+            None
+        }
     };
     Ok(Config {
         endpoint: Endpoint {
@@ -87,4 +95,13 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         session_timeout: section.get(SESSION_TIMEOUT)?,
         max_sessions: section.get(MAX_SESSIONS)?,
     })
+}
+
+#[test]
+fn rules_apply_unless_the_filter_is_turned_off() {
+    let has_filter = |settings: &str| {
+        let text = format!("bind = ::1\nport = 1\nipFilterRules = deny:ip:*\n{settings}");
+        Section::parse(&text, KEYS, configure).unwrap().filter.is_some()
+    };
+    assert_eq!(["", "ipFilter = true", "ipFilter = false"].map(has_filter), [true, true, false]);
 }

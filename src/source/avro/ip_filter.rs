@@ -73,7 +73,9 @@ impl Rules {
             Subject::Name(pattern) => pattern.is_match(&name),
             Subject::ThisMachine => peer.is_loopback() || peer == local.to_canonical(),
         };
-        self.0.iter().find(matches).is_none_or(|rule| rule.allows)
+        // Rules that only allow would otherwise keep nobody out.
+        let otherwise = self.0.iter().any(|rule| !rule.allows);
+        self.0.iter().find(matches).map_or(otherwise, |rule| rule.allows)
     }
 }
 
@@ -102,10 +104,11 @@ mod tests {
     }
 
     #[test]
-    fn the_first_match_decides_and_no_match_allows() {
+    fn the_first_match_decides_and_no_match_allows_if_a_rule_denies() {
         for (rules, allowed, denied) in [
             ("allow:ip:10.0.0.?, deny:ip:*", "10.0.0.7", "10.0.0.17"),
             ("deny:ip:10.0.*,allow:ip:10.0.0.7", "1.10.0.7", "::ffff:10.0.0.7"),
+            ("allow:ip:10.0.0.7,allow:name:localhost", "10.0.0.7", "10.0.0.8"),
             ("deny:ip:1.2.*", "112.0.0.1", "1.2.0.1"),
             ("allow:name:web-*.test,deny:name:*", "10.0.0.7", "10.0.0.8"),
             ("allow:name:localhost,deny:ip:*", "127.0.0.1", "10.0.0.7"),

@@ -12,6 +12,7 @@ mod sessions;
 mod tests;
 
 use std::io::{self, Read, Write};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,7 +65,7 @@ struct Server {
 }
 
 impl Protocol for Server {
-    async fn serve(&self, stream: TcpStream) -> io::Result<()> {
+    async fn serve(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let config = &self.collector.config;
         let mut first = [0];
         let arrival = async {
@@ -79,7 +80,7 @@ impl Protocol for Server {
             tls: tls.map_err(io::Error::other)?.map(Into::into),
             compresses_inside_tls: tls_comes_first(first[0]),
         };
-        let (name, stream) = (stream.peer_addr()?.to_string(), Arc::new(stream));
+        let (name, stream) = (peer.to_string(), Arc::new(stream));
         let peer = Peer::new(&self.collector, name, layers.over(Socket(Arc::clone(&stream))));
         converse(peer, &stream).await?;
         if let Some(stream) = Arc::into_inner(stream) {

@@ -204,6 +204,15 @@ fn only_the_sessions_of_absent_senders_expire_or_make_room() {
 }
 
 #[test]
+fn by_default_a_sender_may_be_away_for_years() {
+    let rig = Rig::in_files("");
+    assert!(rig.open(1, None).0.put(3));
+    rig.pass(1000 * 86_400_000);
+    rig.collector.step().unwrap();
+    assert_eq!(rig.open(2, Some(1)).1.count, Some(3));
+}
+
+#[test]
 fn an_operator_sees_and_resets_sessions() {
     let rig = Rig::in_files("");
     assert!(rig.open(1, None).0.put(3) && rig.open(2, None).0.put(4));

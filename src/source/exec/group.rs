@@ -55,6 +55,11 @@ impl Group {
         self.guard.iter().chain([&self.command]).for_each(|leader| leader.signal(Signal::TERM));
     }
 
+    /// Ends every process. What they have written stays in the pipe.
+    pub fn kill(&self) {
+        self.guard.iter().chain([&self.command]).for_each(|leader| leader.signal(Signal::KILL));
+    }
+
     /// How the command itself ended, if it has.
     pub fn ending(&self) -> Option<Ending> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

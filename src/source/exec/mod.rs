@@ -1,7 +1,8 @@
 //! The `exec` source: each line that a command prints is an event.
 //!
 //! A command can't repeat itself, so nothing that was read is let go before it is committed, and
-//! nothing more is read while the channel is full.
+//! nothing more is read while the channel is full. At a stop, all that it has printed is committed,
+//! past the channel's capacity.
 
 mod batches;
 mod group;
@@ -17,7 +18,8 @@ use tracing::{error, info, warn};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Millis, Section, keys};
 use crate::format::charset::Charset;
-use crate::format::lines::Lines;
+use crate::format::splitter::{End, Splitter};
+use crate::format::transcode::{encode, text_that_fits};
 use crate::host::{Signal, Throttle};
 use batches::Batches;
 use group::Ending;
@@ -36,8 +38,8 @@ keys! {
     LOG_STDERR: bool = "logStdErr", default("false");
     /// The most events in one transaction.
     BATCH_SIZE: usize = "batchSize", default("20"), batch_size();
-    /// How long after the last transaction a smaller batch is committed.
-    BATCH_TIMEOUT: Millis = "batchTimeout", default("3000");
+    /// How long after the last transaction a smaller batch is committed. A kill loses what waits.
+    BATCH_TIMEOUT: Millis = "batchTimeout", default("0");
     /// The character set of the command's output, and of the events.
     CHARSET: Charset = "charset", default("UTF-8");
     /// The most bytes in an event's body: a longer line is split. The channels may lower it.
@@ -50,8 +52,15 @@ const DROPPED: &str = "EventDropCount";
 const SHORT_PAUSE: Duration = Duration::from_millis(10);
 /// Nothing tells of a command's exit, so it is looked for this often once its output has ended.
 const EXIT_POLL: Duration = Duration::from_millis(20);
-/// At a stop, how long the command has to end, and then the channel to take the last lines.
+/// At a stop, how long the command has to end, and how much is read of it meanwhile.
 const GRACE: Duration = Duration::from_millis(1500);
+const GRACE_BYTES: usize = 16 << 20;
+/// A process that has left the group may keep the pipe open, so this much silence ends the output.
+const SILENCE: Duration = Duration::from_millis(250);
+/// More than a pipe and the reads that are ahead can hold.
+const UNREAD_BYTES: usize = 4 << 20;
+/// How long a whole stop may take. The agent waits longer.
+const LAST_CALL: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
 struct Settings {
@@ -80,6 +89,7 @@ struct State {
     /// The signal of the source's present life.
     wake: Arc<Mutex<Signal>>,
     warnings: [Throttle; 3],
+    is_stopping: bool,
 }
 
 #[derive(Default)]
@@ -137,6 +147,7 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Exec, Fai
     let exec = Exec { config: config.clone(), context };
     let state = &mut *config.state.lock();
     *state.wake.lock() = exec.context.wake.clone();
+    state.is_stopping = false;
     if matches!(state.phase, Phase::Due) {
         exec.launch(state)?;
     }
@@ -146,7 +157,7 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Exec, Fai
 impl Source for Exec {
     fn step(&mut self) -> Result<Progress, Failure> {
         let (settings, state) = (&self.config.settings, &mut *self.config.state.lock());
-        let has_read = !state.batches.has_ready() && self.read(state);
+        let has_read = !state.batches.has_ready() && self.read(state).is_some();
         let batch_due = state.batches.closed_at + settings.batch_timeout;
         if self.now() >= batch_due {
             state.batches.close(self.now());
@@ -174,14 +185,16 @@ impl Source for Exec {
         if let Phase::Running(run) = &state.phase {
             run.group.terminate();
         }
+        self.context.outlet.overfill();
+        state.is_stopping = true;
         let drained = self.drain(state);
         state.phase = Phase::Ended;
         if let lines @ 1.. = std::mem::take(&mut state.batches).lines() {
             self.context.metrics.extras.counter(DROPPED).add(lines as u64);
             let name = &self.context.name;
             error!(
-                "source `{name}` stops, and drops at least {lines} lines that found no room; \
-                 raise the channel's `capacity`, or read a file with TAILDIR, which loses none"
+                "source `{name}` stops, and drops at least {lines} lines, since its channel has \
+                 failed or its disk is full; TAILDIR, which reads files, loses none"
             );
         }
         drained
@@ -197,35 +210,51 @@ impl Exec {
         let settings = &self.config.settings;
         let max_bytes = settings.max_line_length.min(self.context.outlet.max_event_size());
         state.phase = Phase::Due;
-        let run = Run::start(settings, Lines::new(settings.charset, max_bytes), state.wake.clone());
+        let is_wide = Splitter::decodes(settings.charset);
+        let limit = if is_wide { text_that_fits(max_bytes, settings.charset) } else { max_bytes };
+        let lines = Splitter::new(settings.charset, limit).ending_at_return();
+        let run = Run::start(settings, lines, state.wake.clone());
         let run = run.map_err(|error| format!("cannot run {:?}: {error}", settings.program))?;
         state.phase = Phase::Running(Box::new(run));
         state.batches.closed_at = self.now();
         Ok(())
     }
 
-    /// Batches the output that is waiting, and says whether there was any.
-    fn read(&self, state: &mut State) -> bool {
-        let Phase::Running(run) = &mut state.phase else { return false };
+    /// Batches the output that is waiting, and says how many bytes that was. Its end counts as 0.
+    fn read(&self, state: &mut State) -> Option<usize> {
+        let Phase::Running(run) = &mut state.phase else { return None };
         let pieces: Vec<_> = std::iter::from_fn(|| run.read()).take(READS_AHEAD).collect();
         pieces.iter().for_each(|bytes| self.batch(bytes, state));
-        !pieces.is_empty()
+        pieces.iter().map(Vec::len).reduce(|sum, length| sum + length)
     }
 
     /// No bytes mean the end of the output.
     fn batch(&self, bytes: &[u8], state: &mut State) {
-        let State { phase: Phase::Running(run), batches, warnings, .. } = state else { return };
+        let State { phase: Phase::Running(run), batches, warnings, is_stopping, .. } = state else {
+            return;
+        };
         let (SourceContext { name, metrics, .. }, now) = (&self.context, self.now());
-        let mishaps = run.lines.feed(bytes, |line| {
-            batches.push(line, self.config.settings.batch_size, now);
+        let Settings { charset, batch_size, .. } = self.config.settings;
+        // A stop has no time for thousands of small transactions.
+        let batch_size = if *is_stopping { usize::MAX } else { batch_size };
+        let (is_wide, mut encoded, mut splits) = (Splitter::decodes(charset), Vec::new(), 0);
+        let push = |line: &[u8], end| {
+            let text = is_wide.then(|| String::from_utf8_lossy(line));
+            let line = text.as_ref().map_or(line, |text| encode(text, charset, &mut encoded));
+            batches.push(line, batch_size, now);
             metrics.events_received.increment();
-        });
+            splits += u64::from(end == End::Limit);
+        };
+        let undecodable = match bytes {
+            [] => run.lines.finish(push),
+            _ => run.lines.feed(bytes, push),
+        };
         if bytes.is_empty() {
             batches.close(now);
         }
         let reports = [
-            (SPLITS, mishaps.splits, "split a line that is too long for one event"),
-            (UNDECODABLE, mishaps.undecodable, "replaced bytes that are not text in its `charset`"),
+            (SPLITS, splits, "split a line that is too long for one event"),
+            (UNDECODABLE, undecodable, "replaced halves of UTF-16 characters"),
         ];
         for ((counter, count, what), warning) in reports.into_iter().zip(warnings) {
             if count > 0 {
@@ -258,26 +287,38 @@ impl Exec {
         Progress::Busy
     }
 
-    /// Commits what a command that was asked to end still prints, as far as there is time and room.
+    /// Commits all that a command that was asked to end has printed, or still prints.
     fn drain(&self, state: &mut State) -> Result<(), Failure> {
         let began = self.now();
-        while let Phase::Running(run) = &state.phase
-            && !(run.has_output_ended() && run.group.ending().is_some())
-            && self.now() < began + GRACE
-        {
-            let has_read = !state.batches.has_ready() && self.read(state);
-            if !state.batches.commit(&self.context)? && !has_read {
-                self.context.wake.wait(SHORT_PAUSE);
-            }
+        let has_ended = |run: &Run| run.has_output_ended() && run.group.ending().is_some();
+        self.read_on(state, GRACE_BYTES, |run, _| has_ended(run) || self.now() >= began + GRACE)?;
+        if let Phase::Running(run) = &state.phase {
+            run.group.kill();
         }
-        self.read(state);
+        self.read_on(state, UNREAD_BYTES, |run, silence| {
+            run.has_output_ended() || silence >= SILENCE || self.now() >= began + LAST_CALL
+        })?;
         if matches!(&state.phase, Phase::Running(run) if !run.has_output_ended()) {
             self.batch(&[], state);
         }
-        state.phase = Phase::Ended;
-        while state.batches.has_ready() && self.now() < began + 2 * GRACE {
-            if !state.batches.commit(&self.context)? {
-                self.context.wake.wait(SHORT_PAUSE);
+        state.batches.commit(&self.context)?;
+        Ok(())
+    }
+
+    /// Reads and commits about `most` bytes, or until it `is_done` after so much silence.
+    fn read_on(
+        &self,
+        state: &mut State,
+        mut most: usize,
+        is_done: impl Fn(&Run, Duration) -> bool,
+    ) -> Result<(), Failure> {
+        let mut silence = Duration::ZERO;
+        while most > 0 && matches!(&state.phase, Phase::Running(run) if !is_done(run, silence)) {
+            if let Some(bytes) = self.read(state) {
+                (most, silence) = (most.saturating_sub(bytes), Duration::ZERO);
+                state.batches.commit(&self.context)?;
+            } else if !self.context.wake.wait(SHORT_PAUSE) {
+                silence += SHORT_PAUSE;
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Settings;
 use super::group::Group;
-use crate::format::lines::Lines;
+use crate::format::splitter::Splitter;
 use crate::host::Signal;
 
 const READ_BYTES: usize = 64 << 10;
@@ -19,14 +19,18 @@ const MAX_LOGGED_BYTES: u64 = 4 << 10;
 
 pub(super) struct Run {
     pub group: Group,
-    pub lines: Lines,
+    pub lines: Splitter,
     /// Gone once the output has ended.
     output: Option<Receiver<Vec<u8>>>,
 }
 
 impl Run {
     /// `wake` is raised whenever there is output.
-    pub fn start(settings: &Settings, lines: Lines, wake: Arc<Mutex<Signal>>) -> io::Result<Run> {
+    pub fn start(
+        settings: &Settings,
+        lines: Splitter,
+        wake: Arc<Mutex<Signal>>,
+    ) -> io::Result<Run> {
         let (group, stdout, stderr) = Group::spawn(&settings.program, &settings.arguments)?;
         let (sender, receiver) = sync_channel(READS_AHEAD);
         let logged_as = settings.log_stderr.then(|| settings.program.clone());

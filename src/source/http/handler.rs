@@ -10,10 +10,13 @@ use super::json::{self, Events};
 use crate::config::{Value, choices};
 use crate::event::{Batch, Headers, MAX_HEADERS};
 use crate::format::charset::Charset;
+use crate::format::splitter::Splitter;
 use crate::format::transcode::{self, Decoder, OnError};
 
 /// Jetty's limit on a form whose fields become parameters.
 const MAX_FORM_BYTES: usize = 200_000;
+/// Lines are counted after each stretch of this size, so that too many take little memory.
+const COUNTED_BYTES: usize = 64 << 10;
 const JSON_LINES: [&str; 5] = [
     "application/x-ndjson",
     "application/ndjson",
@@ -68,7 +71,8 @@ impl From<json::Fault> for Rejection {
             return Rejection::unexpected("The body, or one of its events, is empty or null.");
         };
         let text = "Bad request from client. Request has invalid JSON Syntax.";
-        Rejection(StatusCode::BAD_REQUEST, format!("{text} Expected {what} at byte {at}."))
+        let text = format!("{text} Expected {what} at byte {at}. Send lines as text/plain.");
+        Rejection(StatusCode::BAD_REQUEST, text)
     }
 }
 
@@ -83,9 +87,7 @@ impl Handler {
             Format::Json | Format::Lines if JSON_LINES.contains(&media) => {
                 self.lines(body, charset, |line| !line.trim_ascii().is_empty())
             }
-            Format::Json if media != "text/plain" || is_array_of_events(body, charset) => {
-                self.json(body, charset)
-            }
+            Format::Json if media != "text/plain" => self.json(body, charset),
             Format::Json | Format::Lines => self.lines(body, charset, |_| true),
             Format::TypedBlob | Format::Blob => {
                 let is_form =
@@ -97,10 +99,10 @@ impl Handler {
 
     /// As in Flume, bodies are stored in the request's charset.
     fn json(&self, body: &[u8], charset: &str) -> Result<Batch, Rejection> {
-        let text = match charset {
-            "utf-8" | "utf8" => String::from_utf8_lossy(body),
-            "utf-16" => decode(body, Charset::Utf16)?.into(),
-            "utf-32" => decode_utf32(body).ok_or_else(Rejection::undecodable)?.into(),
+        let text: Cow<[u8]> = match charset {
+            "utf-8" | "utf8" => body.into(),
+            "utf-16" => decode(body, Charset::Utf16)?.into_bytes().into(),
+            "utf-32" => decode_utf32(body).ok_or_else(Rejection::undecodable)?.into_bytes().into(),
             _ => {
                 let why = "JSON handler supports UTF-8, UTF-16 and UTF-32 only.";
                 return Err(Rejection::unexpected(why));
@@ -109,13 +111,17 @@ impl Handler {
         let (mut batch, mut buffer) = (Batch::with_capacity(0, body.len()), Vec::new());
         Events::of(&text).read(|headers, body| {
             batch.share_headers(headers);
+            let text = || String::from_utf8_lossy(body);
             match charset {
-                "utf-16" => batch.push_body(transcode::encode(body, Charset::Utf16, &mut buffer)),
+                "utf-16" => {
+                    batch.push_body(transcode::encode(&text(), Charset::Utf16, &mut buffer))
+                }
                 "utf-32" => {
-                    let units = body.chars().flat_map(|it| u32::from(it).to_be_bytes());
+                    let text = text();
+                    let units = text.chars().flat_map(|it| u32::from(it).to_be_bytes());
                     batch.push_body(&Vec::from_iter(units));
                 }
-                _ => batch.push_body(body.as_bytes()),
+                _ => batch.push_body(body),
             }
             self.check_count(&batch)
         })?;
@@ -134,15 +140,19 @@ impl Handler {
             Charset::Other(set) if set == UTF_8 => body.into(),
             other => decode(body, other)?.into_bytes().into(),
         };
-        let (mut batch, mut rest) = (Batch::with_capacity(0, text.len()), without_bom(&text));
-        while !rest.is_empty() {
-            let end = memchr::memchr(b'\n', rest).unwrap_or(rest.len());
-            let line = rest[..end].strip_suffix(b"\r").unwrap_or(&rest[..end]);
-            if is_event(line) {
-                batch.push_body(line);
-                self.check_count(&batch)?;
-            }
-            rest = rest.get(end + 1..).unwrap_or_default();
+        let mut batch = Batch::with_capacity(0, text.len());
+        let mut splitter = Splitter::new(Charset::Other(UTF_8), usize::MAX);
+        for part in text.chunks(COUNTED_BYTES).map(Some).chain([None]) {
+            let push = |line: &[u8], _| {
+                if is_event(line) {
+                    batch.push_body(line);
+                }
+            };
+            match part {
+                Some(bytes) => splitter.feed(bytes, push),
+                None => splitter.finish(push),
+            };
+            self.check_count(&batch)?;
         }
         Ok(batch)
     }
@@ -154,17 +164,24 @@ impl Handler {
             return Err(Rejection(StatusCode::PAYLOAD_TOO_LARGE, text));
         }
         let fields = forms.into_iter().flat_map(|form| form.split(|byte| *byte == b'&'));
-        let fields = fields.filter(|field| !field.is_empty()).take(MAX_HEADERS - 1);
+        let fields = fields.filter(|field| !field.is_empty()).take(MAX_HEADERS);
         let mut pairs = Vec::from_iter(fields.map(parameter));
+        if pairs.len() == MAX_HEADERS {
+            let text = format!("A request must have fewer than {MAX_HEADERS} parameters.");
+            return Err(Rejection(StatusCode::PAYLOAD_TOO_LARGE, text));
+        }
         let lacks = |name: &&String| pairs.iter().all(|(given, _)| given != *name);
         if let Some(name) = self.mandatory_parameters.iter().find(lacks) {
             return Err(Rejection::unexpected(&format!("Please specify {name} parameter.")));
         }
-        if is_typed && !content_type.is_empty() {
+        if is_typed && !content_type.is_empty() && lacks(&&"Content-Type".to_owned()) {
             pairs.push(("Content-Type".into(), content_type.into()));
         }
-        // Of two values for one name, the first stands.
-        pairs.reverse();
+        // The values of one name are joined, as HTTP joins those of a field.
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|(name, value), (earlier, values)| {
+            (name == earlier).then(|| values.extend([",", value])).is_some()
+        });
         let (mut headers, mut batch) = (Headers::new(), Batch::new());
         headers.refill(&mut pairs);
         batch.push_with(&headers, body);
@@ -178,22 +195,6 @@ impl Handler {
         let text = format!("maxRequestSize allows {} events in a request.", self.max_events);
         Err(Rejection(StatusCode::PAYLOAD_TOO_LARGE, text))
     }
-}
-
-/// Clients of Flume send its JSON as `text/plain` too. A log line may well start with a bracket.
-fn is_array_of_events(body: &[u8], charset: &str) -> bool {
-    let is_wide = matches!(charset, "utf-16" | "utf-32");
-    let is_padding = |byte: &&u8| is_wide && matches!(byte, 0 | 0xfe | 0xff);
-    let bytes = without_bom(body).iter().filter(|byte| !is_padding(byte));
-    let mut marks = bytes.filter(|byte| !byte.is_ascii_whitespace());
-    matches!(
-        [(); 3].map(|()| marks.next()),
-        [Some(b'['), Some(b'{'), _] | [Some(b'['), Some(b']'), None]
-    )
-}
-
-fn without_bom(text: &[u8]) -> &[u8] {
-    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
 fn decode(bytes: &[u8], charset: Charset) -> Result<String, Rejection> {

@@ -8,6 +8,7 @@ mod tests;
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
@@ -107,8 +108,8 @@ struct Server {
 }
 
 impl Protocol for Server {
-    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
-        let (peer, Uploads { config, door, .. }) = (socket.peer_addr()?, &self.uploads);
+    async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let Uploads { config, door, .. } = &self.uploads;
         let (mut stream, activity) = (self.uploads.accept(socket).await?, Notify::new());
         let service = service_fn(|request| async {
             activity.notify_one();

@@ -54,6 +54,15 @@ fn statuses_and_events_match_flume() {
         let mut head = format!("{} {}", text("method").unwrap(), text("path").unwrap());
         head.extend(text("contentType").map(|it| format!("|Content-Type: {it}")));
         let body = BASE64_STANDARD.decode(text("input").unwrap()).unwrap();
+        // Flume refuses these, or drops a part of them.
+        let whole = text("inputText").unwrap_or_default().trim_matches(['[', ']']);
+        let marks = ["\"object\"", ":42", ":{\"a\":1}", "{\"b\":1}", "\"a\":\"2\"", "extra"];
+        let is_foreign = whole == "{}" || marks.iter().any(|mark| whole.contains(mark));
+        if is_foreign || text("contentType") == Some("text/plain") {
+            assert_eq!(status(&source, &head, &body), 200, "{case}");
+            assert_eq!(source.take(), [Event::new(if is_foreign { whole.into() } else { body })]);
+            continue;
+        }
         assert_eq!(status(&source, &head, body), case["status"], "{case}");
         let mut expected =
             Vec::from_iter(case["events"].as_array().unwrap().iter().map(golden_event));
@@ -64,6 +73,47 @@ fn statuses_and_events_match_flume() {
             .for_each(|it| it.body = "héllo".into());
         assert_eq!(source.take(), expected, "{case}");
     }
+}
+
+#[test]
+fn what_is_not_an_envelope_is_itself_the_event() {
+    let source = http("");
+    let items: [&[u8]; 16] = [
+        br#"{"log":"disk low"}"#,
+        br#"{ "n" : 1.50e3, "big": 18446744073709551616, "s": "\u00e9\n" }"#,
+        br#"{"body":"x","level":"warn"}"#,
+        br#"{"body":"x","body":"y"}"#,
+        br#"{"headers":{"a":"1"},"headers":{},"body":"x"}"#,
+        br#"{"headers":{"a":"1","a":"2"},"body":"x"}"#,
+        br#"{"headers":["a"],"body":"x"}"#,
+        br#"{"headers":"a","body":"x"}"#,
+        br#"{"body":{"a":[1]}}"#,
+        br#"{"body":null}"#,
+        br#"{"body":"half \ud83d"}"#,
+        b"{\"headers\":{\"a\":\"\xff\"},\"body\":\"x\"}",
+        b"{}",
+        br#""text""#,
+        b"-1.5",
+        b"[1, null]",
+    ];
+    let envelope = b"{\"body\":\"\xff\\n\",\"headers\":{\"n\":1}}";
+    let array = [b"[ ", &envelope[..], b",", &items.join(&b" ,\n"[..]), b"]\r\n"].concat();
+    for head in [JSON, "POST /", "POST /|Content-Type: application/x-www-form-urlencoded"] {
+        assert_eq!(status(&source, head, &array), 200);
+        let first = Event::new(b"\xff\n").with_header("n", "1");
+        assert_eq!(source.take(), Vec::from_iter([first].into_iter().chain(items.map(Event::new))));
+    }
+    assert_eq!(
+        status(&source, JSON, "\u{feff}{\"a\":1}\n{\"body\":\"b\"} [{\"body\":\"c\"}]\0"),
+        200
+    );
+    assert_eq!(source.bodies(), ["{\"a\":1}", "{\"body\":\"b\"}", "c"]);
+    for broken in
+        ["[{\"a\":1}] x", "[{\"a\":1}]]", "{\"a\":1},", "[{\"a\":1},{\"b\"", "[ERROR]", "7"]
+    {
+        assert_eq!(status(&source, JSON, broken), 400, "{broken}");
+    }
+    assert_eq!(source.take(), []);
 }
 
 #[test]
@@ -83,6 +133,7 @@ fn lines_read_alike_however_they_were_saved() {
     for (fields, body) in [
         ("", "[é] a\n\nb\n".as_bytes()),
         ("", "\u{feff}[é] a\r\n\r\nb".as_bytes()),
+        ("", "\0[é] a\0\r\n\0\n\u{feff}b\n\0\0".as_bytes()),
         ("; charset=\"ISO-8859-1\"", b"[\xe9] a\n\nb"),
         (";charset=utf-16", &wide),
         ("|Content-Encoding: gzip", &zipped),
@@ -95,7 +146,8 @@ fn lines_read_alike_however_they_were_saved() {
         200
     );
     assert_eq!(source.bodies(), ["{\"a\":1}", "[{}]"]);
-    assert_eq!(status(&source, TEXT, "[{\"body\":\"cut"), 400);
+    assert_eq!(status(&source, TEXT, "[{\"body\":\"cut\n[]"), 200);
+    assert_eq!(source.bodies(), ["[{\"body\":\"cut", "[]"]);
     assert_eq!(
         status(&source, &format!("{TEXT}|Content-Encoding: gzip"), &zipped[..zipped.len() - 3]),
         400
@@ -113,7 +165,7 @@ fn the_blob_handlers_make_one_event_with_the_parameters() {
         status(&source, "POST /?a=1+%C3%A9&a=2&b|Content-Type: image/png", b"\0\xff\n"),
         200
     );
-    let event = Event::new(b"\0\xff\n").with_header("a", "1 é").with_header("b", "");
+    let event = Event::new(b"\0\xff\n").with_header("a", "1 é,2").with_header("b", "");
     assert_eq!(status(&source, TEXT, "12345"), 413);
     assert_eq!(source.take(), [event.with_header("Content-Type", "image/png")]);
 

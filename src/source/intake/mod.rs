@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::{Failure, Progress, Source, SourceContext};
@@ -27,6 +27,8 @@ use keys::{Ledger, Seen};
 const SOON: Duration = Duration::from_millis(10);
 /// How long a clean stop lets the last answers travel. A sender that missed one would repeat.
 const FAREWELL: Duration = Duration::from_millis(100);
+/// How long a stopping source may take over what its senders have sent. The agent waits longer.
+const LAST_CALL: Duration = Duration::from_secs(4);
 
 /// How long a batch waits for room.
 #[derive(Clone, Copy)]
@@ -75,6 +77,7 @@ pub(crate) struct Door {
     pub max_event_size: usize,
     pub keep_alive: Duration,
     deliveries: mpsc::UnboundedSender<Delivery>,
+    stopping: watch::Receiver<bool>,
     wake: Signal,
     warnings: Mutex<Throttle>,
 }
@@ -120,6 +123,16 @@ impl Door {
         answer
     }
 
+    /// Whether connections are to hand over what has reached them, and end.
+    pub fn is_stopping(&self) -> bool {
+        *self.stopping.borrow() || self.deliveries.is_closed()
+    }
+
+    /// Ends once that is so.
+    pub async fn stopping(&self) {
+        let _ = self.stopping.clone().wait_for(|is_stopping| *is_stopping).await;
+    }
+
     /// Counts and reports events that the channels did not take.
     pub fn note(&self, refusal: &Refusal) {
         self.metrics.channel_failures.increment();
@@ -142,6 +155,7 @@ impl Door {
 pub(crate) struct Intake {
     context: SourceContext,
     arriving: mpsc::UnboundedReceiver<Delivery>,
+    stopping: watch::Sender<bool>,
     waiting: VecDeque<Delivery>,
     in_flight: VecDeque<InFlight>,
     keys: Option<Ledger>,
@@ -157,6 +171,7 @@ struct InFlight {
 impl Intake {
     pub fn new(context: SourceContext) -> (Intake, Door) {
         let (deliveries, arriving) = mpsc::unbounded_channel();
+        let stopping = watch::Sender::new(false);
         let door = Door {
             source: context.outlet.name().to_owned(),
             metrics: Arc::clone(&context.metrics),
@@ -164,11 +179,13 @@ impl Intake {
             max_event_size: context.outlet.max_event_size(),
             keep_alive: context.outlet.keep_alive(),
             deliveries,
+            stopping: stopping.subscribe(),
             wake: context.wake.clone(),
             warnings: Mutex::default(),
         };
         let (waiting, in_flight) = Default::default();
-        (Intake { context, arriving, waiting, in_flight, keys: None, last_answer: None }, door)
+        let (keys, last_answer) = (None, None);
+        (Intake { context, arriving, stopping, waiting, in_flight, keys, last_answer }, door)
     }
 
     /// Has it keep the keys of batches in the source's cursor.
@@ -177,8 +194,30 @@ impl Intake {
         Ok(self)
     }
 
+    /// For senders that repeat what a stop leaves unanswered.
     pub fn behind(self, listener: Listener) -> Served {
-        Served { _listener: listener, intake: self }
+        Served { _listener: listener, intake: self, finishes: false }
+    }
+
+    /// For senders that don't. At a stop, the listener's tasks must end and drop the door.
+    pub fn finishing(self, listener: Listener) -> Served {
+        Served { _listener: listener, intake: self, finishes: true }
+    }
+
+    /// Stores, past the channels' capacity, all that comes through the door until it is dropped.
+    fn finish(&mut self) -> Result<(), Failure> {
+        self.context.outlet.overfill();
+        self.stopping.send_replace(true);
+        let deadline = self.context.host.clock.uptime() + LAST_CALL;
+        while !(self.arriving.is_closed() && self.arriving.is_empty() && self.waiting.is_empty()) {
+            if self.context.host.clock.uptime() >= deadline {
+                tracing::warn!("after {LAST_CALL:?}, not all that has been sent is stored");
+                break;
+            } else if self.step()? != Progress::Busy {
+                self.context.wake.wait(SOON);
+            }
+        }
+        Ok(())
     }
 
     /// Submits the waiting batches in order, until one finds no room.
@@ -293,8 +332,8 @@ impl Source for Intake {
         if dropped > 0 {
             self.context.metrics.extras.counter("EventDropCount").add(dropped as u64);
             tracing::warn!(
-                "dropping {dropped} events that wait for room, since the source stops; check that \
-                 the channel's sinks keep up"
+                "dropping at least {dropped} events, since the source stops and the channel's disk \
+                 is full"
             );
         }
         Ok(self.answer_committed()?)
@@ -305,6 +344,7 @@ impl Source for Intake {
 pub(crate) struct Served {
     _listener: Listener,
     intake: Intake,
+    finishes: bool,
 }
 
 impl Source for Served {
@@ -313,6 +353,9 @@ impl Source for Served {
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
+        if self.finishes {
+            self.intake.finish()?;
+        }
         self.intake.stop()?;
         let Intake { last_answer, context, .. } = &self.intake;
         let leave_at = last_answer.map_or(Duration::ZERO, |at| at + FAREWELL);

@@ -1,57 +1,139 @@
-//! Splits what a peer sends into lines.
+//! Turns what a peer sends into bodies: UTF-8, or the bytes as they came if they are no text.
 
+use encoding_rs::UTF_8;
+
+use crate::event::Batch;
 use crate::format::charset::Charset;
+use crate::format::splitter::{End, Splitter, boundary};
 use crate::format::transcode::{Decoder, OnError};
 
-/// Why nothing more of a connection can be read.
+/// What becomes of a line that is too long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
-    TooLong,
-    Undecodable,
+pub(crate) enum Excess {
+    /// Nothing of it is stored, nor anything after it.
+    Refuse,
+    Split,
 }
 
-pub(super) struct LineSplitter {
-    decoder: Decoder,
-    /// In Java's chars, which are UTF-16 units, and including the newline.
-    max_length: usize,
-    unfinished: String,
-    unfinished_length: usize,
+/// The limit that a line has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TooLong {
+    ForTheSource,
+    ForTheChannel,
+    /// It stalled while others waited for its memory.
+    InComing,
 }
 
-impl LineSplitter {
-    pub fn new(charset: Charset, max_length: usize) -> LineSplitter {
-        let decoder = Decoder::new(charset, OnError::Fail);
-        LineSplitter { decoder, max_length, unfinished: String::new(), unfinished_length: 0 }
-    }
+pub(crate) struct LineReader {
+    splitter: Splitter,
+    bodies: Bodies,
+}
 
-    /// Gives `each` the lines that `bytes` complete, up to the first fault.
-    pub fn split(&mut self, bytes: &[u8], mut each: impl FnMut(&str)) -> Result<(), Fault> {
-        let mut text = String::new();
-        let decoded = self.decoder.decode(bytes, false, &mut text);
-        for piece in text.split_inclusive('\n') {
-            let ending = piece.strip_suffix('\n');
-            let part = ending.unwrap_or(piece);
-            self.unfinished_length +=
-                if part.is_ascii() { part.len() } else { part.encode_utf16().count() };
-            if self.unfinished_length >= self.max_length {
-                return Err(Fault::TooLong);
-            }
-            if ending.is_none() {
-                self.unfinished.push_str(part);
-                break;
-            }
-            match std::mem::take(&mut self.unfinished) {
-                start if start.is_empty() => each(part),
-                start => each(&(start + part)),
-            }
-            self.unfinished_length = 0;
+/// What one read has brought.
+#[derive(Default)]
+pub(crate) struct Lines {
+    pub batch: Batch,
+    pub splits: u64,
+    pub refused: Option<TooLong>,
+}
+
+struct Bodies {
+    /// What lines must still be decoded from.
+    charset: Option<Charset>,
+    /// In Java's chars, which are UTF-16 units, and without the newline.
+    max_units: usize,
+    max_bytes: usize,
+    excess: Excess,
+}
+
+impl LineReader {
+    /// `max_length` counts UTF-16 units, and includes the newline.
+    pub fn new(charset: Charset, max_length: usize, max_bytes: usize, excess: Excess) -> Self {
+        // No character takes more than four bytes.
+        let splitter = Splitter::new(charset, max_bytes.min(4 * max_length));
+        let charset =
+            Some(charset).filter(|it| *it != Charset::Other(UTF_8) && !Splitter::decodes(*it));
+        LineReader {
+            splitter,
+            bodies: Bodies { charset, max_units: max_length - 1, max_bytes, excess },
         }
-        decoded.map(drop).map_err(|_| Fault::Undecodable)
     }
 
-    pub fn is_inside_a_line(&self) -> bool {
-        !self.unfinished.is_empty()
+    pub fn read(&mut self, bytes: &[u8]) -> Lines {
+        let mut lines = Lines::default();
+        self.splitter.feed(bytes, |line, end| self.bodies.add(line, end, &mut lines));
+        lines
     }
+
+    /// The last line, if it has no newline.
+    pub fn finish(&mut self) -> Lines {
+        let mut lines = Lines::default();
+        self.splitter.finish(|line, end| self.bodies.add(line, end, &mut lines));
+        lines
+    }
+
+    /// Lets go of the unfinished line.
+    pub fn break_off(&mut self) -> Lines {
+        let mut lines = Lines::default();
+        match self.bodies.excess {
+            Excess::Refuse => lines.refused = Some(TooLong::InComing),
+            Excess::Split => {
+                self.splitter.break_off(|it, end| self.bodies.add(it, end, &mut lines))
+            }
+        }
+        lines
+    }
+
+    pub fn held(&self) -> usize {
+        self.splitter.held()
+    }
+}
+
+impl Bodies {
+    fn add(&self, line: &[u8], end: End, lines: &mut Lines) {
+        if lines.refused.is_some() {
+            return;
+        }
+        let mut text = String::new();
+        let decode = |charset| Decoder::new(charset, OnError::Fail).decode(line, true, &mut text);
+        let is_decoded = self.charset.map(decode).is_some_and(|decoded| decoded.is_ok());
+        let mut body = if is_decoded { text.as_bytes() } else { line };
+        loop {
+            let by_units = fitting(body, self.max_units);
+            // Decoding may have made it longer.
+            let length = match by_units > self.max_bytes {
+                true => boundary(body, self.max_bytes, Charset::Other(UTF_8)),
+                false => by_units,
+            };
+            let is_whole = length == body.len() && end == End::Line;
+            if !is_whole && self.excess == Excess::Refuse {
+                let is_own = by_units < body.len();
+                let limit = if is_own { TooLong::ForTheSource } else { TooLong::ForTheChannel };
+                lines.refused = Some(limit);
+                return;
+            }
+            let (piece, rest) = body.split_at(length.max(1).min(body.len()));
+            lines.batch.push_body(piece);
+            lines.splits += u64::from(!is_whole);
+            if rest.is_empty() {
+                return;
+            }
+            body = rest;
+        }
+    }
+}
+
+/// How many bytes of `text` make at most `units` UTF-16 units.
+fn fitting(text: &[u8], units: usize) -> usize {
+    if text.len() <= units {
+        return text.len();
+    }
+    let mut count = 0;
+    let is_past = |byte: &u8| {
+        count += usize::from(byte & 0xc0 != 0x80) + usize::from((0xf0..0xf5).contains(byte));
+        count > units
+    };
+    text.iter().position(is_past).unwrap_or(text.len())
 }
 
 #[cfg(test)]
@@ -62,23 +144,32 @@ mod tests {
     use crate::config::Value;
     use crate::testing::seeded;
 
-    fn split(charset: &str, input: &[u8], read_size: usize) -> (Vec<String>, Option<Fault>) {
-        let mut splitter = LineSplitter::new(Charset::parse(charset).unwrap(), 8);
-        let mut lines = Vec::new();
-        let mut reads = input.chunks(read_size);
-        let fault = reads.try_for_each(|read| splitter.split(read, |line| lines.push(line.into())));
-        (lines, fault.err())
+    type Outcome = (Vec<Vec<u8>>, Option<TooLong>);
+
+    fn read(charset: &str, excess: Excess, input: &[u8], read_size: usize) -> Outcome {
+        let mut reader = LineReader::new(Charset::parse(charset).unwrap(), 8, 99, excess);
+        let (mut reads, mut bodies) = (input.chunks(read_size), Vec::new());
+        loop {
+            let bytes = reads.next();
+            let lines = bytes.map(|it| reader.read(it)).unwrap_or_else(|| reader.finish());
+            bodies.extend(lines.batch.iter().map(|event| event.body().to_vec()));
+            if bytes.is_none() || lines.refused.is_some() {
+                return (bodies, lines.refused);
+            }
+        }
     }
 
     #[test]
     fn the_limit_counts_utf16_units_and_the_newline() {
-        for (fits, too_long) in [("1234567", "12345678"), ("世界世界世界世", "😀😀😀😀")]
+        for (fits, start, rest) in [("1234567", "1234567", "8"), ("世界世界世界世", "😀😀😀", "😀")]
         {
-            let input = format!("{fits}\n{too_long}\nafter\n");
-            let expected = (vec![fits.to_owned()], Some(Fault::TooLong));
-            assert_eq!(split("utf-8", input.as_bytes(), 100), expected);
+            let input = format!("{fits}\r\n{start}{rest}\nafter\n");
+            let refused = (vec![fits.into()], Some(TooLong::ForTheSource));
+            assert_eq!(read("utf-8", Excess::Refuse, input.as_bytes(), 100), refused);
+            let split = [fits, start, rest, "after"].map(Vec::from).into();
+            assert_eq!(read("utf-8", Excess::Split, input.as_bytes(), 100), (split, None));
         }
-        assert_eq!(split("utf-8", b"12345678", 3).1, Some(Fault::TooLong));
+        assert_eq!(read("utf-8", Excess::Refuse, b"12345678", 3).1, Some(TooLong::ForTheSource));
     }
 
     #[test]
@@ -91,14 +182,20 @@ mod tests {
             ("UTF-16", b"\xff\xfe\x0a\x01\n\0", "Ċ"),
             ("UTF-16LE", b"\x0a\x01\n\0", "Ċ"),
         ] {
-            assert_eq!(split(charset, input, 1), (vec![line.to_owned()], None), "{charset}");
+            let expected = (vec![line.into()], None);
+            assert_eq!(read(charset, Excess::Refuse, input, 1), expected, "{charset}");
         }
     }
 
     #[test]
-    fn lines_before_undecodable_bytes_are_kept() {
-        let expected = (vec!["good".to_owned()], Some(Fault::Undecodable));
-        assert_eq!(split("utf-8", b"good\nb\xffd\nafter\n", 100), expected);
+    fn a_line_that_is_not_in_the_encoding_keeps_its_bytes() {
+        for charset in ["utf-8", "GBK"] {
+            let expected = vec![b"good".to_vec(), b"b\xff ".to_vec(), b"after".to_vec()];
+            assert_eq!(
+                read(charset, Excess::Refuse, b"good\nb\xff \nafter", 100),
+                (expected, None)
+            );
+        }
     }
 
     proptest! {
@@ -111,7 +208,8 @@ mod tests {
             read_size in 1..9usize,
         ) {
             let input = [text.as_bytes(), &stray, text.as_bytes()].concat();
-            prop_assert_eq!(split("utf-8", &input, read_size), split("utf-8", &input, 1000));
+            let of = |size| read("utf-8", Excess::Refuse, &input, size);
+            prop_assert_eq!(of(read_size), of(1000));
         }
     }
 }

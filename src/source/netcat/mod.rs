@@ -5,26 +5,32 @@ mod lines;
 mod tests;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::intake::{Door, Intake, Patience, Refusal, Served};
+use super::inflow::{Arrival, Inflow, Inflows};
+use super::intake::{Intake, Patience, Refusal, Served};
+use super::unguarded;
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Promise, Section, Transport, keys};
 use crate::event::Batch;
 use crate::format::charset::Charset;
+use crate::metrics::Tally;
 use crate::rpc::{Endpoint, Listener, Protocol, close_gently};
-use lines::{Fault, LineSplitter};
+pub(crate) use lines::{Excess, LineReader};
+use lines::{Lines, TooLong};
 
 keys! {
     /// The host name or address to listen on.
     BIND: String = "bind";
     /// The port to listen on.
     PORT: u16 = "port";
-    /// The most characters in a line, its newline included. A longer line ends the connection.
-    MAX_LINE_LENGTH: usize = "max-line-length", default("512"), min(1), max(16 << 20), characters();
+    /// The most characters in a line, its newline included. A longer line is refused, or split
+    /// if lines are not answered.
+    MAX_LINE_LENGTH: usize = "max-line-length", default("16777216"), min(1), max(16 << 20), characters();
     /// Whether each committed line is answered with `OK`.
     ACKNOWLEDGE: bool = "ack-every-event", default("true");
     /// The character set of lines and replies. Bodies are stored as UTF-8.
@@ -39,6 +45,7 @@ const READ_BYTES: usize = 16 << 10;
 /// Flume's words, which clients may look for.
 const CHANNEL_FULL: &str = "Space for commit to queue couldn't be acquired. Sinks are likely not \
                             keeping up with sources, or the buffer size is too tight";
+const TOO_LARGE: &str = "Event exceeds the channel's maximum size";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -50,6 +57,7 @@ pub(crate) struct Config {
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
+    unguarded::refuse_tls(section).and(unguarded::refuse_ip_filter(section))?;
     section.use_port(PORT, Transport::Tcp, &section.get(BIND)?, section.get(PORT)?);
     section.promise(match section.get(ACKNOWLEDGE)? {
         true => Promise::at_least_once("a sender that missed an `OK` sends its line again"),
@@ -70,82 +78,85 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 }
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
+    let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
     let (intake, door) = Intake::new(context);
-    let metrics = Arc::clone(&door.metrics);
-    let server = Arc::new(Server { config: config.clone(), door });
-    Ok(intake.behind(Listener::start(&config.endpoint, server, metrics)?))
+    let (metrics, inflows) = (Arc::clone(&door.metrics), Inflows::new(door, READ_BYTES));
+    let server = Arc::new(Server { config: config.clone(), inflows, splits });
+    Ok(intake.finishing(Listener::start(&config.endpoint, server, metrics)?))
 }
 
 /// What all connections share.
 struct Server {
     config: Config,
-    door: Door,
+    inflows: Inflows,
+    splits: Tally,
 }
 
 impl Protocol for Server {
-    async fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let peer = stream.peer_addr()?;
-        let mut splitter = LineSplitter::new(self.config.charset, self.config.max_line_length);
-        let fault = loop {
-            // An idle connection holds no buffer.
-            stream.peek(&mut [0]).await?;
-            let mut bytes = Vec::with_capacity(READ_BYTES);
-            if stream.read_buf(&mut bytes).await? == 0 {
-                if splitter.is_inside_a_line() {
-                    self.door.reject(format_args!(
-                        "dropped the last line from {peer}: it has no newline"
-                    ));
-                }
-                return Ok(());
+    async fn serve(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let Config { charset, max_line_length: limit, acknowledge, .. } = self.config;
+        let door = &self.inflows.door;
+        // A sender that expects no answer would not notice a refusal.
+        let excess = if acknowledge { Excess::Refuse } else { Excess::Split };
+        let mut reader = LineReader::new(charset, limit, door.max_event_size, excess);
+        let mut inflow = self.inflows.open(Box::new(stream), acknowledge);
+        let too_long = loop {
+            let arrival = inflow.next(reader.held(), Duration::MAX).await;
+            let is_last = matches!(arrival, Arrival::Closed | Arrival::Stopped);
+            // An `OK` for a line that a stop has cut short would pass for the whole line's.
+            let is_answered = acknowledge && !matches!(arrival, Arrival::Stopped);
+            let Lines { batch, splits, refused } = match arrival {
+                Arrival::Bytes(bytes) => reader.read(&bytes),
+                Arrival::Silence | Arrival::Crowded => reader.break_off(),
+                Arrival::Closed | Arrival::Stopped => reader.finish(),
+            };
+            self.splits.add(splits, format_args!("splitting a long line from {peer}"));
+            match is_answered {
+                true => self.put(&batch, &mut inflow).await?,
+                false => self.queue(&batch).await,
             }
-            let mut lines = Batch::new();
-            let split = splitter.split(&bytes, |line| lines.push_body(line.as_bytes()));
-            drop(bytes);
-            self.put(&lines, &mut stream).await?;
-            if let Err(fault) = split {
-                break fault;
-            }
-        };
-        let reply = match fault {
-            Fault::TooLong => {
-                let limit = self.config.max_line_length;
-                self.door.reject(format_args!("{peer} sent a line past max-line-length ({limit})"));
-                self.failed(&format!(
-                    "Event exceeds the maximum length ({limit} chars, including newline)"
-                ))
-            }
-            Fault::Undecodable => {
-                self.door.reject(format_args!(
-                    "{peer} sent bytes that are not in the source's encoding"
-                ));
-                Vec::new()
+            match refused {
+                Some(too_long) => break too_long,
+                None if is_last => return Ok(()),
+                None => {}
             }
         };
-        close_gently(stream, &reply).await;
+        let why = match too_long {
+            TooLong::ForTheSource => {
+                &format!("Event exceeds the maximum length ({limit} chars, including newline)")
+            }
+            TooLong::ForTheChannel => TOO_LARGE,
+            TooLong::InComing => "The unfinished line holds memory that other peers wait for",
+        };
+        door.reject(format_args!("closed the connection from {peer}: {why}"));
+        close_gently(inflow.into_stream(), &self.failed(why)).await;
         Ok(())
     }
 
     fn refusal(&self) -> Vec<u8> {
         self.failed("Too many connections")
     }
+
+    async fn closing(&self) {
+        self.inflows.door.stopping().await;
+    }
 }
 
 impl Server {
     /// Commits `lines` and answers each. They share transactions, but a line is refused only on its
     /// own, as in Flume: a full channel costs one line for each `keep-alive`, not a batch.
-    async fn put(&self, lines: &Batch, stream: &mut TcpStream) -> io::Result<()> {
-        self.door.metrics.events_received.add(lines.len() as u64);
+    async fn put(&self, lines: &Batch, inflow: &mut Inflow<'_>) -> io::Result<()> {
+        let door = &self.inflows.door;
+        door.metrics.events_received.add(lines.len() as u64);
         let (mut next, mut most) = (0, self.config.batch_size);
         while next < lines.len() {
-            let mut batch = Batch::new();
-            lines.slice(next..lines.len()).take(most).for_each(|line| batch.push_ref(line));
+            let batch = part_of(lines, next, most);
             let count = batch.len();
             let patience = if count == 1 { Patience::KeepAlive } else { Patience::None };
-            let reply = match self.door.commit(batch, patience, None).await {
+            let reply = match door.commit(batch, patience, None).await {
                 Ok(_) => {
                     most = most.saturating_mul(2).min(self.config.batch_size);
-                    let answers = if self.config.acknowledge { count } else { 0 };
-                    self.config.charset.encode_ascii("OK\n").repeat(answers)
+                    self.config.charset.encode_ascii("OK\n").repeat(count)
                 }
                 // The lines may be durable or not, so neither answer would be true.
                 Err(Refusal::Unclear) => return Err(io::Error::other(Refusal::Unclear)),
@@ -154,23 +165,31 @@ impl Server {
                     continue;
                 }
                 Err(refusal) => {
-                    self.door.note(&refusal);
-                    match refusal {
-                        Refusal::TooLarge(_) => {
-                            self.failed("Event exceeds the channel's maximum size")
-                        }
-                        _ => self.failed(CHANNEL_FULL),
-                    }
+                    door.note(&refusal);
+                    let is_too_large = matches!(refusal, Refusal::TooLarge(_));
+                    self.failed(if is_too_large { TOO_LARGE } else { CHANNEL_FULL })
                 }
             };
             next += count;
-            // A peer that left without reading still gets the rest of its lines stored.
-            let _ = stream.write_all(&reply).await;
+            inflow.reply(&reply).await;
         }
         Ok(())
+    }
+
+    /// Holds the peer back until there is room for `lines`.
+    async fn queue(&self, lines: &Batch) {
+        for next in (0..lines.len()).step_by(self.config.batch_size) {
+            self.inflows.door.queue(part_of(lines, next, self.config.batch_size)).await;
+        }
     }
 
     fn failed(&self, reason: &str) -> Vec<u8> {
         self.config.charset.encode_ascii(&format!("FAILED: {reason}\n"))
     }
+}
+
+fn part_of(lines: &Batch, first: usize, most: usize) -> Batch {
+    let mut batch = Batch::new();
+    lines.slice(first..lines.len()).take(most).for_each(|line| batch.push_ref(line));
+    batch
 }

@@ -31,16 +31,45 @@ fn replies_and_events_match_flume() {
     assert_eq!(cases.lines().count(), 12);
     for case in cases.lines() {
         let case: serde_json::Value = serde_json::from_str(case).unwrap();
-        let (source, expected) = match case["events"].as_array() {
+        let (source, mut expected) = match case["events"].as_array() {
             Some(events) => (
-                netcat(case["settings"].as_str().unwrap()),
+                netcat(&format!("max-line-length = 512\n{}", case["settings"].as_str().unwrap())),
                 events.iter().map(|event| bytes(&event["body"])).collect(),
             ),
             None => (netcat_on(channel(1, Duration::ZERO), ""), vec![b"fits".to_vec()]),
         };
-        assert_eq!(said(&source, &bytes(&case["input"])), case["reply"], "{case}");
+        let (input, mut reply) = (bytes(&case["input"]), case["reply"].as_str().unwrap());
+        // Flume keeps the CR of the first, and loses the other two.
+        if [&b"crlf\r\n"[..], b"no newline", b"\xff\xfe bytes\n"].contains(&&*input) {
+            (expected, reply) = (vec![input.trim_ascii_end().into()], "OK\n");
+        }
+        assert_eq!(said(&source, &input), reply, "{case}");
         assert_eq!(Vec::from_iter(source.take().into_iter().map(|it| it.body)), expected, "{case}");
     }
+}
+
+#[test]
+fn a_long_line_stays_whole_by_default_and_marks_stay_out() {
+    let (source, long) = (netcat(""), "é".repeat(1 << 20));
+    assert_eq!(
+        said(&source, format!("\u{feff}a\r\n{long}\n\0\0b\0\n\0").as_bytes()),
+        "OK\n".repeat(3)
+    );
+    assert!(source.bodies() == ["a", &long, "b"]);
+}
+
+#[test]
+fn a_peer_that_gets_no_answers_is_refused_nothing() {
+    let source =
+        netcat_on(channel(1, Duration::ZERO), "ack-every-event = false\nmax-line-length = 4");
+    let (mut stream, mut bodies) = (source.connect(), Vec::new());
+    stream.write_all(b"a\nbcdef\ng\n").unwrap();
+    wait_until(|| source.channel.stats().put_attempts > 2);
+    wait_until(|| {
+        bodies.extend(source.bodies());
+        bodies.len() == 4
+    });
+    assert_eq!(bodies, ["a", "bcd", "ef", "g"]);
 }
 
 #[test]
@@ -116,7 +145,7 @@ fn peers_past_the_limit_are_refused_until_a_place_is_free() {
 }
 
 #[test]
-fn stopping_closes_every_socket_and_frees_the_port() {
+fn stopping_stores_what_waits_closes_every_socket_and_frees_the_port() {
     let source = netcat_on(channel(1, 10 * PATIENCE), "");
     let (mut idle, mut blocked) = (source.connect(), source.connect());
     blocked.write_all(b"fits\nwaits\n").unwrap();
@@ -127,7 +156,8 @@ fn stopping_closes_every_socket_and_frees_the_port() {
     drop(source);
     assert!(started.elapsed() < PATIENCE, "the stop waited for keep-alive");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
-    assert_eq!(blocked.read(&mut [0]).unwrap(), 0);
+    assert_eq!(io::read_to_string(blocked).unwrap(), "OK\n");
+    assert_eq!(channel.stats().waiting, 2);
     Running::on(NETCAT, channel, port, ADDRESS).unwrap();
 }
 

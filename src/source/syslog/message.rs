@@ -1,15 +1,19 @@
 //! From a syslog message to an event with Flume's headers.
 
+use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::custom;
 use super::frames::Part;
-use super::time::{Stamp, take_stamp};
+use super::prefix::Prefix;
+use super::time::{Stamp, Time};
 use crate::config::{Kind, Value};
 use crate::event::{Batch, Headers};
+use crate::format::splitter::BYTE_ORDER_MARK;
 
 const STATUS: &str = "flume.syslog.status";
 
@@ -63,107 +67,130 @@ impl Syntax {
     }
 }
 
-/// The parts of a message that has a whole prefix.
+/// What a message gets if it has no time or no host of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt<'a> {
+    /// Since 1970.
+    pub millis: i64,
+    pub host: &'a str,
+}
+
+/// The parts of a message.
 pub(super) struct Fields<'a> {
     pub priority: &'a str,
     pub version: &'a str,
     pub stamp: &'a [u8],
     pub millis: Option<i64>,
     pub host: Option<&'a str>,
+    /// Empty unless the fields above hold all that comes before it.
     pub body: &'a [u8],
 }
 
-/// Makes the events of one batch.
-pub(crate) struct Parser<'a> {
-    syntax: &'a Syntax,
-    now: Timestamp,
-    /// The last time resolved. Most messages share their second with the one before.
-    last: Option<(Stamp, Option<i64>)>,
+/// Makes the events of one stream of messages.
+pub(crate) struct Parser {
+    syntax: Arc<Syntax>,
+    /// The last time resolved, and when. Most messages share their second with the one before.
+    last: Option<((Stamp, i64), Option<i64>)>,
+    /// Of the newest message, for its later pieces.
     headers: Headers,
     number: String,
     body: Vec<u8>,
 }
 
-impl Parser<'_> {
-    pub fn new(syntax: &Syntax, now_millis: u64) -> Parser<'_> {
-        let now = Timestamp::from_millisecond(now_millis as i64).unwrap_or_default();
+/// An open connection keeps no larger buffer for its next message.
+const KEPT_BYTES: usize = 4 << 10;
+
+impl Parser {
+    pub fn new(syntax: &Arc<Syntax>) -> Parser {
         let (headers, number, body) = Default::default();
-        Parser { syntax, now, last: None, headers, number, body }
+        Parser { syntax: Arc::clone(syntax), last: None, headers, number, body }
     }
 
     /// Adds one event, whatever `message` holds.
-    pub fn push(&mut self, message: &[u8], part: Part, batch: &mut Batch) {
-        let is_classic = self.syntax.dialect == Dialect::Classic;
+    pub fn push(&mut self, message: &[u8], part: Part, receipt: Receipt, batch: &mut Batch) {
         // A later piece is the sender's text, however much it looks like a message.
-        let priority = take_priority(message).filter(|_| part.is_first);
-        let custom = self.syntax.custom.as_ref().filter(|_| part.is_first);
-        let custom = custom.and_then(|format| format.read(message));
-        let fields = custom.or_else(|| self.read(priority?));
-        self.headers.clear();
-        let is_valid = if is_classic { priority.is_some() } else { fields.is_some() };
-        if is_classic || is_valid {
-            let number: i64 = priority.map_or(0, |(digits, _)| digits.parse().unwrap_or(0));
-            self.add_number("Facility", number / 8);
-            self.add_number("Severity", number % 8);
+        if !part.is_first {
+            return batch.push_with(&self.headers, message);
         }
-        if !is_valid || !part.is_last {
-            self.headers.append(STATUS, if is_valid { "Incomplete" } else { "Invalid" });
-        }
-        let Some(fields) = fields else { return batch.push_with(&self.headers, message) };
-
-        let names = if is_classic { ["priority", "version"] } else { ["Priority", "Version"] };
-        for (name, value) in names.into_iter().zip([fields.priority, fields.version]) {
-            if !value.is_empty() {
-                self.headers.append(name, value);
-            }
-        }
-        fields.millis.into_iter().for_each(|millis| self.add_number("timestamp", millis));
-        fields.host.into_iter().for_each(|host| self.headers.append("host", host));
+        let message = &*without_mark(message);
+        let custom = self.syntax.custom.as_ref().and_then(|format| format.read(message));
+        let fields = custom.unwrap_or_else(|| self.read(message, receipt));
+        self.describe(&fields, take_priority(message).map(|(digits, _)| digits), part, receipt);
         let body = match self.syntax.keep {
             Keep::Only([false, false, false, false]) if !fields.body.is_empty() => fields.body,
             Keep::Only(kept) if !fields.body.is_empty() => fields.rebuild(kept, &mut self.body),
             _ => message,
         };
         batch.push_with(&self.headers, body);
+        self.body.clear();
+        self.body.shrink_to(KEPT_BYTES);
     }
 
     /// Adds an event that is not even text.
-    pub fn push_undecodable(&mut self, message: &[u8], batch: &mut Batch) {
-        batch.push_with(&Headers::from_iter([(STATUS, "Invalid")]), message);
+    pub fn push_undecodable(
+        &mut self,
+        message: &[u8],
+        part: Part,
+        receipt: Receipt,
+        batch: &mut Batch,
+    ) {
+        if part.is_first {
+            let fields = Fields { priority: "", version: "", ..self.read(message, receipt) };
+            self.describe(&fields, None, part, receipt);
+        }
+        batch.push_with(&self.headers, message);
     }
 
-    fn read<'m>(&mut self, (priority, mut rest): (&'m str, &'m [u8])) -> Option<Fields<'m>> {
+    /// A message is valid if it has a `priority`.
+    fn describe(&mut self, fields: &Fields, priority: Option<&str>, part: Part, receipt: Receipt) {
         let is_classic = self.syntax.dialect == Dialect::Classic;
-        let version = match rest {
-            [b'0'..=b'9', b' ', ..] => str::from_utf8(&rest.split_off(..2)?[..1]).ok()?,
-            _ => "",
-        };
-        rest = rest.strip_prefix(b" ").unwrap_or(rest);
-        let start = rest;
-        let millis = if let Some(after) = rest.strip_prefix(b"-") {
-            rest = after;
-            (!is_classic).then(|| self.now.as_millisecond())
-        } else {
-            let (stamp, millis) = take_stamp(&mut rest)?;
-            if !is_classic && stamp.has_year() && stamp.offset_seconds.is_none() {
-                return None;
+        self.headers.clear();
+        if is_classic || priority.is_some() {
+            let number: i64 = priority.map_or(0, |digits| digits.parse().unwrap_or(0));
+            self.add_number("Facility", number / 8);
+            self.add_number("Severity", number % 8);
+        }
+        if priority.is_none() || !part.is_last {
+            self.headers.append(STATUS, if priority.is_some() { "Incomplete" } else { "Invalid" });
+        }
+        let names = if is_classic { ["priority", "version"] } else { ["Priority", "Version"] };
+        for (name, value) in names.into_iter().zip([fields.priority, fields.version]) {
+            if !value.is_empty() {
+                self.headers.append(name, value);
             }
-            self.resolve(stamp).map(|second| second + millis)
-        };
-        let stamp = &start[..start.len() - rest.len()];
-        rest = rest.strip_prefix(b" ")?;
-        let (host, body) = rest.split_at(memchr::memchr(b' ', rest)?);
-        let host = match str::from_utf8(host).ok()? {
-            "-" if is_classic => None,
-            host if is_classic && !is_host_name(host) => return None,
-            host => Some(host),
-        };
-        Some(Fields { priority, version, stamp, millis, host, body: &body[1..] })
+        }
+        self.add_number("timestamp", fields.millis.unwrap_or(receipt.millis));
+        self.headers
+            .append("host", fields.host.filter(|it| !it.is_empty()).unwrap_or(receipt.host));
     }
 
-    fn resolve(&mut self, stamp: Stamp) -> Option<i64> {
-        self.last.take_if(|(last, _)| *last != stamp);
-        self.last.get_or_insert_with(|| (stamp, stamp.resolve(&self.syntax.zone, self.now))).1
+    fn read<'m>(&mut self, message: &'m [u8], receipt: Receipt) -> Fields<'m> {
+        let (priority, rest) = take_priority(message).unwrap_or(("", message));
+        let Prefix { version, time, stamp, host, body } = Prefix::of(rest);
+        let millis = time.and_then(|time| self.resolve(time, receipt.millis));
+        // What no header has must stay in the body.
+        let is_understood = !priority.is_empty() && millis.is_some() == time.is_some();
+        Fields {
+            priority,
+            version,
+            stamp,
+            millis,
+            host,
+            body: if is_understood { body } else { &[] },
+        }
+    }
+
+    fn resolve(&mut self, time: Time, now_millis: i64) -> Option<i64> {
+        let (stamp, millis) = match time {
+            Time::Written(stamp, millis) => (stamp, millis),
+            Time::Epoch(millis) => return Some(millis),
+        };
+        let asked = (stamp, now_millis / 1000);
+        self.last.take_if(|(last, _)| *last != asked);
+        let now = || Timestamp::from_millisecond(now_millis).unwrap_or_default();
+        let last =
+            self.last.get_or_insert_with(|| (asked, stamp.resolve(&self.syntax.zone, now())));
+        last.1.map(|second| second + millis)
     }
 
     fn add_number(&mut self, name: &str, number: i64) {
@@ -198,9 +225,12 @@ fn take_priority(message: &[u8]) -> Option<(&str, &[u8])> {
     Some((str::from_utf8(digits).ok().filter(|_| length > 0)?, rest.strip_prefix(b">")?))
 }
 
-/// This keeps a tag such as `app:` from passing for a host.
-fn is_host_name(word: &str) -> bool {
-    let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-    word.bytes().next().is_some_and(is_letter)
-        && word.bytes().all(|byte| is_letter(byte) || b".@-".contains(&byte))
+/// RFC 5424 has a byte order mark before the text, and some senders before or after the priority.
+fn without_mark(message: &[u8]) -> Cow<'_, [u8]> {
+    let is_mark = |at: &usize| message[*at..].starts_with(BYTE_ORDER_MARK);
+    let mark = memchr::memchr_iter(BYTE_ORDER_MARK[0], message).find(is_mark);
+    match mark.map(|at| (&message[..at], &message[at + BYTE_ORDER_MARK.len()..])) {
+        Some((before @ ([] | [.., b' ' | b'>' | b']']), after)) => [before, after].concat().into(),
+        _ => message.into(),
+    }
 }

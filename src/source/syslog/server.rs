@@ -1,46 +1,45 @@
 //! Syslog over TCP. A full channel holds the senders back.
 
-use std::future::poll_fn;
 use std::io;
-use std::pin::pin;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
 use encoding_rs::UTF_8;
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::frames::{Framer, Part};
-use super::{Common, Dialect, Parser};
+use super::{Common, Dialect, Parser, Sender};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Key, Millis, Seconds, Section, Transport, keys};
-use crate::event::{Batch, Headers};
+use crate::event::Batch;
 use crate::format::charset::Charset;
 use crate::format::transcode::{Decoder, OnError};
 use crate::metrics::Tally;
 use crate::rpc::{self, Endpoint, Listener, Protocol};
-use crate::source::intake::{Door, Intake, Served};
+use crate::source::inflow::{Arrival, Inflows};
+use crate::source::intake::{Intake, Served};
 use crate::tls;
 
 keys! {
-    /// The most bytes in a message. A longer one becomes several events.
-    EVENT_SIZE: usize = "eventSize", default("2500"), min(1), max(16 << 20), bytes();
+    /// The most bytes in a message. A longer one becomes several events. The channels may lower it.
+    EVENT_SIZE: usize = "eventSize", default("16777216"), min(1), max(16 << 20), bytes();
     /// The most peers at once on a port. Further ones are refused.
     MAX_CONNECTIONS: usize = "maxConnections", default("4096"), min(1);
-    /// How long a peer may take over a TLS handshake, or over one message.
-    REQUEST_TIMEOUT: Millis = "requestTimeout", default("30000"), min(1);
+    /// How long a peer may take over one message, before what has arrived is stored as a piece, and
+    /// over a TLS handshake. Without it a message has no limit, and a handshake 30 seconds.
+    REQUEST_TIMEOUT: Option<Millis> = "requestTimeout", min(1);
     /// How long a peer may stay connected between messages. 0 is for ever, since a sender may lose
     /// a message to a closed connection.
     IDLE_TIMEOUT: Seconds = "idleTimeout", default("0");
 }
 
-/// Any connection may hold this much, and so many of them the most, while the channels are busy.
+/// Any connection may hold this much while the channels are busy.
 const LEAST_READ: usize = 2 << 10;
-const MOST_READ: usize = 64 << 10;
-const LARGE_READERS: usize = 16;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a line waits to see whether it is the start of a record that ends with NUL.
+const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -48,7 +47,7 @@ pub(crate) struct Config {
     ports: Vec<Port>,
     event_size: usize,
     max_connections: usize,
-    request_timeout: Duration,
+    request_timeout: Option<Duration>,
     idle_timeout: Duration,
     tls: Option<tls::Server>,
 }
@@ -88,28 +87,27 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
     let tls = config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?;
     let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
     let (intake, door) = Intake::new(context);
-    let large_reads = Semaphore::new(LARGE_READERS);
-    let shared = Arc::new(Shared { config: config.clone(), tls, door, splits, large_reads });
+    let inflows = Inflows::new(door, LEAST_READ);
+    let shared = Arc::new(Shared { config: config.clone(), tls, inflows, splits });
     let mut listener: Option<Listener> = None;
     for port in &config.ports {
         let (host, max_connections) = (config.common.host.clone(), config.max_connections);
         let endpoint = Endpoint { host, port: port.number, max_connections };
         let server = Arc::new(Server { shared: Arc::clone(&shared), port: port.clone() });
-        let metrics = Arc::clone(&shared.door.metrics);
+        let metrics = Arc::clone(&shared.inflows.door.metrics);
         match &listener {
             None => listener = Some(Listener::start(&endpoint, server, metrics)?),
             Some(listener) => listener.add(&endpoint, server, metrics)?,
         }
     }
-    Ok(intake.behind(listener.ok_or("it has no port")?))
+    Ok(intake.finishing(listener.ok_or("it has no port")?))
 }
 
 struct Shared {
     config: Config,
     tls: Option<Arc<rustls::ServerConfig>>,
-    door: Door,
+    inflows: Inflows,
     splits: Tally,
-    large_reads: Semaphore,
 }
 
 struct Server {
@@ -118,60 +116,63 @@ struct Server {
 }
 
 impl Protocol for Server {
-    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
-        let (Shared { config, tls, door, splits, large_reads }, peer) =
-            (&*self.shared, socket.peer_addr()?);
-        let reject = |why: &dyn std::fmt::Display| {
-            door.reject(format_args!("closed the connection from {peer}: {why}"));
+    async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let Shared { config, tls, inflows, .. } = &*self.shared;
+        let (door, limit) = (&inflows.door, config.request_timeout.unwrap_or(HANDSHAKE_TIMEOUT));
+        let stream = tokio::select! {
+            biased;
+            stream = timeout(limit, rpc::accept(socket, tls.as_ref())) => stream?,
+            () = inflows.too_late() => return Ok(()),
         };
-        let stream = timeout(config.request_timeout, rpc::accept(socket, tls.as_ref())).await?;
-        let mut stream = stream.inspect_err(|error| reject(error))?;
-        let mut headers = config.common.headers_of(peer.ip()).await;
-        self.port.header.iter().for_each(|name| headers.set(name, &self.port.number.to_string()));
-
-        let mut framer = Framer::new(config.event_size.min(door.max_event_size));
-        let mut patience = config.idle_timeout;
+        let stream = stream.inspect_err(|error| {
+            door.reject(format_args!("closed the connection from {peer}: {error}"));
+        })?;
+        let mut sender = config.common.sender_at(peer.ip()).await;
+        if let Some(name) = &self.port.header {
+            sender.headers.set(name, &self.port.number.to_string());
+        }
+        let charset = self.port.charset.unwrap_or(Charset::Other(UTF_8));
+        let mut framer = Framer::new(config.event_size.min(door.max_event_size), charset);
+        let mut parser = Parser::new(&config.common.syntax);
+        let mut inflow = inflows.open(stream, false);
+        // For the rest of the message that is held.
+        let mut waited = Duration::ZERO;
         loop {
-            let (mut bytes, began) = (Vec::with_capacity(LEAST_READ), door.clock.uptime());
-            match timeout(patience, stream.read_buf(&mut bytes)).await {
-                Ok(Ok(1..)) => {}
-                Err(_) if !framer.unfinished().is_empty() => {
-                    break reject(&"a message took longer than requestTimeout");
-                }
-                _ => break,
-            }
-            let permit = large_reads.try_acquire().ok().filter(|_| bytes.len() >= LEAST_READ);
-            if permit.is_some() {
-                bytes.reserve_exact(MOST_READ);
-                // Only what has arrived. The next read meets an error again.
-                let _ = poll_fn(|it| Poll::Ready(pin!(stream.read_buf(&mut bytes)).poll(it))).await;
-            }
-            let held = framer.unfinished().len();
-            let batch = self.gather(&headers, bytes.len(), |push| {
-                framer.split(&bytes, |piece, part| {
-                    splits.add(
-                        (!part.is_last).into(),
-                        format_args!("splitting a message from {peer}; raise `eventSize`"),
-                    );
-                    push(piece, part);
-                });
-            });
-            patience = match framer.unfinished().len() {
+            let (held, is_in_doubt, began) =
+                (framer.held(), framer.is_in_doubt(), door.clock.uptime());
+            let patience = match held {
                 0 => config.idle_timeout,
-                _ if held == 0 || !batch.is_empty() => config.request_timeout,
-                _ => patience.saturating_sub(door.clock.uptime() - began),
+                _ if is_in_doubt => PAUSE.saturating_sub(waited),
+                _ => config.request_timeout.unwrap_or(Duration::MAX).saturating_sub(waited),
             };
-            drop(bytes);
+            let arrival = inflow.next(held, patience).await;
+            waited += door.clock.uptime() - began;
+            let (is_last, size) = match &arrival {
+                Arrival::Bytes(bytes) => (false, bytes.len()),
+                Arrival::Silence | Arrival::Crowded => (held == 0, 0),
+                Arrival::Closed | Arrival::Stopped => (true, 0),
+            };
+            let batch = self.gather(&mut parser, &sender, size, |push| match arrival {
+                Arrival::Bytes(bytes) => framer.split(&bytes, push),
+                Arrival::Silence if is_in_doubt => framer.settle(push),
+                _ => framer.break_off(push),
+            });
+            if held == 0 || !batch.is_empty() {
+                waited = Duration::ZERO;
+            }
             door.queue(batch).await;
+            if is_last {
+                return Ok(());
+            }
         }
-        if let last @ [_, ..] = framer.unfinished() {
-            door.queue(self.gather(&headers, 0, |push| push(last, framer.broken_off()))).await;
-        }
-        Ok(())
     }
 
     fn refusal(&self) -> Vec<u8> {
         Vec::new()
+    }
+
+    async fn closing(&self) {
+        self.shared.inflows.door.stopping().await;
     }
 }
 
@@ -179,15 +180,23 @@ impl Server {
     /// The events of the messages that `fill` pushes, which take about `bytes`.
     fn gather(
         &self,
-        headers: &Headers,
+        parser: &mut Parser,
+        sender: &Sender,
         bytes: usize,
         fill: impl FnOnce(&mut dyn FnMut(&[u8], Part)),
     ) -> Batch {
-        let Shared { config, door, .. } = &*self.shared;
-        let mut parser = Parser::new(&config.common.syntax, door.clock.epoch_millis());
+        let Shared { inflows: Inflows { door, .. }, splits, .. } = &*self.shared;
         let (mut batch, mut text) = (Batch::with_capacity(0, bytes + bytes / 2), String::new());
-        batch.share_headers(headers);
+        let receipt = sender.receipt(door.clock.epoch_millis());
+        batch.share_headers(&sender.headers);
         fill(&mut |message, part| {
+            splits.add(
+                (!part.is_first).into(),
+                format_args!(
+                    "split a message from {}: it is above `eventSize`, or stalled",
+                    sender.host
+                ),
+            );
             let decoded = match self.port.charset {
                 None => Some(message),
                 Some(Charset::Other(set)) if set == UTF_8 => {
@@ -201,8 +210,8 @@ impl Server {
                 }
             };
             match decoded {
-                Some(message) => parser.push(message, part, &mut batch),
-                None => parser.push_undecodable(message, &mut batch),
+                Some(message) => parser.push(message, part, receipt, &mut batch),
+                None => parser.push_undecodable(message, part, receipt, &mut batch),
             }
         });
         batch

@@ -1,76 +1,151 @@
 //! The times in syslog messages.
 
+use std::ops::RangeInclusive;
+
 use jiff::civil::DateTime;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
+
+use super::zones::{Zone, take_zone};
 
 const MONTHS: [&[u8]; 12] = [
     b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
 ];
+const WEEKDAYS: [&[u8]; 7] = [b"Mon ", b"Tue ", b"Wed ", b"Thu ", b"Fri ", b"Sat ", b"Sun "];
+/// Another number beside a time is part of the text.
+const YEARS: RangeInclusive<i16> = 1970..=2099;
 
-/// A time as it was written.
+#[derive(Clone, Copy)]
+pub(super) enum Time {
+    /// With the milliseconds apart.
+    Written(Stamp, i64),
+    /// Milliseconds since 1970.
+    Epoch(i64),
+}
+
+/// A second as it was written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Stamp {
     /// RFC 3164 has none.
     year: Option<i16>,
     month_to_second: [i8; 5],
-    pub offset_seconds: Option<i32>,
+    pub zone: Zone,
 }
 
-/// Reads `2003-10-11T22:14:15.003+02:00` or `Oct 11 22:14:15`, with the milliseconds apart.
-pub(super) fn take_stamp(text: &mut &[u8]) -> Option<(Stamp, i64)> {
-    let named = MONTHS.iter().position(|name| text.starts_with(name));
-    let (year, month, day) = match named {
-        Some(month) => {
-            *text = text[3..].strip_prefix(b" ")?;
-            *text = text.strip_prefix(b" ").unwrap_or(text);
-            (None, month as i16 + 1, number(text, 1, b" ").or_else(|| number(text, 2, b" "))?)
-        }
-        None => (Some(number(text, 4, b"-")?), number(text, 2, b"-")?, number(text, 2, b"T")?),
+/// The year, month and day.
+pub(super) struct Date(Option<i16>, i16, i16);
+
+/// Reads a date and a time, such as `2003-10-11T22:14:15.003+02:00`, `Oct 11 22:14:15`,
+/// `2003 Oct 11 22:14:15 UTC` or `2003/10/11 22:14:15`, and gives what follows.
+pub(super) fn read_time(mut text: &[u8]) -> Option<(Time, &[u8])> {
+    let date = take_date(&mut text)?;
+    text = match text {
+        [b'T' | b'-', rest @ ..] => rest,
+        [b' ', ..] => text.trim_ascii_start(),
+        _ => return None,
     };
-    let fields =
-        [month, day, number(text, 2, b":")?, number(text, 2, b":")?, number(text, 2, b"")?];
-    let mut stamp =
-        Stamp { year, month_to_second: fields.map(|it| it as i8), offset_seconds: None };
-    let mut millis = 0;
-    if year.is_some() {
-        if let Some(fraction) = text.strip_prefix(b".") {
-            let digits = fraction.iter().take_while(|it| it.is_ascii_digit()).count();
-            let padded = fraction[..digits].iter().chain(b"000").take(3);
-            millis = padded.fold(0, |millis, digit| millis * 10 + i64::from(digit - b'0'));
-            *text = &fraction[digits..];
-        }
-        if let Some(sign @ (b'Z' | b'+' | b'-')) = text.first().copied() {
-            *text = &text[1..];
-            let minutes = match sign {
-                b'Z' => 0,
-                _ => i32::from(number(text, 2, b":")? * 60 + number(text, 2, b"")?),
-            };
-            stamp.offset_seconds = Some(minutes * if sign == b'-' { -60 } else { 60 });
-        }
+    let (mut stamp, millis) = take_clock(date, &mut text)?;
+    if stamp.year.is_none() {
+        stamp.year = take_late_year(&mut text, stamp.zone);
     }
-    Some((stamp, millis))
+    let is_apart = matches!(text, [] | [b' ' | b':' | b',' | b']', ..]);
+    is_apart.then_some((Time::Written(stamp, millis), text))
 }
 
-/// Takes `width` digits and what must follow them, or nothing.
-fn number(text: &mut &[u8], width: usize, then: &[u8]) -> Option<i16> {
-    let (digits, rest) = text.split_at_checked(width)?;
-    let add =
-        |number, digit: &u8| digit.is_ascii_digit().then(|| number * 10 + i16::from(digit - b'0'));
-    let number = digits.iter().try_fold(0, add)?;
-    *text = rest.strip_prefix(then)?;
-    Some(number)
+/// Reads seconds since 1970 with any fraction, after a dot or as further digits.
+pub(super) fn read_epoch(text: &[u8]) -> Option<(Time, &[u8])> {
+    let (seconds, mut rest) = text.split_at_checked(10)?;
+    let add = |sum, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
+    let seconds: i64 =
+        seconds.iter().try_fold(0, add).filter(|_| matches!(text[0], b'1' | b'2'))?;
+    rest = rest.strip_prefix(b".").unwrap_or(rest);
+    let millis = take_fraction(&mut rest);
+    Some((Time::Epoch(seconds * 1000 + millis), rest))
+}
+
+pub(super) fn take_date(text: &mut &[u8]) -> Option<Date> {
+    *text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
+    let mut year = number(text, 4..=4);
+    if year.is_some() {
+        let mark = *text.split_off_first()?;
+        if matches!(mark, b'-' | b'/' | b':') {
+            let month = number(text, 1..=2)?;
+            *text = text.strip_prefix(&[mark])?;
+            return Some(Date(year, month, number(text, 1..=2)?));
+        }
+        year.filter(|year| mark == b' ' && YEARS.contains(year))?;
+    }
+    let name = text.split_off(..3)?;
+    let month = MONTHS.iter().position(|it| it.eq_ignore_ascii_case(name))? as i16 + 1;
+    *text = text.strip_prefix(b" ")?.trim_ascii_start();
+    let day = number(text, 1..=2)?;
+    year = year.or_else(|| take_year(text));
+    Some(Date(year, month, day))
+}
+
+/// Takes the time of day on a date, with any zone, and with the milliseconds apart.
+pub(super) fn take_clock(Date(year, month, day): Date, text: &mut &[u8]) -> Option<(Stamp, i64)> {
+    let hour = number(text, 1..=2)?;
+    let mut sixtieths = || {
+        *text = text.strip_prefix(b":")?;
+        number(text, 2..=2)
+    };
+    let month_to_second = [month, day, hour, sixtieths()?, sixtieths()?].map(|it| it as i8);
+    let millis = match **text {
+        [b'.', b'0'..=b'9', ..]
+        | [
+            b',' | b':',
+            b'0'..=b'9',
+            b'0'..=b'9',
+            b'0'..=b'9',
+            b' ' | b':' | b'+' | b'-' | b'Z',
+            ..,
+        ] => {
+            *text = &text[1..];
+            take_fraction(text)
+        }
+        _ => 0,
+    };
+    Some((Stamp { year, month_to_second, zone: take_zone(text) }, millis))
+}
+
+fn take_fraction(text: &mut &[u8]) -> i64 {
+    let (digits, rest) = text.split_at(text.iter().take_while(|it| it.is_ascii_digit()).count());
+    *text = rest;
+    let padded = digits.iter().chain(b"000").take(3);
+    padded.fold(0, |millis, digit| millis * 10 + i64::from(digit - b'0'))
+}
+
+/// Takes a space and a year, or nothing.
+fn take_year(text: &mut &[u8]) -> Option<i16> {
+    let mut rest = text.strip_prefix(b" ")?;
+    let year = number(&mut rest, 4..=4).filter(|year| YEARS.contains(year))?;
+    matches!(rest, [] | [b' ', ..] | [b':', b' ', ..]).then(|| *text = rest)?;
+    Some(year)
+}
+
+/// A year after the time, unless it may be the text's first word, as in `2048 bytes lost`.
+fn take_late_year(text: &mut &[u8], zone: Zone) -> Option<i16> {
+    let mut rest = *text;
+    let year = take_year(&mut rest)?;
+    let mut host_and_tag = rest.split(|byte| *byte == b' ').take(3).flatten();
+    (zone != Zone::Unstated || host_and_tag.any(|it| b":[%".contains(it))).then(|| *text = rest)?;
+    Some(year)
+}
+
+/// Takes as many digits as `widths` allows, or nothing.
+pub(super) fn number(text: &mut &[u8], widths: RangeInclusive<usize>) -> Option<i16> {
+    let width = text.iter().take(*widths.end()).take_while(|it| it.is_ascii_digit()).count();
+    let digits = widths.contains(&width).then(|| text.split_off(..width))??;
+    Some(digits.iter().fold(0, |number, digit| number * 10 + i16::from(digit - b'0')))
 }
 
 impl Stamp {
-    pub fn has_year(&self) -> bool {
-        self.year.is_some()
-    }
-
     /// Milliseconds since 1970. A missing year is the one that puts it at most a month ahead.
     pub fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Option<i64> {
         let [month, day, hour, minute, second] = self.month_to_second;
-        let in_year = |year| DateTime::new(year, month, day, hour, minute, second.min(59), 0).ok();
+        let second = if second == 60 { 59 } else { second };
+        let in_year = |year| DateTime::new(year, month, day, hour, minute, second, 0).ok();
         let local = match self.year {
             Some(year) => in_year(year)?,
             None => {
@@ -79,10 +154,6 @@ impl Stamp {
                 (0..8).filter_map(|back| in_year(latest.year() - back)).find(|it| *it <= latest)?
             }
         };
-        let moment = match self.offset_seconds {
-            Some(seconds) => Offset::from_seconds(seconds).ok()?.to_timestamp(local),
-            None => zone.to_timestamp(local),
-        };
-        Some(moment.ok()?.as_millisecond())
+        Some(self.zone.moment_of(local, zone, now)?.as_millisecond())
     }
 }

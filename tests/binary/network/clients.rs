@@ -1,4 +1,4 @@
-//! curl, logger, rsyslog and Apache's Thrift library.
+//! curl, logger, Python, rsyslog and Apache's Thrift library.
 
 use std::net::TcpStream;
 use std::process::Command;
@@ -71,6 +71,39 @@ fn logger_is_understood_in_each_of_its_forms() {
                 "{line}"
             );
             assert!(header("host=").is_some() && line.contains("} app"), "{line}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn pythons_records_arrive_whole_with_their_tracebacks() {
+    const PROGRAM: &str = "
+import logging, logging.handlers, os, socket, sys
+address = ('127.0.0.1', int(os.environ['PORT']))
+log = logging.getLogger()
+log.addHandler(logging.handlers.SysLogHandler(address, socktype=getattr(socket, sys.argv[1])))
+for number in range(40):
+    try:
+        raise ValueError(number)
+    except ValueError:
+        log.exception('app: failed')
+    log.warning('app: record %d', number)
+";
+    for (kind, socket) in [("syslogtcp", "SOCK_STREAM"), ("syslogudp", "SOCK_DGRAM")] {
+        let mut source = Listening::start(&format!("type={kind}"));
+        source.scratch.write("program.py", PROGRAM);
+        shell(&source, &format!("python3 program.py {socket}"));
+        let text = source.lines_through("record 39").join("\n");
+        let events = Vec::from_iter(text.split("\n{"));
+        assert!(events.len() == 80 && !text.contains(['\0']) && !text.contains("status"), "{text}");
+        for (pair, number) in events.chunks(2).zip(0..) {
+            assert!(pair[0].contains("app: failed\nTraceback"), "{}", pair[0]);
+            assert!(pair[0].ends_with(&format!("\nValueError: {number}")), "{}", pair[0]);
+            assert!(pair[1].ends_with(&format!("app: record {number}")), "{}", pair[1]);
+            assert!(
+                pair.iter().all(|it| it.contains("host=127.0.0.1") && it.contains("timestamp="))
+            );
         }
     }
 }

@@ -4,6 +4,7 @@ mod clients;
 mod flume;
 mod kills;
 mod sinks;
+mod stops;
 
 use std::fs;
 

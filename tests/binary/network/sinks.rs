@@ -34,16 +34,16 @@ fn each_status_has_its_outcome_and_a_headers_text_stays_text() {
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let sink = format!(
         "type=http;endpoint=http://me:p%20w%23@{}/in?a=1;header.trace=X-Trace;\
-         rollback.5XX=false;rollback.503=true;backoff.5XX=false",
+         rollback.5XX=false;rollback.302=false;rollback.503=true;backoff.5XX=false",
         server.local_addr().unwrap()
     );
     let sink = sink.replace('@', r"\u0040");
     let edge = Listening::feeding("type=http", &sink);
-    let events = r#"[{"headers":{"trace":"a\r\nEvil: é%"},"body":"retried"},{"body":"dropped"},{},{"body":"large"},{"body":"last"}]"#;
+    let events = r#"[{"headers":{"trace":"a\r\nEvil: é%"},"body":"retried"},{"body":"kept"},{"body":"moved"},{"body":""},{"body":""},{"body":"large"},{"body":"last"}]"#;
     assert_eq!(post(edge.port, "", events.into()).unwrap(), 200);
-    let requests = serve(&server, &[503, 401, 204, 500, 413, 200]);
+    let requests = serve(&server, &[503, 307, 204, 500, 302, 200, 400, 413, 200]);
     let bodies = Vec::from_iter(requests.iter().flat_map(|it| it.lines().last()));
-    assert_eq!(bodies, ["retried", "retried", "retried", "dropped", "large", "last"]);
+    assert_eq!(bodies, ["retried", "retried", "retried", "kept", "moved", "", "", "large", "last"]);
     for line in [
         "POST /in?a=1 HTTP/1.1",
         "x-trace: a%0D%0AEvil: %C3%A9%25",
@@ -52,7 +52,10 @@ fn each_status_has_its_outcome_and_a_headers_text_stays_text() {
         assert!(requests[0].lines().any(|it| it == line), "{}", requests[0]);
     }
     assert!(!edge.agent.stderr().contains("p%20w"));
-    assert_eq!(dead_letters(edge).matches("413 Payload Too Large").count(), 1);
+    let letters = dead_letters(edge);
+    for status in ["500 Internal", "302 Found", "400 Bad", "413 Payload Too Large"] {
+        assert_eq!(letters.matches(status).count(), 1, "{letters}");
+    }
 }
 
 #[test]

@@ -58,6 +58,25 @@ fn minimum_required_space_stops_puts_only() {
 }
 
 #[test]
+fn a_stopping_source_may_use_the_space_kept_free_but_not_a_full_disk() {
+    let mut rig = Rig::new();
+    (rig.config.minimum_required_space, rig.config.byte_capacity) = (10 << 20, Some(64 << 10));
+    let channel = rig.open();
+    rig.machine.disk.set_free_space("/", 9 << 20).unwrap();
+    rig.idle(&channel);
+    let source = channel.producer("source").unwrap();
+    assert_eq!(submit(&source, 0..1).unwrap_err().kind(), ErrorKind::Full);
+    source.overfill();
+    for first in (0..30_000).step_by(10_000) {
+        submit(&source, first..first + 10_000).unwrap().wait().unwrap();
+    }
+    rig.machine.disk.set_free_space("/", 0).unwrap();
+    assert_eq!(submit(&source, 30_000..30_001).unwrap_err().kind(), ErrorKind::Full);
+    rig.cut_power();
+    assert_eq!(drain(&rig.open()), all(0..30_000));
+}
+
+#[test]
 fn a_channel_that_filled_its_own_disk_gives_the_space_back_once_drained() {
     let mut rig = Rig::new();
     (rig.config.max_file_size, rig.config.minimum_required_space) = (u64::MAX, 1 << 20);

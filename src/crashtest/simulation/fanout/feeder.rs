@@ -162,6 +162,11 @@ impl Feeder {
         cursor.set("next", numbers.end.to_string());
         match life.outlet.submit(&Arc::new(Batch::from_iter(&events)), &cursor) {
             Err(error) if error.kind() == ErrorKind::Full => {
+                // As a source does that is about to stop.
+                if world.one_in(8) {
+                    life.outlet.overfill();
+                    world.note("fan-out: sources that put past capacity");
+                }
                 world.note("fan-out: refusals by a full channel")
             }
             submitted => {
