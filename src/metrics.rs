@@ -172,9 +172,17 @@ pub(crate) struct SinkMetrics {
     /// Failures to take from the channel.
     pub(crate) channel_failures: Counter,
     pub(crate) extras: Extras,
+    /// Whether its peer lets it deliver exactly once. `None` until a peer has said.
+    pub(crate) is_exact: Mutex<Option<bool>>,
 }
 
 impl SinkMetrics {
+    /// Notes whether the peer that it has reached lets it deliver exactly once.
+    pub(crate) fn find_exact(&self, is_exact: bool) {
+        *self.is_exact.lock() = Some(is_exact);
+        self.extras.gauge("ExactlyOnce").set(is_exact.into());
+    }
+
     /// Counts a take that found `events` events when it wanted `batch_size`.
     pub(crate) fn count_take(&self, events: usize, batch_size: usize) {
         self.events_attempted.add(events as u64);

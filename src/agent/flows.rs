@@ -24,6 +24,10 @@ impl Flow {
         self.links.iter().map(|link| link.promise.level).min().unwrap_or(Guarantee::BestEffort)
     }
 
+    pub fn ends_at(&self, sink: &str) -> bool {
+        self.links.last().is_some_and(|it| it.role == Role::Sink && it.name == sink)
+    }
+
     /// Those that keep it from exactly once, the weakest first.
     pub fn weak_links(&self) -> Vec<&Link> {
         let is_weak = |link: &&Link| link.promise.level < Guarantee::ExactlyOnce;

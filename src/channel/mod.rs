@@ -187,6 +187,11 @@ impl Channel {
         self.engine().store.is_durable()
     }
 
+    /// Whether dead letters go to a topic.
+    pub(crate) fn is_in_kafka(&self) -> bool {
+        self.engine().store.medium() == store::Medium::Kafka
+    }
+
     /// A file channel's first data folder, where a sink may keep what must share the log's fate.
     #[cfg(feature = "s3")]
     pub(crate) fn home(&self) -> Option<&std::path::Path> {

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
@@ -25,12 +27,17 @@ pub(super) fn start(level: LevelFilter) {
         .with_max_level(level)
         .with_target(false)
         .log_internal_errors(false);
+    // The HDFS client's details hold logins' challenges and blocks' tokens.
+    let quiet =
+        Targets::new().with_default(level).with_target("hdfs_native", level.min(LevelFilter::INFO));
     // This fails only in a program that embeds the command line and has a log of its own.
     let _ = match is_json() {
-        false => log.try_init(),
+        false => log.finish().with(quiet).try_init(),
         true => (log.json().flatten_event(true).with_thread_names(true))
             .with_current_span(false)
             .with_span_list(false)
+            .finish()
+            .with(quiet)
             .try_init(),
     };
 }

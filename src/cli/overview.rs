@@ -35,6 +35,7 @@ pub(super) fn lines(now: &Summary, before: Option<&Summary>, width: Option<usize
         lines.extend(table(&rows(now, before), width));
     }
     let remarks = now.problems.iter().cloned().chain(errors(now)).chain(exceptions(now));
+    let remarks = remarks.chain(guarantees(now));
     let remarks = Vec::from_iter(remarks.flat_map(|remark| wrap(&remark, width)));
     lines.extend((!remarks.is_empty()).then(String::new));
     lines.extend(remarks);
@@ -47,6 +48,17 @@ pub(super) fn errors(summary: &Summary) -> impl Iterator<Item = String> {
     let parts = sources.chain(summary.sinks.iter().map(|it| ("sink", &it.part)));
     parts.filter_map(|(role, it)| {
         Some(inert(&format!("{role} `{}`: {}", it.name, it.error.as_ref()?)))
+    })
+}
+
+fn guarantees(summary: &Summary) -> impl Iterator<Item = String> {
+    summary.sinks.iter().filter_map(|it| {
+        let why = it.guarantee_reason.as_ref().map(|why| format!(": {why}"));
+        let what = match &it.guarantee {
+            Some(level) => format!("delivers {}", level.replace('-', " ")),
+            None => why.as_ref().and(Some("has yet to reach its peer".into()))?,
+        };
+        Some(inert(&format!("sink `{}` {what}{}", it.part.name, why.unwrap_or_default())))
     })
 }
 

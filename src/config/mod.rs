@@ -66,7 +66,7 @@ pub(crate) use problem::{Problem, Problems};
 pub use promise::Guarantee;
 pub(crate) use promise::Promise;
 pub(crate) use properties::Properties;
-pub(crate) use section::{Invalid, Section, Transport};
+pub(crate) use section::{Invalid, Section, Transport, sounds_like_security};
 pub use settings::{Failure, Settings};
 pub(crate) use substitution::Variables;
 pub(crate) use unknown_type::no_such_type;

@@ -134,7 +134,8 @@ fn looks_secret(setting: &str) -> bool {
     }
     let setting = setting.to_ascii_lowercase();
     let words = ["passw", "pwd", "secret", "token", "credential", "jaas", "authorization"];
-    words.iter().any(|word| setting.contains(word))
+    let keys = ["private key", "store.key", "encryption.key", "access.key", "user.info"];
+    words.iter().chain(&keys).any(|word| setting.contains(word))
         || (setting.contains("//") && setting.contains('@'))
 }
 

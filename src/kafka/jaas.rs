@@ -5,8 +5,22 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 const MALFORMED: &str = "expected a login module, `required`, options such as `a=\"b\"`, and `;`";
+const FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
+/// Kerberos options that change neither who logs in nor how that is proved.
+const HARMLESS: &[&str] = &[
+    "client",
+    "debug",
+    "doNotPrompt",
+    "isInitiator",
+    "refreshKrb5Config",
+    "renewTGT",
+    "renewTicket",
+    "storeKey",
+    "useTicketCache",
+];
 
 type Native = Vec<(&'static str, String)>;
+type Options<'a> = BTreeMap<&'a str, &'a str>;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Token {
@@ -14,61 +28,104 @@ enum Token {
     Mark(char),
 }
 
+/// What a login is read for.
+#[derive(Clone, Copy)]
+pub(crate) struct Sasl<'a> {
+    pub mechanism: &'a str,
+    /// The program that gets Kerberos tickets.
+    pub kinit: &'a str,
+}
+
 /// Reads the value of `sasl.jaas.config`. An error never quotes an option's value.
-pub(super) fn entry(text: &str) -> Result<Native, String> {
-    login(&tokens(text).ok_or(MALFORMED)?)
+pub(crate) fn entry(text: &str, sasl: Sasl<'_>) -> Result<Native, String> {
+    login(&tokens(text).ok_or(MALFORMED)?, sasl)
 }
 
 /// Reads the `KafkaClient` section of a JAAS file.
-pub(super) fn file(text: &str) -> Result<Native, String> {
+pub(crate) fn file(text: &str, sasl: Sasl<'_>) -> Result<Native, String> {
     let tokens = tokens(text.trim_start_matches('\u{feff}')).ok_or(MALFORMED)?;
     let opening = [Token::Text("KafkaClient".into()), Token::Mark('{')];
     let start = tokens.windows(2).position(|pair| pair == opening);
-    login(&tokens[start.ok_or("it has no `KafkaClient` section")? + 2..])
+    let section = &tokens[start.ok_or("it has no `KafkaClient` section")? + 2..];
+    login(section.split(|it| *it == Token::Mark('}')).next().unwrap_or_default(), sasl)
 }
 
-fn login(tokens: &[Token]) -> Result<Native, String> {
-    let [Token::Text(module), Token::Text(_flag), rest @ ..] = tokens else {
-        return Err(MALFORMED.into());
+/// The first of the modules that serves the mechanism.
+fn login(tokens: &[Token], sasl: Sasl<'_>) -> Result<Native, String> {
+    let wanted = match sasl.mechanism {
+        "GSSAPI" => "Krb5LoginModule",
+        "PLAIN" => "PlainLoginModule",
+        _ => "ScramLoginModule",
     };
-    let (mut options, mut rest) = (BTreeMap::new(), rest);
-    while let [Token::Text(name), Token::Mark('='), Token::Text(value), after @ ..] = rest {
-        options.insert(&**name, value.clone());
-        rest = after;
+    let modules = tokens.split(|it| *it == Token::Mark(';')).filter(|it| !it.is_empty());
+    let modules = modules.map(module).collect::<Option<Vec<_>>>().ok_or(MALFORMED)?;
+    // Both modules with passwords serve either mechanism in Java.
+    let has_password = |class| matches!(class, "PlainLoginModule" | "ScramLoginModule");
+    let found = modules.iter().find(|it| it.0 == wanted);
+    let found = found.or(modules.iter().find(|it| has_password(it.0) && has_password(wanted)));
+    let Some((_, options)) = found else {
+        return Err(format!("`sasl.mechanism` is {}, which needs a {wanted}", sasl.mechanism));
+    };
+    let need = |name| options.get(name).ok_or(format!("its login lacks `{name}`"));
+    if sasl.mechanism == "GSSAPI" {
+        kerberos(options.clone(), sasl.kinit)
+    } else if is_true(options.get("tokenauth").copied()) {
+        Err("delegation tokens (`tokenauth`) are not supported".into())
+    } else {
+        let (user, password) = (need("username")?.to_string(), need("password")?.to_string());
+        Ok(vec![("sasl.username", user), ("sasl.password", password)])
     }
-    if !matches!(rest, [] | [Token::Mark(';'), ..]) {
-        return Err(MALFORMED.into());
+}
+
+/// The last part of a module's class, and its options.
+fn module(tokens: &[Token]) -> Option<(&str, Options<'_>)> {
+    let [Token::Text(class), Token::Text(flag), rest @ ..] = tokens else { return None };
+    let options = rest.chunks(3).map(|option| match option {
+        [Token::Text(name), Token::Mark('='), Token::Text(value)] => Some((&**name, &**value)),
+        _ => None,
+    });
+    let has_flag = FLAGS.iter().any(|it| it.eq_ignore_ascii_case(flag));
+    class.rsplit('.').next().filter(|_| has_flag).zip(options.collect())
+}
+
+fn kerberos(mut options: Options<'_>, kinit: &str) -> Result<Native, String> {
+    let service = options.remove("serviceName");
+    let (principal, keytab) = (options.remove("principal"), options.remove("keyTab"));
+    let uses_keytab = options.remove("useKeyTab").map_or(keytab.is_some(), |it| is_true(Some(it)));
+    if options.contains_key("ticketCache") {
+        return Err("its `ticketCache` can't be honoured; name the cache in KRB5CCNAME".into());
+    } else if let Some(name) = options.keys().find(|name| !HARMLESS.contains(name)) {
+        return Err(format!("its option `{name}` is not supported"));
     }
-    let mut take = |name| options.remove(name).ok_or(format!("its login lacks `{name}`"));
-    match module.rsplit('.').next().unwrap_or_default() {
-        "ScramLoginModule" if take("tokenauth").is_ok_and(|it| it == "true") => {
-            Err("delegation tokens are not supported".into())
+    let login = match (uses_keytab, principal) {
+        (true, Some(principal)) => {
+            ("sasl.kerberos.kinit.cmd", kinit_command(kinit, keytab, principal)?)
         }
-        "PlainLoginModule" | "ScramLoginModule" => {
-            Ok(vec![("sasl.username", take("username")?), ("sasl.password", take("password")?)])
+        (true, None) => return Err("its login lacks `principal`".into()),
+        (false, Some(_)) => {
+            return Err("its `principal` needs `useKeyTab=true`. Without that, the login is \
+                        whoever holds the ticket cache; remove `principal` if that is meant"
+                .into());
         }
-        "Krb5LoginModule" => {
-            let mut native = match take("keyTab") {
-                Ok(keytab) => {
-                    vec![("sasl.kerberos.kinit.cmd", kinit(&keytab, &take("principal")?)?)]
-                }
-                // Somebody else keeps the ticket cache fresh.
-                Err(_) => vec![("sasl.kerberos.min.time.before.relogin", "0".into())],
-            };
-            native.extend(take("serviceName").map(|name| ("sasl.kerberos.service.name", name)));
-            Ok(native)
-        }
-        _ => Err("its login module is none of those for PLAIN, SCRAM and Kerberos".into()),
-    }
+        // Somebody else keeps the ticket cache fresh.
+        (false, None) => ("sasl.kerberos.min.time.before.relogin", "0".into()),
+    };
+    let service = service.map(|name| ("sasl.kerberos.service.name", name.to_owned()));
+    Ok([login].into_iter().chain(service).collect())
+}
+
+fn is_true(value: Option<&str>) -> bool {
+    value.is_some_and(|it| it.eq_ignore_ascii_case("true"))
 }
 
 /// librdkafka fills in `%{...}` and gives the command to a shell.
-fn kinit(keytab: &str, principal: &str) -> Result<String, String> {
-    if [keytab, principal].iter().any(|text| text.contains("%{")) {
-        return Err("a keytab or a principal can't hold `%{`".into());
+fn kinit_command(kinit: &str, keytab: Option<&str>, principal: &str) -> Result<String, String> {
+    if [kinit, principal].into_iter().chain(keytab).any(|text| text.contains("%{")) {
+        return Err("a keytab, a principal or the path of kinit can't hold `%{`".into());
     }
     let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
-    Ok(format!("kinit -k -t {} -- {}", quoted(keytab), quoted(principal)))
+    let keytab = keytab.map(|path| format!(" -t {}", quoted(path))).unwrap_or_default();
+    Ok(format!("{} -k{keytab} -- {}", quoted(kinit), quoted(principal)))
 }
 
 fn tokens(text: &str) -> Option<Vec<Token>> {

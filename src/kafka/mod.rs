@@ -1,14 +1,19 @@
 //! What the Kafka source, sink and channel share: Java's client settings turned into librdkafka's,
 //! a [`Writer`] and a [`Reader`].
 
-mod jaas;
+mod admin;
+mod ciphers;
+pub(crate) mod jaas;
+mod member;
 mod offsets;
 mod properties;
 mod reader;
 mod record;
+mod security;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod topic_ids;
 mod witness;
 mod writer;
 
@@ -19,11 +24,13 @@ use std::time::Duration;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-pub(crate) use offsets::Offsets;
-pub(crate) use reader::{Reader, Topics};
+pub(crate) use admin::create_archive;
+pub(crate) use offsets::{Offsets, Place};
+pub(crate) use reader::{Reader, Survey, Topics};
 pub(crate) use record::{INTERNAL_TOPICS, KEY_HEADER, Layout, Record, is_topic_name, unpack};
+pub(crate) use security::refuse_strays;
 pub(crate) use settings::{Settings, Side};
-pub(crate) use writer::{Fit, Refusals, Sent, Strength, Writer};
+pub(crate) use writer::{Fit, Refusals, Sent, Strength, Temper, Writer, smaller_batches};
 #[cfg(test)]
 pub(crate) use {record::KEYS as LAYOUT_KEYS, settings::KEYS};
 

@@ -1,6 +1,6 @@
 //! What each property of Java's Kafka client means for librdkafka.
 
-use super::jaas;
+use super::security;
 use super::settings::Side;
 
 /// librdkafka's name for a property is Java's.
@@ -13,12 +13,7 @@ const COMMON: &[&str] = &[
     "reconnect.backoff.ms",
     "retry.backoff.max.ms",
     "retry.backoff.ms",
-    "sasl.kerberos.min.time.before.relogin",
-    "sasl.kerberos.service.name",
-    "sasl.mechanism",
-    "security.protocol",
     "socket.connection.setup.timeout.ms",
-    "ssl.endpoint.identification.algorithm",
 ];
 const OF_PRODUCERS: &[&str] = &[
     "acks",
@@ -56,27 +51,16 @@ const NEEDLESS: &[&str] = &[
     "metadata.max.idle.ms",
     "request.timeout.ms",
     "retries",
-    "ssl.keymanager.algorithm",
-    "ssl.keystore.type",
-    "ssl.trustmanager.algorithm",
-    "ssl.truststore.type",
-];
-/// flumers acts on these itself.
-pub(super) const OWN: &[&str] = &[
-    "max.block.ms",
-    "ssl.key.password",
-    "ssl.keystore.location",
-    "ssl.keystore.password",
-    "ssl.truststore.location",
-    "ssl.truststore.password",
 ];
 
 pub(super) enum Translation {
     /// None at all if the property is needless.
     Native(Vec<(&'static str, String)>),
+    /// flumers acts on it itself.
     Own(&'static str),
     /// It can't be honoured, and little rests on it.
     Untranslatable,
+    OfBrokers,
     Unknown,
 }
 
@@ -92,18 +76,17 @@ pub(super) fn translate(side: Side, name: &str, value: &str) -> Result<Translati
     let class = value.rsplit('.').next().unwrap_or_default();
     if let Some(same) = names(side).find(|it| *it == name) {
         return one(same, &value);
-    } else if let Some(own) = OWN.iter().find(|it| **it == name) {
-        return Ok(Translation::Own(own));
+    } else if let Some(translation) = security::translate(name, value) {
+        return translation;
     }
     match (side, name) {
-        (_, "sasl.jaas.config") => jaas::entry(value).map(Translation::Native),
+        (_, "max.block.ms") => match value.parse::<u32>() {
+            Ok(_) => Ok(Translation::Own("max.block.ms")),
+            Err(_) => Err("expected a whole number of milliseconds".into()),
+        },
         (_, "metadata.max.age.ms") => one("topic.metadata.refresh.interval.ms", &value),
         (_, "send.buffer.bytes") => one("socket.send.buffer.bytes", &number()?.max(0)),
         (_, "receive.buffer.bytes") => one("socket.receive.buffer.bytes", &number()?.max(0)),
-        (_, "ssl.disableTLSHostnameVerification") => {
-            let algorithm = if value.eq_ignore_ascii_case("true") { "none" } else { "https" };
-            one("ssl.endpoint.identification.algorithm", &algorithm)
-        }
         (Side::Producer, "max.request.size") => one("message.max.bytes", &value),
         (Side::Producer, "buffer.memory") => {
             one("queue.buffering.max.kbytes", &(number()? / 1024).max(1))
@@ -129,15 +112,7 @@ pub(super) fn translate(side: Side, name: &str, value: &str) -> Result<Translati
         }
         (_, "interceptor.classes") => Err("Java interceptors can't run here".into()),
         _ if NEEDLESS.contains(&name) => Ok(Translation::Native(Vec::new())),
-        (_, "ssl.enabled.protocols" | "ssl.protocol" | "ssl.provider") => {
-            Ok(Translation::Untranslatable)
-        }
-        _ if name.starts_with("metric") || name.starts_with("sasl.kerberos.") => {
-            Ok(Translation::Untranslatable)
-        }
-        _ if name.starts_with("ssl.") || name.starts_with("sasl.") => {
-            Err("librdkafka has nothing like it; docs/kafka.md lists what it has".into())
-        }
+        _ if name.starts_with("metric") => Ok(Translation::Untranslatable),
         _ => Ok(Translation::Unknown),
     }
 }

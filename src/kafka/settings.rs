@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,11 +10,9 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
 use super::properties::{self, Translation};
-use super::{Error, jaas};
-use crate::config::lacks_feature;
+use super::{Error, security};
 use crate::config::{Ignored, Invalid, Key, Problem, Section, host_and_port, keys};
 use crate::disk::Disk;
-use crate::tls;
 
 keys! {
     /// Some of the brokers, as `host:port`, separated by commas.
@@ -29,7 +27,8 @@ keys! {
     MIGRATE_OFFSETS: Ignored = "migrateZookeeperOffsets";
 }
 
-const MAX_JAAS_BYTES: u64 = 1 << 20;
+/// librdkafka's limit.
+const MAX_REQUEST_BYTES: usize = 1_000_000_000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Java's defaults where librdkafka's differ, and bounds on memory.
@@ -67,10 +66,10 @@ pub(crate) enum Side {
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Settings {
     /// By librdkafka's names.
-    native: BTreeMap<&'static str, String>,
+    pub(super) native: BTreeMap<&'static str, String>,
     /// By Java's names.
-    own: BTreeMap<&'static str, String>,
-    jaas_file: Option<PathBuf>,
+    pub(super) own: BTreeMap<&'static str, String>,
+    pub(super) jaas_file: Option<PathBuf>,
 }
 
 impl fmt::Debug for Settings {
@@ -80,8 +79,12 @@ impl fmt::Debug for Settings {
 }
 
 impl Side {
-    fn key(self) -> Key<String> {
+    pub(super) fn key(self) -> Key<String> {
         if self == Side::Producer { PRODUCER } else { CONSUMER }
+    }
+
+    pub(super) fn prefix(self) -> &'static str {
+        if self == Side::Producer { "kafka.producer." } else { "kafka.consumer." }
     }
 }
 
@@ -100,12 +103,13 @@ impl Settings {
         let mut settings = Settings { native, own: BTreeMap::new(), jaas_file: None };
         let implied =
             defaults.iter().filter_map(|(name, it)| Some((name.to_string(), it.clone()?)));
-        let properties = implied.chain(section.family(side.key())?);
+        let properties = Vec::from_iter(implied.chain(section.family(side.key())?));
         // An error in one must not hide the problems of the next.
-        let added = Vec::from_iter(properties.map(|it| settings.add(section, side, &it.0, &it.1)));
+        let added =
+            Vec::from_iter(properties.iter().map(|it| settings.add(section, side, &it.0, &it.1)));
         settings.native.insert("bootstrap.servers", servers(section)?);
         added.into_iter().collect::<Result<(), _>>()?;
-        settings.complete_security(section, side)?;
+        settings.secure(section, side, &properties)?;
         Ok(settings)
     }
 
@@ -127,13 +131,22 @@ impl Settings {
                     self.native.insert(name, value);
                 }
             }
-            Translation::Own("max.block.ms") if value.parse::<u32>().is_err() => {
-                return Err(refuse(&"expected a whole number of milliseconds"));
-            }
             Translation::Own(name) => drop(self.own.insert(name, value.to_owned())),
             Translation::Untranslatable => {
                 section
                     .warn(key(), format_args!("librdkafka has nothing like `{name}`; ignoring it"));
+            }
+            Translation::OfBrokers => {
+                section.warn(key(), format_args!("`{name}` is a broker's property; ignoring it"));
+            }
+            Translation::Unknown if security::is_meant(name, value) => {
+                let problem = Problem::error(format_args!(
+                    "`{name}` looks like a security setting, and flumers has none of that name"
+                ));
+                let problem = problem.help("docs/kafka.md lists those that it has");
+                let name_in_full = format!("{}{name}", side.prefix());
+                let problem = problem.suggest(name, security::names());
+                return Err(section.refuse_stray(&name_in_full, problem));
             }
             Translation::Unknown => {
                 let message = format!("`{name}` is no Kafka property that applies; ignoring it");
@@ -146,45 +159,18 @@ impl Settings {
         Ok(())
     }
 
-    /// Takes from the process what Java's client would, and refuses what can't work.
-    fn complete_security(&mut self, section: &Section, side: Side) -> Result<(), Invalid> {
-        let protocol = self.get("security.protocol").unwrap_or_default().to_ascii_lowercase();
-        for (name, property, variable) in [
-            ("ssl.keystore.location", "keyStore", "KEYSTORE_PATH"),
-            ("ssl.keystore.password", "keyStorePassword", "KEYSTORE_PASSWORD"),
-            ("ssl.truststore.location", "trustStore", "TRUSTSTORE_PATH"),
-            ("ssl.truststore.password", "trustStorePassword", "TRUSTSTORE_PASSWORD"),
-        ] {
-            let global = (format!("javax.net.ssl.{property}"), format!("FLUME_SSL_{variable}"));
-            let value = self.own.remove(name).or_else(|| section.global(&global.0, &global.1));
-            self.own.extend(value.filter(|_| protocol.ends_with("ssl")).map(|it| (name, it)));
-        }
-        if !protocol.starts_with("sasl") {
-            return Ok(());
-        }
-        let has_login = section.is_set(side.key().of("sasl.jaas.config"));
-        let file = section.global("java.security.auth.login.config", "").filter(|_| !has_login);
-        self.jaas_file = file.map(PathBuf::from);
-        let mechanism = self.native.entry("sasl.mechanism").or_insert("GSSAPI".into());
-        let why = match &**mechanism {
-            "GSSAPI" if !cfg!(feature = "kafka-kerberos") => lacks_feature("kafka-kerberos"),
-            "GSSAPI" | "PLAIN" | "SCRAM-SHA-256" | "SCRAM-SHA-512" => {
-                if has_login || self.jaas_file.is_some() {
-                    return Ok(());
-                }
-                "SASL needs `sasl.jaas.config`, or -Djava.security.auth.login.config=FILE".into()
-            }
-            _ => "`sasl.mechanism` must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or GSSAPI".into(),
-        };
-        Err(section.error(side.key().of("security.protocol"), why))
-    }
-
     pub fn servers(&self) -> &str {
         self.get("bootstrap.servers").unwrap_or_default()
     }
 
     pub fn waits_for_all_replicas(&self) -> bool {
         matches!(self.get("acks"), Some("all" | "-1"))
+    }
+
+    pub fn with_records_up_to(&self, bytes: usize) -> Settings {
+        let mut settings = self.clone();
+        settings.native.insert("message.max.bytes", bytes.min(MAX_REQUEST_BYTES).to_string());
+        settings
     }
 
     /// By librdkafka's name.
@@ -198,33 +184,19 @@ impl Settings {
 
     /// How long one call to the cluster may take.
     pub(super) fn patience(&self) -> Duration {
-        let millis = self.own.get("max.block.ms").and_then(|it| it.parse().ok());
+        let millis = self.own("max.block.ms").and_then(|it| it.parse().ok());
         millis.map_or(PATIENCE, Duration::from_millis)
+    }
+
+    pub(super) fn own(&self, name: &str) -> Option<&str> {
+        self.own.get(name).map(String::as_str)
     }
 
     pub(super) fn load(&self, disk: &dyn Disk) -> Result<ClientConfig, Error> {
         let mut config = ClientConfig::new();
         config.set_log_level(RDKafkaLogLevel::Warning);
         let mut native = self.native.clone();
-        let own = |name| self.own.get(name).map(String::as_str);
-        let failed = |error: tls::Error| Error::Failed(error.to_string());
-        if let Some(path) = own("ssl.truststore.location") {
-            let pem = tls::trusted_as_pem(disk, Path::new(path), own("ssl.truststore.password"));
-            native.insert("ssl.ca.pem", pem.map_err(failed)?);
-        }
-        if let Some(path) = own("ssl.keystore.location") {
-            let passwords = [own("ssl.keystore.password"), own("ssl.key.password")];
-            let [chain, key] =
-                tls::identity_as_pem(disk, Path::new(path), passwords).map_err(failed)?;
-            native.extend([("ssl.certificate.pem", chain), ("ssl.key.pem", key)]);
-        }
-        if let Some(path) = &self.jaas_file {
-            let bytes =
-                disk.read(path, MAX_JAAS_BYTES).map_err(|it| Error::Failed(it.to_string()))?;
-            let login = jaas::file(&String::from_utf8_lossy(&bytes));
-            native
-                .extend(login.map_err(|why| Error::Failed(format!("cannot use {path:?}: {why}")))?);
-        }
+        native.extend(self.load_secrets(disk).map_err(Error::Failed)?);
         config.extend(native.into_iter().map(|(name, value)| (name.to_owned(), value)));
         Ok(config)
     }

@@ -7,9 +7,15 @@ use crate::event::{Batch, Event};
 fn read(side: Side, properties: &str) -> (Option<Settings>, String) {
     let prefix = if side == Side::Producer { "kafka.producer" } else { "kafka.consumer" };
     let lines = String::from_iter(properties.lines().map(|it| format!("{prefix}.{}\n", it.trim())));
+    read_keys(side, &lines)
+}
+
+fn read_keys(side: Side, lines: &str) -> (Option<Settings>, String) {
     let text = format!("brokerList = a:1, b:2\n{lines}");
-    let (settings, problems) =
-        Section::parse_with_warnings(&text, &[], |it| Settings::configure(it, side, &[]));
+    let (settings, problems) = Section::parse_with_warnings(&text, &[], |it| {
+        let settings = Settings::configure(it, side, &[]);
+        refuse_strays(it, &[side]).and(settings)
+    });
     (settings, problems.to_string())
 }
 
@@ -46,19 +52,163 @@ fn what_cannot_be_translated_is_named_and_no_secret_is_shown() {
         ("partitioner.class = com.example.Mine", false, "`partitioner.class`: a Java partitioner"),
         ("sasl.login.callback.handler.class = a.B", false, "`sasl.login.callback.handler.class`"),
         ("compression.type = rar", false, "`compression.type`: Invalid value"),
-        ("sasl.jaas.config = a.PlainLoginModule required password=\"hush", false, "a login module"),
-        (
-            "sasl.jaas.config = a.PlainLoginModule required password=hush;",
-            false,
-            "lacks `username`",
-        ),
         ("security.protocol = SASL_SSL\nsasl.mechanism = PLAIN", false, "needs `sasl.jaas.config`"),
-        ("ssl.enabled.protocols = TLSv1.2", true, "nothing like `ssl.enabled.protocols`"),
+        ("metric.reporters = a.B", true, "nothing like `metric.reporters`"),
+        ("ssl.client.auth = required", true, "a broker's property"),
         ("compresion.type = lz4", true, "did you mean `compression.type`?"),
     ] {
         let (settings, problems) = read(Side::Producer, property);
         assert!(problems.contains(expected) && !problems.contains("hush"), "{problems}");
         assert_eq!(settings.is_some(), is_accepted, "{problems}");
+    }
+}
+
+#[test]
+fn a_security_property_that_would_have_no_effect_is_refused() {
+    const TLS: &str = "security.protocol = SSL\n";
+    const PLAIN: &str = "security.protocol = SASL_PLAINTEXT\nsasl.mechanism = PLAIN\n";
+    const KEY: &str =
+        "ssl.keystore.key = -----BEGIN PRIVATE KEY----- hush -----END PRIVATE KEY-----";
+    for (before, property, expected) in [
+        ("", "ssl.truststore.location = /t.jks", "is PLAINTEXT, and this needs SSL"),
+        ("security.protocol = PLAINTEXT\n", "ssl.key.password = hush", "this needs SSL"),
+        (PLAIN, "ssl.protocol = TLSv1.2", "is SASL_PLAINTEXT, and this needs SSL"),
+        (TLS, "sasl.mechanism = PLAIN", "is SSL, and this needs SASL"),
+        ("", "securty.protocol = SSL", "did you mean `security.protocol`"),
+        ("", "security_protocol = SSL", "looks like a security setting"),
+        ("", "protocol = SASL_SSL", "looks like a security setting"),
+        (TLS, "sll.enabled.protocols = TLSv1.3", "did you mean `ssl.enabled.protocols`"),
+        (TLS, "SSL.TrustStore.location = /t.jks", "did you mean `ssl.truststore.location`"),
+        (TLS, "ssl.ca.location = /ca.pem", "looks like a security setting"),
+        (TLS, "security.providers = a.B", "looks like a security setting"),
+        (TLS, "ssl.engine.factory.class = a.B", "looks like a security setting"),
+        (TLS, "ssl.provider = BCJSSE", "has only SunJSSE"),
+        (TLS, "ssl.keystore.type = PKCS11", "has only JKS"),
+        (TLS, "ssl.trustmanager.algorithm = Spiffe", "has only PKIX"),
+        (TLS, "ssl.enabled.protocols = TLS1.3", "expected versions"),
+        (TLS, "ssl.cipher.suites = TLS_AES_256_GCM_SHA384", "must have TLS_AES_128_GCM_SHA256"),
+        (TLS, KEY, "set `ssl.keystore.certificate.chain` too"),
+        (TLS, "ssl.truststore.certificates = /ca.pem", "expected PEM"),
+        ("security.protocol = SASL_SSL\n", "sasl.mechanism = OAUTHBEARER", "has only PLAIN"),
+        (PLAIN, "sasl.oauthbearer.token.endpoint.url = https://x", "looks like a security"),
+        (PLAIN, "sasl.jaas.config = a.PlainLoginModule required password=\"hush", "a login module"),
+        (
+            PLAIN,
+            "sasl.jaas.config = a.PlainLoginModule required password=hush;",
+            "lacks `username`",
+        ),
+        (PLAIN, "sasl.jaas.config = a.Krb5LoginModule required;", "needs a PlainLoginModule"),
+        (PLAIN, "sasl.jaas.config = a.ScramLoginModule required tokenauth=TRUE;", "`tokenauth`"),
+    ] {
+        for side in [Side::Producer, Side::Consumer] {
+            let (settings, problems) = read(side, &format!("{before}{property}"));
+            let name = property.split(' ').next().unwrap();
+            assert!(settings.is_none() && problems.contains(&format!("`{name}`")), "{problems}");
+            assert!(problems.contains(expected) && !problems.contains("hush"), "{problems}");
+        }
+    }
+}
+
+#[test]
+fn a_security_key_under_a_wrong_prefix_is_refused_unless_it_changes_nothing() {
+    for (line, is_accepted) in [
+        ("kafka.security.protocol = SASL_SSL", false),
+        ("security.protocol = SSL", false),
+        ("producer.ssl.truststore.password = hush", false),
+        ("kafka.consumer.security.protocol = SSL", false),
+        ("kafka.producers.sasl.jaas.config = hush", false),
+        ("ssl = true", false),
+        ("truststore = /t.jks", false),
+        ("kerberosKeytab = /k", false),
+        ("ssl = false", true),
+        ("kafka.security.protocol = PLAINTEXT", true),
+        ("kafka.security.protocol = SSL\nkafka.producer.security.protocol = SSL", true),
+        ("header.token = X-Token\ninterceptors.auth.type = static", true),
+        ("kafka.flumeBatchSize = 5\nkafka.consumer.group.id = g", true),
+    ] {
+        let (settings, problems) = read_keys(Side::Producer, line);
+        assert_eq!(settings.is_some(), is_accepted, "{line}: {problems}");
+        let is_named =
+            problems.contains(&format!("`{}` looks like", line.split(' ').next().unwrap()));
+        assert!(is_named != is_accepted && !problems.contains("hush"), "{problems}");
+    }
+}
+
+/// The cipher suites that a client with these properties offers to a listener on loopback.
+fn offered_suites(properties: &str) -> Vec<u16> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (settings, problems) =
+        read(Side::Producer, &format!("security.protocol = SSL\n{properties}"));
+    assert_eq!(problems, "");
+    let mut config = settings.unwrap().load(&*crate::host::Host::real().disk).unwrap();
+    config.set("bootstrap.servers", listener.local_addr().unwrap().to_string());
+    let _client: rdkafka::producer::BaseProducer = config.create().unwrap();
+    let (mut stream, mut acceptor) =
+        (listener.accept().unwrap().0, rustls::server::Acceptor::default());
+    loop {
+        assert!(acceptor.read_tls(&mut stream).unwrap() > 0);
+        if let Some(accepted) = acceptor.accept().map_err(|(error, _)| error).unwrap() {
+            let hello = accepted.client_hello();
+            let suites = hello.cipher_suites().iter().map(|it| u16::from(*it));
+            // 0x00ff is a signal, and no suite.
+            let mut suites = Vec::from_iter(suites.filter(|it| *it != 0x00ff));
+            suites.sort();
+            return suites;
+        }
+    }
+}
+
+#[test]
+fn tls_versions_and_suites_limit_what_the_client_offers() {
+    const NEWEST: [u16; 3] = [0x1301, 0x1302, 0x1303];
+    /// ECDHE with RSA and AES-128: in CBC with SHA-1, which TLS 1.0 has too, and in GCM.
+    const RSA: [u16; 2] = [0xc013, 0xc02f];
+    let has = |properties| RSA.map(|suite| offered_suites(properties).contains(&suite));
+    assert_eq!(has("ssl.enabled.protocols = TLSv1.2,TLSv1.1,TLSv1"), [true, true]);
+    assert_eq!(has("ssl.enabled.protocols = TLSv1.2\nssl.protocol = TLS"), [false, true]);
+    assert_eq!(offered_suites("ssl.enabled.protocols = TLSv1.3"), NEWEST);
+    let suites = "ssl.cipher.suites = TLS_AES_128_GCM_SHA256, TLS_AES_256_GCM_SHA384, \
+                  TLS_CHACHA20_POLY1305_SHA256";
+    assert_eq!(offered_suites(suites), NEWEST);
+    let more = ",TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256";
+    assert_eq!(offered_suites(&format!("{suites}{more}")), [&NEWEST[..], &RSA].concat());
+}
+
+#[test]
+fn keys_and_certificates_may_be_inline_with_their_line_breaks_gone() {
+    let encrypted = include_str!("../../tests/golden/tls/encrypted.pem").replace('\n', "");
+    let trusted = include_str!("../../tests/golden/tls/ca.pem");
+    for (password, opens) in [("changeit", true), ("wrong", false)] {
+        let properties = format!(
+            "security.protocol = SSL\nssl.keystore.type = PEM\nssl.keystore.key = {encrypted}
+             ssl.keystore.certificate.chain = {encrypted}\nssl.key.password = {password}
+             ssl.truststore.certificates = {}",
+            trusted.replace('\n', " ")
+        );
+        let settings = read(Side::Producer, &properties).0.unwrap();
+        assert_eq!(settings.get("ssl.ca.pem"), Some(trusted));
+        let mut config = settings.load(&*crate::host::Host::real().disk).unwrap();
+        let client = config.remove("bootstrap.servers").create::<rdkafka::producer::BaseProducer>();
+        assert_eq!(client.is_ok(), opens);
+    }
+}
+
+#[test]
+fn a_kerberos_login_is_never_somebody_elses() {
+    for (options, expected) in [
+        ("useTicketCache=true renewTGT=true", Ok("0")),
+        ("useKeyTab=true principal=me", Ok("'/bin/kinit' -k -- 'me'")),
+        ("useTicketCache=true principal=me", Err("needs `useKeyTab=true`")),
+        ("useKeyTab=false keyTab=k principal=me", Err("needs `useKeyTab=true`")),
+        ("useTicketCache=true ticketCache=c", Err("KRB5CCNAME")),
+        ("useKeyTab=true keytab=k principal=me", Err("`keytab` is not supported")),
+    ] {
+        let sasl = jaas::Sasl { mechanism: "GSSAPI", kinit: "/bin/kinit" };
+        match (jaas::entry(&format!("a.Krb5LoginModule required {options};"), sasl), expected) {
+            (Ok(native), Ok(expected)) => assert_eq!(native[0].1, expected),
+            (Err(why), Err(expected)) => assert!(why.contains(expected), "{why}"),
+            (found, _) => panic!("{options}: {found:?}"),
+        }
     }
 }
 
@@ -74,9 +224,13 @@ fn a_jaas_file_gives_its_kafka_section_and_a_shell_gets_only_text() {
     let file = "\u{feff}Client { x.Other required; };\r\n/* ours: */ KafkaClient {\r\n // a note\r\n\
                 com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true\r\n\
                 keyTab=\"/a b/$(x)'.keytab\" principal=\"me@R\" serviceName=kafka;\r\n};";
-    let command = r"kinit -k -t '/a b/$(x)'\''.keytab' -- 'me@R'";
+    let command = r"'kinit' -k -t '/a b/$(x)'\''.keytab' -- 'me@R'";
     let expected = [("sasl.kerberos.kinit.cmd", command), ("sasl.kerberos.service.name", "kafka")];
-    assert_eq!(jaas::file(file).unwrap(), expected.map(|(name, value)| (name, value.to_owned())));
+    let sasl = jaas::Sasl { mechanism: "GSSAPI", kinit: "kinit" };
+    assert_eq!(
+        jaas::file(file, sasl).unwrap(),
+        expected.map(|(name, value)| (name, value.to_owned()))
+    );
 }
 
 #[test]

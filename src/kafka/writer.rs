@@ -14,6 +14,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use super::admin::{Admin, LOG_REPLICAS, TRANSACTION_LOG};
 use super::witness::Witness;
 use super::{Error, Owned, Record, Settings, code_of};
 use crate::disk::Disk;
@@ -26,7 +27,8 @@ const LOOK_AGAIN: Duration = Duration::from_micros(250);
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a cluster gets to create a topic, or its log of transactions.
 const CREATION: Duration = Duration::from_secs(15);
-const TRANSACTION_LOG: &str = "__transaction_state";
+/// librdkafka's default.
+const LARGEST_BATCH: usize = 1_000_000;
 const TRANSACTION_TIMEOUT_MS: u64 = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +39,14 @@ pub(crate) enum Strength {
     Plain,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Temper {
+    /// It fails as soon as no broker can be reached, or a record is refused.
+    Prompt,
+    /// It sits out an outage, and leaves refused records to `take_refusals`.
+    Patient,
+}
+
 /// What a writer is made for.
 pub(crate) struct Fit<'a> {
     pub strength: Strength,
@@ -44,8 +54,7 @@ pub(crate) struct Fit<'a> {
     pub id: &'a str,
     /// The most bytes in a batch of several records, if it has been learned that fewer must do.
     pub batch_bytes: Option<usize>,
-    /// Whether to sit out an outage, rather than fail as soon as no broker can be reached.
-    pub is_patient: bool,
+    pub temper: Temper,
     /// Whether events give records their times. Otherwise a refused time is the clock's fault.
     pub has_event_times: bool,
     pub stop: &'a Signal,
@@ -68,6 +77,7 @@ pub(crate) struct Refusals {
 
 struct Reports {
     witness: Witness,
+    temper: Temper,
     has_event_times: bool,
     has_failed: AtomicBool,
     failures: Mutex<(Option<Code>, Refusals)>,
@@ -121,37 +131,49 @@ impl Writer {
                 config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
             }
         }
-        let (witness, has_failed) = (Witness::new(fit.is_patient), AtomicBool::new(false));
+        let is_patient = fit.temper == Temper::Patient;
+        let (witness, has_failed) = (Witness::new(is_patient), AtomicBool::new(false));
         let reports = Reports {
             witness,
+            temper: fit.temper,
             has_event_times: fit.has_event_times,
             has_failed,
             failures: Mutex::default(),
         };
         let producer = Owned(Some(config.create_with_context(reports)?));
-        let patience = if fit.is_patient { Duration::MAX } else { settings.patience() };
+        let patience = if is_patient { Duration::MAX } else { settings.patience() };
         let writer =
             Writer { producer, asker, is_open: false.into(), patience, stop: fit.stop.clone() };
         if fit.strength == Strength::Transactional {
-            writer.fence()?;
+            writer.fence(&config)?;
         }
         Ok(writer)
     }
 
-    fn fence(&self) -> Result<(), Error> {
-        let began = Instant::now();
-        self.persist(|| match self.producer.init_transactions(SLICE) {
+    fn fence(&self, config: &ClientConfig) -> Result<(), Error> {
+        let (began, mut lacks_log) = (Instant::now(), false);
+        let fenced = self.persist(|| match self.producer.init_transactions(SLICE) {
             Err(error) if is_passing(&error) => {
                 let is_due = began.elapsed() > CREATION.min(self.patience / 2);
-                if is_due && self.lacks_transaction_log() {
-                    return Err(Error::Denied(format!(
-                        "the cluster can't create {TRANSACTION_LOG}; it may have fewer brokers \
-                         than its transaction.state.log.replication.factor"
-                    )));
+                if is_due && !lacks_log && self.lacks_transaction_log() {
+                    lacks_log = true;
+                    // That may only be slowness, or a broker that is down.
+                    if Admin::like(config)?.refuses_transaction_log() {
+                        return Err(Error::Denied(format!(
+                            "the cluster has fewer brokers than its {LOG_REPLICAS}"
+                        )));
+                    }
                 }
                 Ok(None)
             }
             done => Ok(Some(done?)),
+        });
+        fenced.map_err(|error| match error {
+            Error::Failed(why) if lacks_log => Error::Failed(format!(
+                "{why}. The cluster has not created {TRANSACTION_LOG}; if it has fewer brokers \
+                 than its {LOG_REPLICAS}, lower that, or set `transactions = off`"
+            )),
+            other => other,
         })
     }
 
@@ -255,8 +277,8 @@ impl Writer {
         failure.map_or(Ok(()), |code| Err(self.failure(code)))
     }
 
-    /// What an error from `send` or `flush` may have been due to.
-    pub fn into_refusals(self) -> Refusals {
+    /// What an error from `send` or `flush` may have been due to, or a patient writer went past.
+    pub fn take_refusals(&self) -> Refusals {
         // A batch's reports arrive together, so none of them is still to come.
         self.serve();
         std::mem::take(&mut self.reports().failures.lock().1)
@@ -368,6 +390,11 @@ impl Writer {
     }
 }
 
+/// The size of batches to try once several records were refused. `None` if each went alone.
+pub(crate) fn smaller_batches(bytes: Option<usize>) -> Option<usize> {
+    Some(bytes.unwrap_or(LARGEST_BATCH)).filter(|bytes| *bytes > 1).map(|bytes| (bytes / 8).max(1))
+}
+
 fn asker_like(producer: &ClientConfig, group: &str) -> KafkaResult<BaseConsumer<Witness>> {
     let mut config = producer.clone();
     // This isolation waits for the marker of a commit that is still being written.
@@ -419,17 +446,22 @@ impl ProducerContext for Reports {
         let Err((error, _)) = result else { return };
         let (code, (first, refusals)) =
             (code_of(error).unwrap_or(Code::Fail), &mut *self.failures.lock());
-        first.get_or_insert(code);
-        self.has_failed.store(true, Relaxed);
         match code {
             Code::InvalidTimestamp if !self.has_event_times => {}
             Code::MessageSizeTooLarge
             | Code::MessageBatchTooLarge
             | Code::InvalidRecord
             | Code::InvalidTimestamp
-            | Code::InvalidMessage => refusals.records.push((tag as u64, code.to_string())),
+            | Code::InvalidMessage => {
+                refusals.records.push((tag as u64, code.to_string()));
+                if self.temper == Temper::Patient {
+                    return;
+                }
+            }
             Code::UnknownPartition => refusals.misplaced.push(tag as u64),
             _ => {}
         }
+        first.get_or_insert(code);
+        self.has_failed.store(true, Relaxed);
     }
 }

@@ -41,6 +41,9 @@ impl DeadLetters {
     pub fn mark(&self, consumer: &mut Consumer, events: &Events, at: usize, why: impl Display) {
         let fate = match consumer.channel().is_durable() {
             true => "see `flumers dead-letters list`",
+            false if consumer.channel().is_in_kafka() => {
+                "see the channel's `kafka.deadLetterTopic`"
+            }
             false => "only a file channel keeps dead letters, so it is dropped",
         };
         self.0.add(1, format_args!("setting an event aside as a dead letter: {why}; {fate}"));

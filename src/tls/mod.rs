@@ -18,5 +18,5 @@ mod trust;
 pub(crate) use client::{Client, server_name};
 pub(crate) use error::{Error, explain};
 #[cfg(feature = "kafka")]
-pub(crate) use pem::{identity_as_pem, trusted_as_pem};
+pub(crate) use pem::{identity_as_pem, refolded, trusted_as_pem};
 pub(crate) use server::Server;

@@ -33,6 +33,19 @@ pub(crate) fn identity_as_pem(
     Ok([certificates(&certified.cert), section(label, key.secret_der())])
 }
 
+/// The sections of `text` whose labels end with `label`, with the line breaks that a properties
+/// file takes away. `None` if it has none, or one is damaged.
+pub(crate) fn refolded(text: &str, label: &str) -> Option<String> {
+    let refold = |begun: &str| {
+        let (found, rest) = begun.split_once("-----")?;
+        let base64 = String::from_iter(rest.split_once("-----END ")?.0.split_whitespace());
+        let der = BASE64_STANDARD.decode(base64).ok()?;
+        Some(if found.ends_with(label) { section(found, &der) } else { String::new() })
+    };
+    let pem: Option<String> = text.split("-----BEGIN ").skip(1).map(refold).collect();
+    pem.filter(|pem| !pem.is_empty())
+}
+
 fn store(path: &Path, passwords: [Option<&str>; 2]) -> Store {
     let [password, key_password] = passwords.map(|it| it.map(String::from));
     Store { path: path.to_owned(), password, key_password }

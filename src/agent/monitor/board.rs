@@ -12,7 +12,7 @@ use crate::agent::Plan;
 use crate::agent::slots::Slot;
 use crate::agent::worker::Worker;
 use crate::channel::{Stats, Vitals};
-use crate::config::Role;
+use crate::config::{Promise, Role};
 use crate::host::Clock;
 use crate::metrics::{SinkMetrics, SourceMetrics};
 
@@ -26,8 +26,16 @@ pub(in crate::agent) struct Roster {
     pub wiring: Wiring,
 }
 
-/// The type and the channels of each source and sink.
-type Wiring = BTreeMap<(Role, String), (String, Vec<String>)>;
+type Wiring = BTreeMap<(Role, String), Wires>;
+
+/// What the plan says of a source or a sink.
+#[derive(Clone, Default)]
+pub(in crate::agent) struct Wires {
+    pub kind: String,
+    pub channels: Vec<String>,
+    /// A sink's own promise, or its channel's if that is weaker.
+    pub promise: Option<Promise>,
+}
 
 impl Roster {
     pub fn wiring_of(plan: &Plan) -> Wiring {
@@ -35,10 +43,16 @@ impl Roster {
             // Of a class's name, only the last part.
             let kind = it.settings.get("type").and_then(|kind| kind.split_whitespace().next());
             let kind = kind.and_then(|kind| kind.rsplit('.').next()).unwrap_or_default();
-            ((Role::Source, it.name.clone()), (kind.into(), it.channels.clone()))
+            let wires = Wires { kind: kind.into(), channels: it.channels.clone(), promise: None };
+            ((Role::Source, it.name.clone()), wires)
         });
+        let flows = plan.flows();
         let sinks = plan.sinks.iter().map(|it| {
-            ((Role::Sink, it.name.clone()), (it.configured.kind.into(), vec![it.channel.clone()]))
+            let (kind, channels) = (it.configured.kind.into(), vec![it.channel.clone()]);
+            let own = flows.iter().filter(|flow| flow.ends_at(&it.name));
+            let links = own.flat_map(|flow| flow.links.iter().rev().take(2));
+            let promise = links.map(|link| &link.promise).min_by_key(|it| it.level).cloned();
+            ((Role::Sink, it.name.clone()), Wires { kind, channels, promise })
         });
         sources.chain(sinks).collect()
     }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::board::{Board, Phase};
+use super::board::{Board, Phase, Wires};
 use super::health::{Health, Status};
 use crate::agent::channel_keys::ChannelConfig;
 use crate::agent::retries::CALM;
 use crate::agent::worker::{LifecycleState, Worker};
-use crate::config::Role;
+use crate::config::{Guarantee, Promise, Role};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Summary {
@@ -71,6 +71,11 @@ pub(crate) struct SinkSummary {
     pub part: Part,
     pub channel: String,
     pub delivered: u64,
+    /// What holds from the channel on, such as `exactly-once`. `None` until a peer that it depends
+    /// on has been reached.
+    pub guarantee: Option<String>,
+    /// Why it is no stronger, or what it depends on.
+    pub guarantee_reason: Option<String>,
 }
 
 impl Summary {
@@ -79,11 +84,11 @@ impl Summary {
         let seen = board.read();
         let describe = |role, name: &String, worker: &Worker| {
             let wiring = seen.roster.wiring.get(&(role, name.clone()));
-            let (kind, channels) = wiring.cloned().unwrap_or_default();
-            (Part::of(name, kind, worker, patience), channels)
+            let Wires { kind, channels, promise } = wiring.cloned().unwrap_or_default();
+            (Part::of(name, kind, worker, patience), channels, promise)
         };
         let sources = seen.roster.sources.iter().map(|(name, (worker, metrics))| {
-            let (part, channels) = describe(Role::Source, name, worker);
+            let (part, channels, _) = describe(Role::Source, name, worker);
             let levels = metrics.extras.levels();
             let level = |wanted| levels.iter().find(|(name, _)| *name == wanted).map(|it| it.1);
             let (lag_bytes, lag_files) = (level("LagBytes"), level("LagFiles"));
@@ -115,9 +120,13 @@ impl Summary {
             }
         });
         let sinks = seen.roster.sinks.iter().map(|(name, (worker, metrics))| {
-            let (part, channels) = describe(Role::Sink, name, worker);
+            let (part, channels, promise) = describe(Role::Sink, name, worker);
             let delivered = metrics.events_drained.get();
-            SinkSummary { part, channel: channels.concat(), delivered }
+            let is_exact = *metrics.is_exact.lock();
+            let (level, guarantee_reason) =
+                promise.map(|it| in_force(&it, is_exact)).unwrap_or_default();
+            let guarantee = level.map(|it| it.to_string().replace(' ', "-"));
+            SinkSummary { part, channel: channels.concat(), delivered, guarantee, guarantee_reason }
         });
         Summary {
             agent: agent.to_owned(),
@@ -130,6 +139,20 @@ impl Summary {
             sources: sources.collect(),
             channels: channels.collect(),
             sinks: sinks.collect(),
+        }
+    }
+}
+
+/// What a promise comes to with the peer that the sink has found, and why.
+fn in_force(promise: &Promise, is_exact: Option<bool>) -> (Option<Guarantee>, Option<String>) {
+    let needs = |condition| Some(format!("it is exactly once only if {condition}"));
+    match (promise.level, promise.condition, is_exact) {
+        (Guarantee::ExactlyOnce, Some(condition), None) => (None, needs(condition)),
+        (Guarantee::ExactlyOnce, Some(condition), Some(false)) => {
+            (Some(Guarantee::AtLeastOnce), needs(condition))
+        }
+        (level, ..) => {
+            (Some(level), Some(promise.reason.into()).filter(|it: &String| !it.is_empty()))
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The settings of one component, read as typed values.
 
 mod claims;
+mod strays;
 mod vetting;
 
 use std::cell::{Cell, RefCell};
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 use claims::Claims;
 pub(crate) use claims::Transport;
+pub(crate) use strays::sounds_like_security;
 
 use super::key::{Key, Keys, Spec};
 use super::problem::{Problem, Problems};

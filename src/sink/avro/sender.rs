@@ -89,6 +89,7 @@ impl Sender {
         if let Some(why) = &unaskable {
             release(consumer, why)?;
         }
+        *context.metrics.is_exact.lock() = None;
         let intent = stored.filter(|_| unaskable.is_none());
         Ok(Sender {
             config: config.clone(),
@@ -244,6 +245,7 @@ impl Sender {
         }
         metrics.events_drained.add(delivered);
         metrics.connections_created.increment();
+        metrics.find_exact(session.is_some());
         match session {
             _ if !metrics.extras.may_log(if session.is_some() { "session" } else { "none" }) => {}
             Some(_) => info!("connected to {address}, which keeps sessions"),

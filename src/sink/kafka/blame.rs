@@ -3,10 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::kafka::Refusals;
-
-/// librdkafka's default.
-const LARGEST_BATCH: usize = 1_000_000;
+use crate::kafka::{Refusals, smaller_batches};
 
 #[derive(Default)]
 pub(super) struct Blame {
@@ -32,9 +29,9 @@ impl Blame {
     ) -> bool {
         let has_learned = !records.is_empty() || !misplaced.is_empty();
         self.culprits.extend(misplaced.into_iter().map(|number| (number, Fault::NoSuchPartition)));
-        let batch_bytes = self.batch_bytes.or(configured).unwrap_or(LARGEST_BATCH);
-        if records.len() > 1 && batch_bytes > 1 {
-            self.batch_bytes = Some((batch_bytes / 8).max(1));
+        let smaller = smaller_batches(self.batch_bytes.or(configured));
+        if records.len() > 1 && smaller.is_some() {
+            self.batch_bytes = smaller;
         } else {
             self.culprits
                 .extend(records.into_iter().map(|(number, why)| (number, Fault::Refused(why))));

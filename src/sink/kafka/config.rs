@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::{Ignored, Invalid, Promise, Seconds, Section, choices, keys};
 use crate::format::escapes::Template;
-use crate::kafka::{Layout, Settings, Side, Strength, is_topic_name};
+use crate::kafka::{Layout, Settings, Side, Strength, is_topic_name, refuse_strays};
 
 keys! {
     /// The topic of events that name none. It may hold escapes, such as `%{app}`.
@@ -23,7 +23,8 @@ keys! {
     TIMESTAMP_HEADER: Option<String> = "timestampHeader";
     /// The Kafka header that an event's header is copied to.
     HEADERS: String = "header.<name>";
-    /// Whether to use transactions, and if so whether to wait rather than go on without them.
+    /// Whether to use transactions. With `preferred`, a sink that has never used them goes on without
+    /// if Kafka refuses them.
     TRANSACTIONS: Transactions = "transactions", default("preferred");
     /// How long events wait for a silent cluster that may have them, before any sink may send them
     /// again. 0 is for ever.
@@ -55,6 +56,7 @@ pub(crate) struct Config {
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let settings = Settings::configure(section, Side::Producer, &[("acks", section.get(ACKS)?)]);
+    let settings = refuse_strays(section, &[Side::Producer]).and(settings);
     let layout = Layout::configure(section, section.get(IS_AVRO)?);
     let (topic, allows_override) = (section.get(TOPIC)?, section.get(ALLOWS_OVERRIDE)?);
     if !topic.is_fixed() && !allows_override {

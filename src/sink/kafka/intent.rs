@@ -24,11 +24,18 @@ pub(super) struct Intent {
     pub events: u64,
     /// When the cluster first failed to say which, in milliseconds since 1970.
     pub in_doubt_since: Option<u64>,
+    /// Whether the sink has delivered in a transaction, on this cluster or another.
+    #[serde(default)]
+    pub has_transacted: bool,
+    /// While it sends without transactions, the most events that a crash can repeat.
+    #[serde(default)]
+    pub unguarded: u64,
 }
 
 impl Intent {
     pub fn of(state: &Marks) -> Option<Intent> {
-        serde_json::from_slice(state.get(KEY)?).ok()
+        let intent: Intent = serde_json::from_slice(state.get(KEY)?).ok()?;
+        Some(Intent { has_transacted: intent.has_transacted || !intent.token.is_empty(), ..intent })
     }
 
     /// Whether damage to the log can't have changed it or the pinned events.
@@ -40,6 +47,12 @@ impl Intent {
     /// transaction that this log never knew.
     pub fn is_delivered(&self, marker: Option<&str>) -> Option<bool> {
         [&self.previous, &self.token].iter().position(|it| Some(&***it) == marker).map(|at| at == 1)
+    }
+
+    /// Counts what a sink that ended without a stop may have sent and not acknowledged.
+    pub fn count_unguarded(&self, consumer: &mut Consumer) {
+        let events = consumer.channel().stats().waiting.min(self.unguarded);
+        risk_duplicates(consumer, events, "the sink ended while it sent without transactions");
     }
 
     pub fn edits(&self) -> Edits {
@@ -62,5 +75,6 @@ pub(crate) fn awaited(state: &Marks) -> String {
 /// Gives up on asking for the pinned events, and removes the state.
 pub(crate) fn release(consumer: &mut Consumer, why: &dyn Display) -> Result<(), Error> {
     risk_duplicates(consumer, consumer.pinned(), why);
+    Intent::of(&consumer.state()?).unwrap_or_default().count_unguarded(consumer);
     consumer.release_pinned(0, Edits::new().remove(KEY))?.wait()
 }

@@ -10,6 +10,8 @@ mod blame;
 mod config;
 mod intent;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -17,9 +19,9 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
-use crate::channel::{self, Edits};
+use crate::channel::{self, Edits, Ticket};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::kafka::{self, Fit, Sent, Strength, Writer};
+use crate::kafka::{self, Fit, Sent, Strength, Temper, Writer};
 use blame::{Blame, Fault};
 use config::Transactions;
 pub(crate) use config::{Config, KEYS, configure};
@@ -51,6 +53,8 @@ pub(crate) struct Kafka {
     budget: usize,
     /// Since when `strength` or the size of batches has been lowered.
     lowered_at: Option<Duration>,
+    /// The newest acknowledgement of events that went without a transaction.
+    unsynced: Option<Ticket>,
 }
 
 struct Line {
@@ -94,12 +98,16 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Fail
         blame: Blame::default(),
         budget: FIRST_BUDGET,
         lowered_at: None,
+        unsynced: None,
         context,
     };
     sink.strength = sink.strongest();
     if sink.context.consumer.pinned() > 0 && !sink.intent.is_sound(&sink.context.consumer)? {
         sink.give_up(&"the record of where they went is damaged")?;
     }
+    sink.intent.count_unguarded(&mut sink.context.consumer);
+    sink.note_unguarded(false)?;
+    *sink.context.metrics.is_exact.lock() = None;
     Ok(sink)
 }
 
@@ -138,6 +146,10 @@ impl Sink for Kafka {
             Err(other) => Err(other.into()),
         }
     }
+
+    fn stop(&mut self) -> Result<(), Failure> {
+        Ok(self.note_unguarded(false)?)
+    }
 }
 
 impl Kafka {
@@ -149,6 +161,15 @@ impl Kafka {
             }
             allowed => allowed,
         }
+    }
+
+    fn note_unguarded(&mut self, is_unguarded: bool) -> Result<(), channel::Error> {
+        // One step is being sent while the acknowledgement of another is written.
+        let most = 2 * (PLAIN_EVENTS + self.config.batch_size as u64) * u64::from(is_unguarded);
+        if std::mem::replace(&mut self.intent.unguarded, most) == most {
+            return Ok(());
+        }
+        self.context.consumer.record(&self.intent.edits())?.wait()
     }
 
     /// Asks the cluster whether it has the pinned events, and acknowledges or frees them.
@@ -220,7 +241,8 @@ impl Kafka {
             consumer.acknowledge_pinned(taken.records, &Edits::new())?;
         } else {
             line.writer.commit()?;
-            consumer.submit_delivered(&Edits::new())?;
+            self.unsynced.take().map_or(Ok(()), |earlier| earlier.wait())?;
+            self.unsynced = Some(consumer.submit_delivered(&Edits::new())?);
         }
         self.blame.forget_through(taken.last);
         let SinkContext { metrics, host, .. } = &self.context;
@@ -309,13 +331,15 @@ impl Kafka {
     }
 
     fn open_line(&mut self) -> Result<(), Trouble> {
+        self.note_unguarded(self.strength != Strength::Transactional)?;
         let settings = &self.config.settings;
         let prefix = format!("{}-", settings.get("transactional.id").unwrap_or("flumers"));
         let is_new =
             !self.intent.id.starts_with(&prefix) || self.intent.servers != settings.servers();
         if self.strength == Strength::Transactional && is_new {
             let id = format!("{prefix}{}", self.context.host.random.token()?);
-            self.intent = Intent { servers: settings.servers().into(), id, ..Intent::default() };
+            let (servers, has_transacted) = (settings.servers().into(), self.intent.has_transacted);
+            self.intent = Intent { servers, id, has_transacted, ..Intent::default() };
             self.context.consumer.record(&self.intent.edits())?;
         }
         // A new id must be durable before it opens a transaction, and the last acknowledgement
@@ -325,14 +349,14 @@ impl Kafka {
         self.line = Some(Line { writer, has_marker: false, topics: BTreeSet::new() });
         let metrics = &self.context.metrics;
         metrics.connections_created.increment();
-        metrics.extras.gauge("ExactlyOnce").set((self.strength == Strength::Transactional).into());
+        metrics.find_exact(self.strength == Strength::Transactional);
         Ok(())
     }
 
     fn connect(&self, strength: Strength) -> Result<Writer, kafka::Error> {
         let (id, batch_bytes, stop) = (&self.intent.id, self.blame.batch_bytes, &self.context.wake);
         let has_event_times = self.config.timestamp_header.is_some();
-        let fit = Fit { strength, id, batch_bytes, is_patient: false, has_event_times, stop };
+        let fit = Fit { strength, id, batch_bytes, temper: Temper::Prompt, has_event_times, stop };
         Writer::new(&self.config.settings, &*self.context.host.disk, fit)
     }
 
@@ -354,12 +378,21 @@ impl Kafka {
             return Err(self.failure(&error));
         } else if self.strength != Strength::Transactional {
             retry_in_doubt(consumer, metrics, taken.records, &error);
-            consumer.submit(&Edits::new())?;
+            self.intent.unguarded = 0;
+            consumer.submit(&self.intent.edits())?;
         }
         let configured = self.config.settings.parsed("batch.size");
-        let has_learned = writer.is_some_and(|it| self.blame.learn(it.into_refusals(), configured));
+        let has_learned = writer.is_some_and(|it| self.blame.learn(it.take_refusals(), configured));
         match (&error, self.strength) {
             _ if has_learned => {}
+            (kafka::Error::Denied(_), Strength::Transactional) if self.intent.has_transacted => {
+                let failure = self.failure(&error);
+                return Err(format!(
+                    "{failure}. This sink has delivered in transactions, so it waits for them; to \
+                     go on without, set `transactions = off`"
+                )
+                .into());
+            }
             (kafka::Error::Denied(_), Strength::Transactional)
                 if self.config.transactions == Transactions::Preferred =>
             {
@@ -411,6 +444,7 @@ impl Line {
         self.writer.commit()?;
         info!("delivering in transactions, as {}", intent.id);
         (intent.topic, intent.token, self.has_marker) = (topic.to_owned(), token, true);
+        intent.has_transacted = true;
         Ok(())
     }
 }

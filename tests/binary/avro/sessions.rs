@@ -180,3 +180,24 @@ fn events_wait_for_a_dead_collector_until_an_operator_releases_them() {
     hop.edge = hop.layout.start("edge");
     hop.expect_exactly_once();
 }
+
+#[test]
+fn status_shows_the_guarantee_that_the_collector_allows() {
+    for (channel, expected) in [("file", "exactly once"), ("memory", "at least once")] {
+        let mut layout = Layout::new(TWO_HOPS);
+        let edge = layout.conf.clone();
+        let (mut log, _edge) = (layout.log_of("edge"), layout.start("edge"));
+        let status = |layout: &Layout, args: &[&str]| {
+            let mut status = layout.run("edge", args);
+            status.wait_for_exit();
+            status.stdout()
+        };
+        wait_until("it runs", || status(&layout, &["status"]).contains("yet to reach its peer"));
+        layout.conf = edge.replace(".type = file\n", &format!(".type = {channel}\n"));
+        let _collector = layout.listening_collector();
+        layout.flush(&mut log);
+        assert!(status(&layout, &["status"]).contains(&format!("sink `out` delivers {expected}")));
+        let field = format!(r#""guarantee":"{}""#, expected.replace(' ', "-"));
+        assert!(status(&layout, &["status", "--json"]).contains(&field));
+    }
+}

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::source::{TO_FILES, output};
-use super::{SHORT_SESSIONS, awaited, flow};
+use super::{SHORT_SESSIONS, SINK, awaited, flow};
 use crate::support::lines::{LogWriter, line};
 use crate::support::{Flume, Kafka, Scratch, count_from_env, free_port, post};
 
@@ -93,4 +95,34 @@ fn java_flume_and_flumers_read_each_others_events() {
     }
     assert!(kafka.records("both").iter().all(|it| it[0] == 2 && it[1] == "k"));
     agents[0].stop();
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn what_the_topic_or_a_sink_will_never_take_is_kept_in_a_topic_of_dead_letters() {
+    let (kafka, scratch, port) = (Kafka::shared(), Scratch::new(), free_port());
+    kafka.ask("create narrow 1 max.message.bytes 20000");
+    let source = format!("type=http;bind=127.0.0.1;port={port}");
+    let sink = format!("{SINK};brokerList={};topic=narrow-out", kafka.servers());
+    let channel = channel(&kafka, "narrow", "groupId=narrow");
+    let mut agent = scratch.start_agent(&flow(&source, &channel, &sink));
+    let bodies = Vec::from_iter((0..900).map(|number| format!("{number:0100}")));
+    let mut events = Vec::from_iter(bodies.iter().map(|body| json!({"body": body})));
+    events.insert(300, json!({"body": "x".repeat(30_000)}));
+    events.insert(600, json!({"body": "misdirected", "headers": {"topic": "a b"}}));
+    agent.wait_for_log("listening on");
+    assert_eq!(post(port, "", json!(events).to_string()).unwrap(), 200);
+    let mut delivered = awaited(&kafka, &mut agent, "narrow-out", 900);
+    delivered.sort();
+    assert!(delivered == bodies);
+    agent.wait_until("both are kept", |_| kafka.records("narrow-dead-letters").len() == 2);
+    let letters = kafka.records("narrow-dead-letters");
+    for (letter, (body, reason, sink)) in letters
+        .iter()
+        .zip([("x".repeat(30_000), "too large", ""), ("misdirected".into(), "a topic's", "k1")])
+    {
+        assert!(letter[2].as_str().unwrap().ends_with(&body));
+        assert!(letter[4]["reason"].as_str().unwrap().contains(reason), "{}", letter[4]);
+        assert_eq!(letter[4]["sink"], sink);
+    }
 }

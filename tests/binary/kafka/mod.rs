@@ -10,7 +10,7 @@ mod source;
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Kafka, Process, keys};
+use crate::support::{Kafka, Process, Scratch, keys};
 
 const FILE: &str = "type=file;dataDirs=state/data;checkpointDir=state/checkpoint";
 /// So that a killed member soon leaves its group.
@@ -43,4 +43,9 @@ fn awaited(kafka: &Kafka, agent: &mut Process, topic: &str, count: usize) -> Vec
         values.lines().count() >= count
     });
     values.lines().map(Into::into).collect()
+}
+
+fn status(scratch: &Scratch) -> serde_json::Value {
+    serde_json::from_slice(&scratch.command(&["status", "--json"]).output().unwrap().stdout)
+        .unwrap()
 }

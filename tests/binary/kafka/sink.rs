@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FILE, SINK, awaited, flow};
+use super::{FILE, SINK, awaited, flow, status};
 use crate::support::{Kafka, Process, Scratch, free_port, post};
 
 /// An agent whose sink has `settings`, and whose `http` source has been given `events`.
@@ -48,6 +48,7 @@ fn a_key_lands_where_javas_producer_puts_it() {
     };
     assert_eq!((places("ours").len(), places("ours")), (200, places("java")));
     assert!(!agent.stderr().to_lowercase().contains("warn"));
+    assert_eq!(status(&scratch)["sinks"][0]["guarantee"], "exactly-once");
 }
 
 #[test]
@@ -122,5 +123,7 @@ fn weaker_acks_and_a_broker_without_transactions_are_at_least_once_and_say_so() 
         );
         assert_eq!(awaited(&kafka, &mut agent, topic, 1), ["x"]);
         agent.wait_for_log(expected);
+        let guarantee = if topic == "weak" { "best-effort" } else { "at-least-once" };
+        assert_eq!(status(&scratch)["sinks"][0]["guarantee"], guarantee);
     }
 }

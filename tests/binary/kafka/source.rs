@@ -1,8 +1,11 @@
 //! The source, fed by Java's producer.
 
+use std::collections::BTreeSet;
 use std::fs;
 
-use super::{FILE, SHORT_SESSIONS, SOURCE, flow};
+use rustix::process::Signal;
+
+use super::{FILE, SHORT_SESSIONS, SOURCE, flow, status};
 use crate::support::{Kafka, Process, Scratch, text_in};
 
 pub const TO_FILES: &str = "type=file_roll;sink.directory=out";
@@ -130,4 +133,93 @@ fn a_topic_that_was_made_anew_is_read_from_its_start_and_the_group_follows() {
     assert_eq!(output(&scratch, &mut agent, "d"), ["a", "b", "c", "d"]);
     agent.wait_for_log("goes back from 3 to 0");
     agent.wait_until("the group is told", |_| kafka.ask("offsets anew") == "1");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_new_topic_that_is_already_longer_is_read_whole_whatever_the_group_says() {
+    let (kafka, scratch) = (Kafka::shared(), Scratch::new());
+    let settings = "kafka.topics=longer;groupId=longer;kafka.consumer.auto.offset.reset=earliest";
+    let mut expected = Vec::new();
+    let mut fill = |name: &str, records: usize| {
+        let lines = Vec::from_iter((1..=records).map(|number| format!("{name}{number}")));
+        kafka.write("longer", &lines.join("\n"), "none");
+        expected.extend(lines);
+        expected.clone()
+    };
+    fill("a", 3);
+    let mut agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    output(&scratch, &mut agent, "a3");
+    agent.kill();
+    kafka.ask("delete longer");
+    let all = fill("b", 5);
+    agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    assert_eq!(output(&scratch, &mut agent, "b5"), all);
+
+    agent.stop();
+    kafka.ask("delete longer");
+    let all = fill("c", 7);
+    kafka.ask("commit longer longer 6");
+    agent = reading(&kafka, &scratch, FILE, settings, TO_FILES);
+    assert_eq!(output(&scratch, &mut agent, "c7"), all);
+    agent.wait_until("the group is told", |_| kafka.ask("offsets longer") == "7");
+
+    // This time the agent runs, and sees nothing of it.
+    agent.signal(Signal::STOP);
+    kafka.ask("delete longer");
+    let all = fill("d", 9);
+    agent.signal(Signal::CONT);
+    assert_eq!(output(&scratch, &mut agent, "d9"), all);
+    agent.wait_until("the group is told", |_| kafka.ask("offsets longer") == "9");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn latest_is_fixed_before_the_group_is_joined_and_another_groups_offset_skips_nothing() {
+    let (kafka, scratch) = (Kafka::with("group.initial.rebalance.delay.ms = 4000"), Scratch::new());
+    kafka.write("fixed", "old\n", "none");
+    let mut agent = reading(&kafka, &scratch, FILE, "topic=fixed;groupId=one", TO_FILES);
+    agent.wait_until("it has a place", |_| {
+        let show = scratch.command(&["cursor", "show", "-n", "a1", "-f", "agent.conf"]).output();
+        String::from_utf8(show.unwrap().stdout).unwrap().contains("fixed/0")
+    });
+    agent.kill();
+    assert!(!agent.stderr().contains("gave this member"));
+    kafka.write("fixed", "a\nb\nc\n", "none");
+    kafka.ask("commit two fixed 3");
+    let mut agent = reading(&kafka, &scratch, FILE, "topic=fixed;groupId=two", TO_FILES);
+    assert_eq!(output(&scratch, &mut agent, "c"), ["a", "b", "c"]);
+    assert_eq!(status(&scratch)["channels"][0]["possible_duplicates"], 2);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn partitions_that_move_between_running_members_repeat_nothing() {
+    let (kafka, members) = (Kafka::shared(), [(); 2].map(|()| Scratch::new()));
+    kafka.ask("create moving 4");
+    fs::create_dir(members[1].path("out")).unwrap();
+    let settings =
+        "topic=moving;groupId=moving;batchSize=10;kafka.consumer.auto.offset.reset=earliest";
+    let lines =
+        |scratch: &Scratch| Vec::from_iter(text_in(&scratch.path("out")).lines().map(String::from));
+    let (mut agent, mut written) = (reading(&kafka, &members[0], FILE, settings, TO_FILES), 0);
+    let mut write = || {
+        let lines = (written..written + 200).map(|number| format!("{number}\t{number:06}\n"));
+        kafka.write("moving", &String::from_iter(lines), "none");
+        written += 200;
+    };
+    for _ in 0..2 {
+        let before = lines(&members[1]).len();
+        agent.wait_for_log("gave this member 4 partitions");
+        let mut other = reading(&kafka, &members[1], FILE, settings, TO_FILES);
+        other.wait_until("it has its share", |_| {
+            write();
+            lines(&members[1]).len() > before
+        });
+        other.stop();
+    }
+    let _other = reading(&kafka, &members[1], FILE, settings, TO_FILES);
+    let arrived = || Vec::from_iter(members.iter().flat_map(lines));
+    agent.wait_until("all arrives", |_| BTreeSet::from_iter(arrived()).len() == written);
+    assert_eq!(arrived().len(), written);
 }

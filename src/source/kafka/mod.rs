@@ -1,5 +1,9 @@
 //! The Kafka source. Offsets commit in the same record as their events, and the group gets a copy.
 
+mod cursor;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::time::Duration;
 
@@ -7,14 +11,15 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers as _};
 
 use super::outbox::Outbox;
-use crate::channel::{Edits, Marks};
+use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Ignored, Invalid, Names, Promise, Section, keys};
 use crate::disk::Disk;
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
 use crate::host::contain;
-use crate::kafka::{KEY_HEADER, Offsets, Reader, Settings, Side, Topics, is_topic_name, unpack};
+use crate::kafka::{KEY_HEADER, Reader, Settings, Side, Topics};
+use crate::kafka::{is_topic_name, refuse_strays, unpack};
 use crate::metrics::Tally;
 use crate::source::input::Input;
 
@@ -39,11 +44,7 @@ keys! {
     BATCH_DURATION: Ignored = "batchDurationMillis";
 }
 
-/// The cursor's keys besides a `topic/partition` for each offset. No topic has a space.
-const CLUSTER: &[u8] = b"of cluster";
-const SUBSCRIPTION: &[u8] = b"of subscription";
-/// The topics that existed when the subscription was new.
-const FIRST_TOPICS: &[u8] = b"first topics";
+const REPEATS: &str = "PossibleDuplicateCount";
 const LAG_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(200);
@@ -80,6 +81,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     );
     let settings =
         Settings::configure(section, Side::Consumer, &[("group.id", section.get(GROUP)?)]);
+    let settings = refuse_strays(section, &[Side::Consumer]).and(settings);
     let topics = match (section.get(PATTERN)?, section.get(TOPICS)?.unwrap_or_default()) {
         (Some(pattern), _) => Topics::Matching(pattern.into()),
         (None, listed) if listed.is_empty() => {
@@ -118,7 +120,7 @@ pub(crate) struct Kafka {
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Kafka, Failure> {
     let SourceContext { outlet, host, wake, metrics, .. } = &context;
     let reader = Reader::new(&config.settings, &config.topics, &*host.disk, wake, &metrics.extras)?;
-    for name in ["KafkaEventGetTimer", "KafkaCommitTimer", "KafkaEmptyCount"] {
+    for name in ["KafkaEventGetTimer", "KafkaCommitTimer", "KafkaEmptyCount", REPEATS] {
         metrics.extras.counter(name);
     }
     let tally = |name| Tally::new(host, metrics.extras.counter(name));
@@ -141,7 +143,11 @@ impl Source for Kafka {
         }
         let may_have_more = self.outbox.is_empty() && self.read()?;
         let has_moved = self.outbox.flush(&self.context.outlet, &self.context.metrics)?;
-        if self.now() >= self.mirrored_at + MIRROR_INTERVAL {
+        if self.outbox.is_empty() && self.reader.must_hand_over() {
+            // So the next owner repeats nothing.
+            self.stop()?;
+            self.reader.hand_over()?;
+        } else if self.now() >= self.mirrored_at + MIRROR_INTERVAL {
             self.mirror()?;
         }
         if self.now() >= self.measured_at + LAG_INTERVAL {
@@ -166,25 +172,19 @@ impl Source for Kafka {
 
 impl Kafka {
     fn resume(&mut self) -> Result<bool, Failure> {
-        let Some((cluster, topics)) = self.reader.survey() else { return Ok(false) };
+        let Some(mut survey) = self.reader.survey() else { return Ok(false) };
         let outlet = &self.context.outlet;
         let stored = outlet.cursor()?;
-        let mut cursor = stored.clone();
-        if cursor.get(CLUSTER).is_some_and(|before| before != cluster.as_bytes()) {
-            tracing::warn!("the stored offsets are of another cluster; using the group's");
-            cursor.clear();
-        }
-        cursor.insert(CLUSTER.into(), cluster.clone().into());
-        let subscription = Vec::from(&*self.unpacker.config.subscription);
-        if cursor.insert(SUBSCRIPTION.into(), subscription.clone()) != Some(subscription) {
-            cursor.insert(FIRST_TOPICS.into(), topics.join(",").into());
-        }
+        let mut cursor = cursor::carried_over(&stored, &self.unpacker.config, &survey);
+        let (mut offsets, first) = (cursor::offsets_in(&cursor), cursor::first_topics(&cursor));
+        survey.topics.retain(|topic, _| first.contains(topic) && !offsets.has_topic(topic));
+        offsets.absorb(&self.reader.first_places(&survey.topics)?);
+        cursor.extend(cursor::entries(&offsets));
         if cursor != stored {
             outlet.submit(&Default::default(), &Edits::replacing_all(&cursor))?.wait()?;
         }
-        let first = String::from_utf8_lossy(cursor.get(FIRST_TOPICS).map_or(&[], Vec::as_slice));
-        self.reader.resume_at(offsets_in(&cursor), first.split(',').map(Into::into).collect());
-        self.cluster = Some(cluster.into());
+        self.reader.resume_at(offsets, first);
+        self.cluster = Some(survey.cluster.into());
         Ok(true)
     }
 
@@ -196,26 +196,28 @@ impl Kafka {
             batch.len() < most && batch.byte_len() < MAX_BATCH_BYTES
         });
         let metrics = &self.context.metrics;
-        let (moved, may_have_more) = polled.inspect_err(|_| metrics.read_failures.increment())?;
+        let polled = polled.inspect_err(|_| metrics.read_failures.increment())?;
         metrics.extras.counter("KafkaEventGetTimer").add(self.millis_since(began));
-        if moved.is_empty() {
+        self.context.outlet.count_repeats(polled.repeats)?;
+        metrics.extras.counter(REPEATS).add(polled.repeats);
+        if polled.moved.is_empty() {
             metrics.extras.counter("KafkaEmptyCount").increment();
             return Ok(false);
         }
         let mut edits = Edits::new();
-        for (topic, partition, offset) in moved.iter() {
-            edits.set(format!("{topic}/{partition}"), offset.to_string());
+        for (key, value) in cursor::entries(&polled.moved) {
+            edits.set(key, value);
         }
         self.outbox.push(batch, edits);
-        Ok(may_have_more)
+        Ok(polled.may_have_more)
     }
 
     fn mirror(&mut self) -> Result<(), Failure> {
         self.mirrored_at = self.now();
         let settled = self.context.outlet.settled();
         // Behind a memory channel, what has settled may still be of the cluster before.
-        if settled.get(CLUSTER) == self.cluster.as_ref() {
-            self.reader.mirror(&offsets_in(&settled))?;
+        if settled.get(cursor::CLUSTER) == self.cluster.as_ref() {
+            self.reader.mirror(&cursor::offsets_in(&settled))?;
         }
         let spent = self.millis_since(self.mirrored_at);
         self.context.metrics.extras.counter("KafkaCommitTimer").add(spent);
@@ -230,16 +232,6 @@ impl Kafka {
     fn now(&self) -> Duration {
         self.context.host.clock.uptime()
     }
-}
-
-fn offsets_in(cursor: &Marks) -> Offsets {
-    let mut offsets = Offsets::default();
-    let stored = cursor.iter().filter_map(|(key, value)| {
-        let (topic, partition) = str::from_utf8(key).ok()?.rsplit_once('/')?;
-        Some((topic, partition.parse().ok()?, str::from_utf8(value).ok()?.parse().ok()?))
-    });
-    stored.for_each(|(topic, partition, offset)| offsets.set(topic, partition, offset));
-    offsets
 }
 
 /// Makes events of records. No record is skipped, whatever it holds.

@@ -4,6 +4,8 @@
 //! Cursors and sink states live in memory. The group's offsets follow the unbroken prefix of
 //! acknowledged events, so a crash repeats events and loses none.
 
+mod producers;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,14 +25,18 @@ use super::store::{DeadLetter, Medium, Store};
 use super::{Channel, Engine};
 use crate::config::{Ignored, Invalid, Section, keys};
 use crate::event::{Batch, Headers};
-use crate::host::{Host, Signal};
-use crate::kafka::{self, Fit, KEY_HEADER, Layout, Offsets, Reader, Sent, Settings, Side};
-use crate::kafka::{Strength, Topics, Writer, is_topic_name, unpack};
+use crate::host::Host;
+use crate::kafka::{self, KEY_HEADER, Layout, Offsets, Reader, Settings, Side, Topics};
+use crate::kafka::{is_topic_name, refuse_strays, unpack};
 use crate::metrics::{Extras, Tally};
+use producers::Producers;
 
 keys! {
     /// The topic that holds the events.
     TOPIC: String = "kafka.topic", default("flume-channel"), alias(&["topic"]);
+    /// The topic for events that a sink gives up, or that Kafka refuses. The default is
+    /// `kafka.topic` and `-dead-letters`.
+    DEAD_LETTER_TOPIC: Option<String> = "kafka.deadLetterTopic";
     /// Whether a value is a whole event in Avro. Otherwise it is the body, and only `key` is kept.
     IS_AVRO: bool = "parseAsFlumeEvent", default("true");
     /// The older name of `kafka.consumer.group.id`, whose default is `flume`.
@@ -47,6 +53,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// More than Kafka adds to a record's key and value.
 const RECORD_OVERHEAD: usize = 128;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(100);
+/// How long the group is kept waiting for the sinks to finish what was read ahead.
+const HANDOVER: Duration = Duration::from_secs(5);
 
 /// The settings of a Kafka channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +63,7 @@ pub struct KafkaConfig {
     /// A member without sinks would keep partitions from the rest of its group.
     pub(crate) is_drained: bool,
     topic: String,
+    dead_letter_topic: String,
     layout: Layout,
     producer: Settings,
     consumer: Settings,
@@ -85,12 +94,20 @@ pub(crate) fn configure(section: &Section) -> Result<KafkaConfig, Invalid> {
     let implied = [("group.id", section.get(GROUP)?), ("auto.offset.reset", Some(reset.into()))];
     let consumer = Settings::configure(section, Side::Consumer, &implied);
     let producer = Settings::configure(section, Side::Producer, &[]);
+    let producer = refuse_strays(section, &[Side::Producer, Side::Consumer]).and(producer);
     let (layout, topic) = (Layout::configure(section, section.get(IS_AVRO)?), section.get(TOPIC)?);
+    let dead_letter_topic = section.get(DEAD_LETTER_TOPIC)?;
+    let dead_letter_topic = dead_letter_topic.unwrap_or(format!("{topic:.236}-dead-letters"));
+    let rule = "a topic has only letters, digits, `.`, `_` and `-`";
     if !is_topic_name(&topic) {
-        return Err(section.error(TOPIC, "a topic has only letters, digits, `.`, `_` and `-`"));
+        return Err(section.error(TOPIC, rule));
+    } else if !is_topic_name(&dead_letter_topic) {
+        return Err(section.error(DEAD_LETTER_TOPIC, rule));
+    } else if dead_letter_topic == topic {
+        return Err(section.error(DEAD_LETTER_TOPIC, "dead letters need a topic of their own"));
     }
-    let (layout, producer, consumer) = (layout?, producer?, consumer?);
-    Ok(KafkaConfig { name: "kafka".into(), is_drained: true, topic, layout, producer, consumer })
+    let (name, layout, producer, consumer) = ("kafka".into(), layout?, producer?, consumer?);
+    Ok(KafkaConfig { name, is_drained: true, topic, dead_letter_topic, layout, producer, consumer })
 }
 
 impl Channel {
@@ -111,14 +128,13 @@ impl Channel {
             next_event: 0,
             settled: Offsets::default(),
             mirrored_at: Instant::now(),
+            asked_at: None,
             undecodable: Tally::new(host, Arc::default()),
         };
         let store = KafkaStore {
             config: config.clone(),
-            host: host.clone(),
             shared: shared.clone(),
-            stop: Signal::default(),
-            writer: Mutex::default(),
+            producers: Producers::new(config, host),
             stock: Mutex::new(stock),
         };
         let limits = Limits {
@@ -148,11 +164,8 @@ impl From<kafka::Error> for Error {
 
 struct KafkaStore {
     config: KafkaConfig,
-    host: Host,
     shared: Arc<Shared>,
-    stop: Signal,
-    /// Made for the first put, since a channel may have no source.
-    writer: Mutex<Option<Writer>>,
+    producers: Producers,
     stock: Mutex<Stock>,
 }
 
@@ -162,6 +175,8 @@ struct Stock {
     next_event: u64,
     settled: Offsets,
     mirrored_at: Instant,
+    /// Since when the group has waited for partitions.
+    asked_at: Option<Instant>,
     undecodable: Tally,
 }
 
@@ -173,57 +188,11 @@ struct Fetched {
 }
 
 impl KafkaStore {
-    fn produce(&self, commits: &VecDeque<Commit>) -> Result<(), Error> {
-        let mut events =
-            commits.iter().flat_map(|it| &it.batch).flat_map(|it| it.iter()).peekable();
-        let (mut writer, config) = (self.writer.lock(), &self.config);
-        let writer = match &mut *writer {
-            Some(writer) => writer,
-            None if events.peek().is_none() => return Ok(()),
-            none => {
-                let strength = match Strength::allowed_by(&config.producer) {
-                    Strength::Plain => Strength::Plain,
-                    _ => Strength::Idempotent,
-                };
-                let fit = Fit {
-                    strength,
-                    id: "",
-                    batch_bytes: None,
-                    is_patient: true,
-                    has_event_times: false,
-                    stop: &self.stop,
-                };
-                let writer = Writer::new(&config.producer, &*self.host.disk, fit)?;
-                writer.await_topic(&config.topic)?;
-                none.insert(writer)
-            }
-        };
-        let mut buffer = Vec::new();
-        for event in events {
-            let refused =
-                |why| Error::new(ErrorKind::Io, format_args!("an event can't be stored: {why}"));
-            let mut send = |is_placed: bool| {
-                let record = config.layout.record(event, &config.topic, &mut buffer);
-                let mut record = record.map_err(refused)?;
-                record.partition = record.partition.filter(|_| is_placed);
-                Ok::<_, Error>(writer.send(record, 0)?)
-            };
-            // Failing would stop the channel for one event, and repeat those before it.
-            let sent = match send(true)? {
-                Sent::NoSuchPartition => send(false)?,
-                sent => sent,
-            };
-            if !matches!(sent, Sent::Queued) {
-                return Err(refused("it is above `buffer.memory`"));
-            }
-        }
-        Ok(writer.commit()?)
-    }
-
     fn commit(&self) -> Result<bool, Error> {
         let (commits, began) =
             (std::mem::take(&mut self.shared.queue.lock().pending), Instant::now());
-        self.produce(&commits)?;
+        let batches = commits.iter().flat_map(|it| &it.batch);
+        self.producers.put(batches.flat_map(|it| it.iter()).collect())?;
         let has_worked = !commits.is_empty();
         let ballots = self.shared.update(|queue| {
             queue.counts.sync_time += began.elapsed();
@@ -244,7 +213,7 @@ impl Stock {
         let is_full = self.fetched.iter().map(|it| it.bytes).sum::<usize>() >= STOCK_BYTES;
         let Some(reader) = self.reader.as_mut().filter(|_| !is_full) else { return Ok(false) };
         let (mut batch, mut headers) = (Batch::new(), Headers::new());
-        let (offsets, _) = reader.poll(|record| {
+        let polled = reader.poll(|record| {
             let mut pairs = Vec::new();
             let body = unpack(record.payload(), is_avro, &mut pairs).unwrap_or_else(|raw| {
                 let remedy = "so its bytes become the body; check `parseAsFlumeEvent`";
@@ -257,6 +226,10 @@ impl Stock {
             batch.push_body(body);
             batch.footprint() < BATCH_BYTES
         })?;
+        if polled.repeats > 0 {
+            shared.update(|queue| queue.state.history.possible_duplicates += polled.repeats);
+        }
+        let offsets = polled.moved;
         if offsets.is_empty() {
             return Ok(false);
         }
@@ -279,11 +252,21 @@ impl Stock {
         while let Some(done) = self.fetched.pop_front_if(|it| it.end <= oldest) {
             self.settled.absorb(&done.offsets);
         }
-        if let Some(reader) = &self.reader
-            && (is_last || self.mirrored_at.elapsed() >= MIRROR_INTERVAL)
-        {
+        let Some(reader) = &self.reader else { return Ok(()) };
+        if !reader.must_hand_over() {
+            self.asked_at = None;
+        } else if self.asked_at.is_none() {
+            self.asked_at = Some(Instant::now());
+        }
+        // What was read ahead would be repeated by the partitions' next owner.
+        let hands_over =
+            self.asked_at.is_some_and(|at| self.fetched.is_empty() || at.elapsed() >= HANDOVER);
+        if is_last || hands_over || self.mirrored_at.elapsed() >= MIRROR_INTERVAL {
             self.mirrored_at = Instant::now();
             reader.mirror(&self.settled)?;
+        }
+        if hands_over {
+            reader.hand_over()?;
         }
         Ok(())
     }
@@ -333,9 +316,8 @@ impl Store for KafkaStore {
             .unwrap_or_default()
     }
 
-    /// They stay in the topic for as long as it keeps them.
-    fn keep_dead(&self, _sink: &str, _letters: &[DeadLetter<'_>]) -> Result<(), Error> {
-        Ok(())
+    fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error> {
+        self.producers.keep_dead(sink, letters)
     }
 
     fn discard_dead(&self, _numbers: &Ranges) -> Result<(), Error> {
@@ -343,13 +325,14 @@ impl Store for KafkaStore {
     }
 
     fn hasten(&self) {
-        self.stop.raise_to_stop();
+        self.producers.stop.raise_to_stop();
     }
 
     fn close(&self, _sound: bool) -> Result<(), Error> {
         let mut stock = self.stock.lock();
         let settled = stock.settle(&self.shared, true);
-        drop((stock.reader.take(), self.writer.lock().take()));
+        drop(stock.reader.take());
+        self.producers.close();
         settled
     }
 }

@@ -1,0 +1,88 @@
+//! The source's cursor, and what an edit of the configuration leaves of it.
+
+use super::Config;
+use crate::channel::Marks;
+use crate::format::java_regex::JavaRegex;
+use crate::kafka::{Offsets, Place, Survey, Topics};
+
+/// The keys besides those of each `topic/partition`. No topic has a space.
+pub(super) const CLUSTER: &[u8] = b"of cluster";
+const GROUP: &[u8] = b"of group";
+const SUBSCRIPTION: &[u8] = b"of subscription";
+/// The topics that existed when they were first subscribed to.
+const FIRST_TOPICS: &[u8] = b"first topics";
+const NOTES: &str = "notes on ";
+
+/// The cursor to go on with, under `config` and on the cluster that was surveyed.
+pub(super) fn carried_over(stored: &Marks, config: &Config, survey: &Survey) -> Marks {
+    let group = config.settings.get("group.id").unwrap_or_default();
+    let has_changed = |key, now: &str| text(stored, key).is_some_and(|before| before != now);
+    let (mut cursor, mut first) = (stored.clone(), first_topics(stored));
+    if has_changed(CLUSTER, &survey.cluster) {
+        tracing::warn!(
+            "the stored offsets are of another cluster. Partitions are read from the group's \
+             offsets, or else from their starts"
+        );
+        cursor.clear();
+        first.clear();
+    } else if text(stored, SUBSCRIPTION) != Some(&config.subscription) {
+        // All of a topic that has appeared under the old subscription is still to be read.
+        let before = text(stored, SUBSCRIPTION).and_then(subscribed);
+        let is_first =
+            |it: &&String| first.contains(it) || !before.iter().any(|of| of.includes(it));
+        first = survey.topics.keys().filter(is_first).cloned().collect();
+    }
+    if has_changed(GROUP, group) {
+        // What the new group has read did not come here.
+        let mut offsets = Offsets::default();
+        for (topic, partition, place) in offsets_in(&cursor).iter() {
+            offsets.set(topic, partition, Place { overrules_group: true, ..place });
+        }
+        cursor.extend(entries(&offsets));
+    }
+    let facts = [
+        (CLUSTER, &*survey.cluster),
+        (GROUP, group),
+        (SUBSCRIPTION, &config.subscription),
+        (FIRST_TOPICS, &first.join(",")),
+    ];
+    cursor.extend(facts.map(|(key, value)| (key.into(), value.into())));
+    cursor
+}
+
+pub(super) fn first_topics(cursor: &Marks) -> Vec<String> {
+    text(cursor, FIRST_TOPICS).unwrap_or_default().split_terminator(',').map(Into::into).collect()
+}
+
+pub(super) fn offsets_in(cursor: &Marks) -> Offsets {
+    let mut offsets = Offsets::default();
+    let stored = cursor.iter().filter_map(|(key, value)| {
+        let key = str::from_utf8(key).ok().filter(|key| !key.contains(' '))?;
+        let (topic, partition) = key.rsplit_once('/')?;
+        let notes = text(cursor, format!("{NOTES}{key}").as_bytes()).unwrap_or_default();
+        let place = Place::with_notes(str::from_utf8(value).ok()?.parse().ok()?, notes);
+        Some((topic, partition.parse().ok()?, place))
+    });
+    stored.for_each(|(topic, partition, place)| offsets.set(topic, partition, place));
+    offsets
+}
+
+/// The keys and values that hold `offsets`.
+pub(super) fn entries(offsets: &Offsets) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
+    offsets.iter().flat_map(|(topic, partition, place)| {
+        let key = format!("{topic}/{partition}");
+        let notes = (format!("{NOTES}{key}").into(), place.notes().into());
+        [(key.into(), place.next.to_string().into()), notes]
+    })
+}
+
+fn text<'a>(cursor: &'a Marks, key: &[u8]) -> Option<&'a str> {
+    str::from_utf8(cursor.get(key)?).ok()
+}
+
+fn subscribed(subscription: &str) -> Option<Topics> {
+    match subscription.strip_prefix('/').and_then(|it| it.strip_suffix('/')) {
+        Some(pattern) => JavaRegex::new(pattern).ok().map(|it| Topics::Matching(it.into())),
+        None => Some(Topics::Listed(subscription.split(',').map(Into::into).collect())),
+    }
+}

@@ -1,0 +1,98 @@
+//! What edits leave of a cursor, and how a partition is told from another without topic ids.
+
+use std::time::Instant;
+
+use rdkafka::ClientConfig;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
+use rdkafka::types::RDKafkaApiKey;
+
+use super::*;
+use crate::channel::{Channel, Marks, MemoryConfig};
+use crate::host::Host;
+use crate::kafka::Survey;
+use crate::route::Outlet;
+
+fn config(settings: &str) -> Config {
+    Section::parse(&format!("brokerList = a:1\n{settings}"), KEYS, configure).unwrap()
+}
+
+fn marks(pairs: &[(&str, &str)]) -> Marks {
+    pairs.iter().map(|(key, value)| (Vec::from(*key), Vec::from(*value))).collect()
+}
+
+#[test]
+fn an_edit_skips_nothing_that_the_source_had_yet_to_read() {
+    let released = marks(&[
+        ("of cluster", "one"),
+        ("of subscription", "/app.*/"),
+        ("first topics", "app"),
+        ("app/0", "7"),
+    ]);
+    let edit = |stored: &Marks, cluster: &str, settings| {
+        let topics = ["app", "app-late", "web"].map(|it| (it.to_owned(), vec![0])).into();
+        cursor::carried_over(stored, &config(settings), &Survey { cluster: cluster.into(), topics })
+    };
+    let place = |cursor: &Marks| {
+        cursor::offsets_in(cursor).get("app", 0).map(|it| (it.next, it.overrules_group))
+    };
+    let widened = edit(&released, "one", "topic = app,app-late,web");
+    assert_eq!(cursor::first_topics(&widened), ["app", "web"]);
+    assert_eq!(place(&widened), Some((7, false)));
+    let regrouped = edit(&widened, "one", "topic = app,app-late,web\ngroupId = other");
+    assert_eq!(place(&regrouped), Some((7, true)));
+    let moved = edit(&widened, "two", "topic = app,app-late,web");
+    assert_eq!((place(&moved), cursor::first_topics(&moved)), (None, vec![]));
+}
+
+/// Goes on from `stored` in a topic of `words`, on a broker too old for topic ids. Gives the words
+/// read, the cursor, and the repeats that were counted.
+fn read_on_an_old_broker(stored: &Marks, words: &str) -> (String, Marks, u64) {
+    let cluster = MockCluster::<DefaultProducerContext>::new(1).unwrap();
+    cluster.apiversion(RDKafkaApiKey::Metadata, Some(0), Some(9)).unwrap();
+    cluster.apiversion(RDKafkaApiKey::Fetch, Some(0), Some(11)).unwrap();
+    cluster.create_topic("t", 1, 1).unwrap();
+    let servers = cluster.bootstrap_servers();
+    let producer: BaseProducer =
+        ClientConfig::new().set("bootstrap.servers", &servers).create().unwrap();
+    for word in words.split(' ') {
+        producer.send(BaseRecord::<(), _>::to("t").payload(word).timestamp(1)).unwrap();
+    }
+    producer.flush(Duration::from_secs(60)).unwrap();
+
+    let channel = Channel::memory(&MemoryConfig::default()).unwrap();
+    let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
+    let mut stored = stored.clone();
+    stored.remove(cursor::CLUSTER);
+    outlet.submit(&Default::default(), &Edits::replacing_all(&stored)).unwrap().wait().unwrap();
+    let settings = format!(
+        "kafka.bootstrap.servers = {servers}\ntopic = t\nkafka.consumer.auto.offset.reset = earliest"
+    );
+    let context = SourceContext::new(&Host::real(), outlet.clone());
+    let mut source = start(&config(&settings), context).unwrap();
+    let (mut sink, mut read, began) = (channel.consumer("k1").unwrap(), Vec::new(), Instant::now());
+    while read.last().is_none_or(|last: &String| !words.ends_with(last)) {
+        assert!(began.elapsed() < Duration::from_secs(60), "{read:?}");
+        source.step().unwrap();
+        let events = sink.next_events(100).unwrap();
+        let events = events.iter().flat_map(|it| it.iter());
+        read.extend(events.map(|it| String::from_utf8_lossy(it.body()).into_owned()));
+        std::thread::sleep(SOON);
+    }
+    (read.join(" "), outlet.cursor().unwrap(), channel.stats().possible_duplicates)
+}
+
+#[test]
+fn without_topic_ids_the_last_record_tells_a_longer_topic_from_the_old_one() {
+    let (read, cursor, _) = read_on_an_old_broker(&marks(&[("t/0", "1")]), "a b c");
+    assert_eq!((&*read, cursor::offsets_in(&cursor).get("t", 0).unwrap().topic_id), ("b c", None));
+    std::thread::scope(|scope| {
+        for (words, expected, repeats) in [("a b c d", "d", 0), ("v w x y z", "v w x y z", 3)] {
+            let cursor = &cursor;
+            scope.spawn(move || {
+                let (read, _, counted) = read_on_an_old_broker(cursor, words);
+                assert_eq!((&*read, counted), (expected, repeats));
+            });
+        }
+    });
+}
