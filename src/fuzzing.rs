@@ -2,11 +2,15 @@
 
 mod avro;
 mod network;
+#[cfg(all(feature = "hdfs", feature = "kafka", feature = "s3"))]
+mod security;
 mod storage;
 mod text;
 
 pub use avro::avro;
 pub use network::{http, lines, syslog, thrift};
+#[cfg(all(feature = "hdfs", feature = "kafka", feature = "s3"))]
+pub use security::security;
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 pub use text::text;
 

@@ -62,7 +62,7 @@ impl Section {
         };
         let settings = self.component.settings.iter();
         let strays = settings.filter(|(name, it)| !it.was_read.get() && !is_known(name));
-        strays.map(|(name, it)| (&**name, &*it.property.value)).collect()
+        strays.map(|(name, it)| (&**name, it.property.value())).collect()
     }
 
     /// Reports an error at one of the [`Self::strays`]. Its value is not shown.
@@ -77,6 +77,7 @@ impl Section {
     }
 
     /// Says why Kerberos would not use the file that `-Djava.security.krb5.conf` names.
+    #[cfg(any(feature = "hdfs", feature = "kafka"))]
     pub(crate) fn check_kerberos_file(&self) -> Result<(), String> {
         let used = self.global("", "KRB5_CONFIG").unwrap_or("/etc/krb5.conf".into());
         match self.global("java.security.krb5.conf", "").filter(|named| *named != used) {

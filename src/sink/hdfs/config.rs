@@ -1,8 +1,11 @@
 //! The keys of the `hdfs` sink.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::access::{Access, Origin, Place};
+use super::misplaced;
 use super::names::Names;
 use crate::config::{Ignored, Invalid, Millis, Problem, Promise, Seconds, Section, Value, keys};
 use crate::event::{Batch, Event};
@@ -153,12 +156,20 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
     let origin =
         Origin { login, proxy_user: section.get(PROXY_USER)?, ..Origin::of_agent(section) };
     let address = section.get(PATH)?;
-    let found = Access::with_properties(origin, &|name| section.global(name, ""));
+    let referenced = RefCell::new(BTreeSet::new());
+    let found = Access::with_properties(origin, &|name| {
+        referenced.borrow_mut().insert(name.to_owned());
+        section.global(name, "")
+    });
     let (mut access, path) = found
         .and_then(|mut access| {
             let path = access.turn_to(&address).map_err(|why| format!("`hdfs.path`: {why}"))?;
-            check_site(&access).map(|()| (access, path.to_owned()))
+            Ok((access, path.to_owned()))
         })
+        .map_err(|reason| section.error(PATH, reason))?;
+    misplaced::check_keys(section, &access)?;
+    misplaced::check_flags(section, &access, &referenced.borrow())
+        .and_then(|()| check_site(section, &access))
         .map_err(|reason| section.error(PATH, reason))?;
     access.timeout = or_never(section.get(CALL_TIMEOUT)?, Duration::MAX);
 
@@ -173,9 +184,16 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
     Ok((access, path))
 }
 
-fn check_site(access: &Access) -> Result<(), String> {
+#[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
+fn check_site(section: &Section, access: &Access) -> Result<(), String> {
     match &access.origin.place {
-        Place::Cluster(_) => access.site.file_layout().map(drop),
+        #[cfg(feature = "hdfs")]
+        Place::Cluster(_) => {
+            if super::store::uses_kerberos(access) {
+                section.check_kerberos_file()?;
+            }
+            access.site.file_layout().and(super::store::check_cluster_security(access))
+        }
         #[cfg(feature = "s3")]
         Place::Bucket(name) => super::store::check_s3_settings(name, access),
         _ => Ok(()),

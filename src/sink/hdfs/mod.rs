@@ -15,6 +15,7 @@ mod config;
 mod file;
 mod finish;
 mod leftovers;
+mod misplaced;
 mod names;
 mod pool;
 mod record;
@@ -35,6 +36,8 @@ use leftovers::{Attempts, Leftovers};
 use pool::Pool;
 use record::HIGHEST_KEY;
 pub(super) use schemas::SchemaSites;
+#[cfg(all(any(test, fuzzing), feature = "hdfs", feature = "kafka", feature = "s3"))]
+pub(crate) use store::fuzz_settings;
 use store::{Store, Verdict, folders_of};
 
 use super::growing::Extent;

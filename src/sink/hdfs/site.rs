@@ -55,6 +55,11 @@ impl Site {
     }
 
     #[cfg(feature = "hdfs")]
+    pub fn is_true(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    }
+
+    #[cfg(any(feature = "hdfs", feature = "s3"))]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -67,15 +72,19 @@ impl Site {
         self.get(&format!("dfs.ha.namenodes.{name}")).is_some()
     }
 
+    /// The permissions that new files must lack.
+    pub fn umask(&self) -> Result<Option<u32>, String> {
+        let umask = |key| self.parsed(key, "a mask such as 027 or u=rwx,g=rx,o=", parse_umask);
+        Ok(umask("fs.permissions.umask-mode")?.or(umask("dfs.umaskmode")?))
+    }
+
+    #[cfg_attr(not(feature = "hdfs"), allow(dead_code))]
     pub fn file_layout(&self) -> Result<FileLayout, String> {
-        let umask = self.parsed("fs.permissions.umask-mode", "an octal number", |text| {
-            u32::from_str_radix(text, 8).ok()
-        });
         let size = |key| self.parsed(key, "a size such as 128m", parse_size);
         Ok(FileLayout {
             replication: self.parsed("dfs.replication", "a number", |text| text.parse().ok())?,
             block_size: size("dfs.blocksize")?.or(size("dfs.block.size")?),
-            umask: umask?.unwrap_or(0o022),
+            umask: self.umask()?.unwrap_or(0o022),
         })
     }
 
@@ -182,6 +191,27 @@ fn expand(
         value.replace_range(reference, &text);
     }
     value
+}
+
+/// In words it names what is allowed. As in Hadoop, the last clause about a class stands, and a
+/// class that none is about gets nothing.
+pub(super) fn parse_umask(text: &str) -> Option<u32> {
+    if let Ok(octal) = u32::from_str_radix(text, 8) {
+        return Some(octal).filter(|mask| *mask <= 0o777);
+    }
+    let bits = |letters: &str, table: &[(char, u32)]| {
+        letters
+            .chars()
+            .try_fold(0, |bits, letter| Some(bits | table.iter().find(|it| it.0 == letter)?.1))
+    };
+    let allowed = text.split(',').try_fold(0, |allowed, clause| {
+        let (whom, what) = clause.trim().split_once(['=', '+', '-'])?;
+        let whom = if whom.is_empty() { "a" } else { whom };
+        let whom = bits(whom, &[('u', 0o700), ('g', 0o070), ('o', 0o007), ('a', 0o777)])?;
+        let what = bits(what, &[('r', 0o444), ('w', 0o222), ('x', 0o111)])?;
+        Some(allowed & !whom | if clause.contains('-') { 0 } else { whom & what })
+    });
+    allowed.map(|allowed| 0o777 & !allowed)
 }
 
 fn parse_size(text: &str) -> Option<u64> {

@@ -188,16 +188,17 @@ fn status_shows_the_guarantee_that_the_collector_allows() {
         let edge = layout.conf.clone();
         let (mut log, _edge) = (layout.log_of("edge"), layout.start("edge"));
         let status = |layout: &Layout, args: &[&str]| {
-            let mut status = layout.run("edge", args);
-            status.wait_for_exit();
-            status.stdout()
+            String::from_utf8(layout.scratch.command(args).output().unwrap().stdout).unwrap()
         };
         wait_until("it runs", || status(&layout, &["status"]).contains("yet to reach its peer"));
         layout.conf = edge.replace(".type = file\n", &format!(".type = {channel}\n"));
         let _collector = layout.listening_collector();
         layout.flush(&mut log);
-        assert!(status(&layout, &["status"]).contains(&format!("sink `out` delivers {expected}")));
+        assert!(
+            status(&layout, &["status", "-n", "edge"])
+                .contains(&format!("sink `out` delivers {expected}"))
+        );
         let field = format!(r#""guarantee":"{}""#, expected.replace(' ', "-"));
-        assert!(status(&layout, &["status", "--json"]).contains(&field));
+        assert!(status(&layout, &["status", "-n", "edge", "--json"]).contains(&field));
     }
 }

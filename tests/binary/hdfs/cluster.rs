@@ -1,5 +1,6 @@
 //! Exactly once on real HDFS, through the agent's crashes and the cluster's.
 
+use std::fs;
 use std::time::Duration;
 
 use super::run::Run;
@@ -173,4 +174,24 @@ fn kerberos_by_keytab_with_a_proxy_user() {
         start(&run).wait_for_log(said);
         assert!(hadoop.list("/refused").is_empty());
     }
+    let site = fs::read_to_string(hadoop.path("site/hdfs-site.xml")).unwrap();
+    fs::write(hadoop.path("site/hdfs-site.xml"), site.replace("hdfs/localhost", "nn/_HOST"))
+        .unwrap();
+    let mut run = hadoop.run("/refused");
+    run.set(&login);
+    run.write(1);
+    start(&run).wait_for_log("which `dfs.namenode.kerberos.principal` does not allow");
+    assert!(hadoop.list("/refused").is_empty());
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn a_sink_with_a_login_writes_nothing_to_a_cluster_without_kerberos() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/open");
+    run.scratch.write("keytab", "");
+    run.set("hdfs.kerberosPrincipal = flume@EXAMPLE.COM; hdfs.kerberosKeytab = keytab");
+    run.write(1);
+    run.start().wait_for_log("`ipc.client.fallback-to-simple-auth-allowed` is not true");
+    assert!(hadoop.list("/open").is_empty());
 }

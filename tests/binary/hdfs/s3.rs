@@ -45,6 +45,7 @@ impl Minio {
         minio.current_dir(self.home.path("")).env("HOME", self.home.path(""));
         minio.envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET)]);
         minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CI_CD", "on")]);
+        minio.env("MINIO_KMS_SECRET_KEY", format!("logs-key:{}=", "A".repeat(43)));
         let mut server = Process::start(minio);
         server.wait_until("it serves", |_| {
             std::thread::sleep(Duration::from_millis(50));
@@ -54,12 +55,17 @@ impl Minio {
     }
 
     fn run(&self, root: &str, secret: &str) -> Run<'_> {
+        self.run_with(root, &[("access.key", KEY), ("secret.key", secret)])
+    }
+
+    fn run_with(&self, root: &str, settings: &[(&str, &str)]) -> Run<'_> {
         let run = Run::new(self, root, "/app");
         let endpoint = format!("http://127.0.0.1:{}", self.port);
-        let settings = [("endpoint", &*endpoint), ("access.key", KEY), ("secret.key", secret)];
-        let properties = String::from_iter(settings.map(|(name, value)| {
-            format!("<property><name>fs.s3a.{name}</name><value>{value}</value></property>")
-        }));
+        let endpoints = [("endpoint", &*endpoint), ("assumed.role.sts.endpoint", &*endpoint)];
+        let properties =
+            String::from_iter(endpoints.iter().chain(settings).map(|(name, value)| {
+                format!("<property><name>fs.s3a.{name}</name><value>{value}</value></property>")
+            }));
         run.scratch
             .write("site/core-site.xml", format!("<configuration>{properties}</configuration>"));
         run
@@ -186,4 +192,42 @@ fn refused_keys_fill_the_spool_only_so_far_and_are_never_logged() {
 
     run.conf = run.conf.replace("s3a://logs", "s3n://tester:not%2Fso+secret@logs");
     run.finish(run.start());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_assumed_roles_policy_binds_and_uploads_of_any_size_are_encrypted() {
+    let minio = Minio::new();
+    let _server = minio.start();
+    let policy = r#"{"Version": "2012-10-17", "Statement": [
+        {"Effect": "Allow", "Action": "s3:*", "Resource": "arn:aws:s3:::logs*"},
+        {"Effect": "Deny", "Action": "s3:PutObject", "Resource": "arn:aws:s3:::logs/closed/*"}]}"#;
+    let settings = [
+        ("access.key", KEY),
+        ("secret.key", SECRET),
+        ("aws.credentials.provider", "org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider"),
+        ("assumed.role.arn", "arn:aws:iam::1:role/writer"),
+        ("assumed.role.policy", policy),
+        ("bucket.logs.server-side-encryption-algorithm", "SSE-KMS"),
+        ("encryption.key", "logs-key"),
+        ("encryption.context", "team=logs"),
+    ];
+    let [mut run, mut refused] =
+        ["s3a://logs", "s3a://logs/closed"].map(|it| minio.run_with(it, &settings));
+    refused.write(1);
+    refused.start().wait_for_log("AccessDenied");
+    assert!(minio.list("closed").is_empty());
+
+    // One in parts, and the rest in a single request.
+    run.set("hdfs.rollSize = 9000000; hdfs.rollInterval = 0; hdfs.idleTimeout = 2");
+    run.conf += "a1.sources.tail.interceptors = time\n";
+    run.write(60_000);
+    run.finish(run.start());
+    let files = run.files();
+    assert!(files.values().any(|len| *len > 8 << 20) && files.values().any(|len| *len < 8 << 20));
+    for path in files.keys() {
+        let kept = fs::read(minio.home.path(format!("data/logs/{path}/xl.meta"))).unwrap();
+        let kept = String::from_utf8_lossy(&kept).to_lowercase();
+        assert!(kept.contains("logs-key") && kept.contains("encryption-context"), "{path}");
+    }
 }

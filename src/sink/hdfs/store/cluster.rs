@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
+use super::cluster_security::{AUTHENTICATION, Demands, Vetting};
 use super::remote::Remote;
 use super::{Result, Store, Trouble, Verdict, Writer, folder_of};
 use crate::host::identity;
@@ -26,6 +27,7 @@ pub(super) struct Cluster {
     client: Client,
     options: WriteOptions,
     folder_mode: u32,
+    vetting: Option<Vetting>,
     remote: Arc<Remote>,
 }
 
@@ -41,6 +43,7 @@ impl Cluster {
             Trouble::new(Verdict::Refused, format_args!("cannot use {url}: {cause}"))
         };
         let remote = Arc::new(Remote::new(url.to_owned(), access)?);
+        let demands = Demands::of(access).map_err(unusable)?;
         let mut settings = Vec::from_iter(DEFAULTS.into_iter().chain(access.site.iter()));
         let mut client = ClientBuilder::new()
             .with_url(url)
@@ -52,8 +55,8 @@ impl Cluster {
                 .map_err(|error| unusable(format!("cannot read the keytab {keytab:?}: {error}")))?;
             let principal = with_host(principal).map_err(|error| unusable(error.to_string()))?;
             client = client.with_kerberos_principal(principal).with_kerberos_keytab(keytab);
-            settings.push(("hadoop.security.authentication", "kerberos"));
         }
+        settings.push((AUTHENTICATION, if demands.is_some() { "kerberos" } else { "simple" }));
         if let Some(user) = &access.origin.proxy_user {
             client = client.with_user(user);
         }
@@ -67,7 +70,8 @@ impl Cluster {
             permission: 0o666 & !layout.umask,
             ..WriteOptions::default()
         };
-        Ok(Cluster { client, options, folder_mode: 0o777 & !layout.umask, remote })
+        let vetting = demands.map(|demands| Vetting::new(demands, url));
+        Ok(Cluster { client, options, folder_mode: 0o777 & !layout.umask, vetting, remote })
     }
 
     fn call<T>(
@@ -76,6 +80,7 @@ impl Cluster {
         path: &str,
         call: impl Future<Output = hdfs_native::Result<T>>,
     ) -> Result<T> {
+        self.vetting.iter().try_for_each(|vetting| vetting.admit(path, &self.remote))?;
         self.remote.call(action, path, judge, call)
     }
 }
@@ -186,6 +191,9 @@ fn judge(error: HdfsError) -> (Verdict, String) {
         }
         HdfsError::RPCError(class, text) => {
             (Verdict::Refused, format!("{}: {text}", class.rsplit('.').next().unwrap_or_default()))
+        }
+        other if other.to_string().contains("encryption zone") => {
+            (Verdict::Refused, "it lies in an encryption zone, which flumers can't use".into())
         }
         // A NameNode refuses a login before any call, and the client drops that answer's text.
         other if other.to_string().contains("RPC listener disconnected") => {

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "hdfs")]
 mod cluster;
+#[cfg(feature = "hdfs")]
+mod cluster_security;
 mod local;
 #[cfg(any(feature = "hdfs", feature = "s3"))]
 mod remote;
@@ -20,6 +22,8 @@ use crate::channel::Channel;
 use crate::disk::DiskError;
 use crate::host::Host;
 
+#[cfg(feature = "hdfs")]
+pub(super) use cluster_security::{check as check_cluster_security, uses_kerberos};
 #[cfg(feature = "s3")]
 pub(super) use remote::Remote;
 #[cfg(feature = "s3")]
@@ -125,6 +129,14 @@ pub(super) fn open(
         #[cfg(not(all(feature = "hdfs", feature = "s3")))]
         place => Err(Trouble::new(Verdict::Refused, place.lack_of_feature().unwrap_or_default())),
     }
+}
+
+/// Reads `bytes` as each thing that security settings name or meet.
+#[cfg(all(any(test, fuzzing), feature = "hdfs", feature = "kafka", feature = "s3"))]
+pub(crate) fn fuzz_settings(bytes: &[u8]) {
+    cluster_security::fuzz(bytes);
+    s3_settings::fuzz(bytes);
+    super::site::parse_umask(&String::from_utf8_lossy(bytes));
 }
 
 /// The folders of `paths`, each once.

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use object_store::aws::AmazonS3;
 use object_store::multipart::MultipartStore;
 use object_store::path::Path as Key;
 use object_store::{
@@ -17,7 +16,8 @@ use object_store::{
 
 use super::local::Local;
 use super::remote::Remote;
-use super::{Result, Store, Trouble, Verdict, Writer, s3_settings};
+use super::s3_settings::{self, Clients};
+use super::{Result, Store, Trouble, Verdict, Writer};
 use crate::channel::Channel;
 use crate::disk::{self, Disk, OrAbsent};
 use crate::host::Host;
@@ -29,9 +29,7 @@ const PART_LEN: u64 = 8 << 20;
 const OWNER: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("flumers-file"));
 
 pub(super) struct Bucket {
-    client: AmazonS3,
-    /// Adds `If-None-Match` to each request, which the client offers only for single uploads.
-    completer: AmazonS3,
+    clients: Clients,
     spool: Local,
     spool_dir: PathBuf,
     disk: Arc<dyn Disk>,
@@ -47,19 +45,15 @@ impl Bucket {
     ) -> Result<Bucket> {
         let root = format!("s3a://{name}");
         let remote = Remote::new(root.clone(), access)?;
-        let build = |is_conditional| {
-            let built = s3_settings::builder(name, access, is_conditional)
-                .and_then(|builder| builder.build().map_err(|error| error.to_string()));
-            built.map_err(|why| Trouble::new(Verdict::Refused, format!("cannot use {root}: {why}")))
-        };
+        let clients = s3_settings::clients(name, access)
+            .map_err(|why| Trouble::new(Verdict::Refused, format!("cannot use {root}: {why}")))?;
         // Acknowledged events are only here until they are uploaded, so they share the log's fate.
         let spool_dir = match channel.and_then(Channel::home) {
             Some(home) => home.join("spool"),
             None => std::env::home_dir().unwrap_or_default().join(".flume/s3-spool"),
         };
         Ok(Bucket {
-            client: build(false)?,
-            completer: build(true)?,
+            clients,
             spool: Local::new(host),
             spool_dir: std::path::absolute(&spool_dir).unwrap_or(spool_dir),
             disk: host.disk.clone(),
@@ -88,7 +82,7 @@ impl Bucket {
 
     fn head(&self, path: &str) -> Result<Option<GetResult>> {
         self.call("inspect", path, async |key| {
-            match self.client.get_opts(key, GetOptions::new().with_head(true)).await {
+            match self.clients.other.get_opts(key, GetOptions::new().with_head(true)).await {
                 Err(Error::NotFound { .. }) => Ok(None),
                 found => found.map(Some),
             }
@@ -105,13 +99,15 @@ impl Bucket {
         if len <= PART_LEN {
             let options = PutOptions { mode: PutMode::Create, attributes, ..PutOptions::default() };
             let bytes = self.spool.read(&spooled, 0..len)?;
-            let put = async |key: &Key| self.client.put_opts(key, bytes.into(), options).await;
+            let put =
+                async |key: &Key| self.clients.creator.put_opts(key, bytes.into(), options).await;
             return self.call("upload", to, put).map(drop);
         }
 
         self.abort_upload(from)?;
         let options = PutMultipartOptions { attributes, ..PutMultipartOptions::default() };
-        let begin = async |key: &Key| self.client.create_multipart_opts(key, options).await;
+        let begin =
+            async |key: &Key| self.clients.creator.create_multipart_opts(key, options).await;
         let id = self.call("upload", to, begin)?;
         let note = format!("{id}\n{to}");
         self.disk.replace(&self.upload_note(from), note.as_bytes(), disk::Access::Private)?;
@@ -119,10 +115,12 @@ impl Bucket {
         for start in (0..len).step_by(PART_LEN as usize) {
             let (bytes, number) =
                 (self.spool.read(&spooled, start..len.min(start + PART_LEN))?, parts.len());
-            let put = async |key: &Key| self.client.put_part(key, &id, number, bytes.into()).await;
+            let put =
+                async |key: &Key| self.clients.other.put_part(key, &id, number, bytes.into()).await;
             parts.push(self.call("upload", to, put)?);
         }
-        let complete = async |key: &Key| self.completer.complete_multipart(key, &id, parts).await;
+        let complete =
+            async |key: &Key| self.clients.completer.complete_multipart(key, &id, parts).await;
         self.call("upload", to, complete)?;
         self.spool.remove(&self.upload_note(from).to_string_lossy())
     }
@@ -133,7 +131,7 @@ impl Bucket {
         let Some(note) = self.disk.read(&path, 1 << 16).or_absent()? else { return Ok(()) };
         if let Some((id, to)) = String::from_utf8_lossy(&note).split_once('\n') {
             let id = id.to_owned();
-            let abort = async |key: &Key| self.client.abort_multipart(key, &id).await;
+            let abort = async |key: &Key| self.clients.other.abort_multipart(key, &id).await;
             match self.call("abort the upload of", to, abort) {
                 Err(trouble) if trouble.verdict == Verdict::Unclear => return Err(trouble),
                 // It was completed after all, or aborting is not allowed.
@@ -161,7 +159,9 @@ impl Store for Bucket {
         if is_staging(path) {
             return self.spool.read(&self.spooled(path), range);
         }
-        Ok(self.call("read", path, async |key| self.client.get_range(key, range).await)?.into())
+        Ok(self
+            .call("read", path, async |key| self.clients.other.get_range(key, range).await)?
+            .into())
     }
 
     fn cut(&self, path: &str, len: u64, trailer: &[u8], aside: &str) -> Result<()> {

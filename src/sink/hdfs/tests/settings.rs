@@ -134,3 +134,61 @@ fn a_bad_site_file_is_named() {
         assert!(error.contains("core-site.xml") && error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_umask_may_be_in_words() {
+    for (text, expected) in [
+        ("0077", Some(0o077)),
+        ("u=rwx,g=rx,o=", Some(0o027)),
+        ("a+r, u=rw", Some(0o133)),
+        ("u=rwx,g-w", Some(0o077)),
+        ("u=rwt", None),
+        ("18", None),
+    ] {
+        let umask = Site::from_iter([("fs.permissions.umask-mode", text)]).umask();
+        assert_eq!(umask.ok().flatten(), expected, "{text}");
+    }
+}
+
+#[test]
+#[cfg(all(feature = "hdfs", feature = "s3"))]
+fn a_security_setting_outside_the_site_files_is_refused() {
+    const S3: &str = "s3a://id:hush@logs/x";
+    const HDFS: &str = "hdfs://nn/x";
+    let dir = tempfile::tempdir().unwrap();
+    let site = [("fs.s3a.acl.default", "Private"), ("fs.s3a.endpoint", "${fs.s3a.my.endpoint}")];
+    fs::write(dir.path().join("core-site.xml"), xml(&site, "")).unwrap();
+    for (path, setting, is_accepted) in [
+        (S3, "hdfs.fs.s3a.encryption.key=hush", false),
+        (S3, "fs.s3a.server-side-encryption-algorithm=AES256", false),
+        (S3, "hdfs.s3a.endpoint=minio", false),
+        (S3, "hdfs.awsSecretAccessKey=hush", false),
+        (S3, "-Dfs.s3a.aws.credentials.provider=a.B", false),
+        (S3, "-Dhadoop.security.credential.provider.path=jceks://file/a", false),
+        (HDFS, "hadoop.rpc.protection=privacy", false),
+        (HDFS, "hdfs.kerberosPrinciple=me", false),
+        (HDFS, "hdfs.proxyuser=me", false),
+        (HDFS, "-Dfs.permissions.umask-mode=077", false),
+        (HDFS, "-Dhadoop.security.authentication=kerberos", false),
+        (S3, "hdfs.fs.s3a.acl.default=Private", true),
+        (S3, "-Dfs.s3a.my.endpoint=minio", true),
+        (S3, "-Dfs.s3a.fast.upload=true", true),
+        (HDFS, "-Dfs.s3a.secret.key=hush", true),
+        (HDFS, "-Dhadoop.security.logger=INFO,NullAppender", true),
+        (HDFS, "hdfs.dfs.replication=2", true),
+    ] {
+        let mut variables = crate::config::Variables::default();
+        let conf_dir = dir.path().display().to_string();
+        variables.system.insert(crate::config::CONF_DIR_PROPERTY.into(), conf_dir);
+        let flag = setting.strip_prefix("-D").and_then(|it| it.split_once('='));
+        variables.system.extend(flag.map(|(name, value)| (name.into(), value.into())));
+        let text = format!("hdfs.path = {path}\n{}", if flag.is_some() { "" } else { setting });
+        let (config, problems) = Section::parse_with_variables(&text, variables, KEYS, configure);
+        let (problems, name) = (problems.to_string(), setting.split('=').next().unwrap());
+        assert_eq!(config.is_some(), is_accepted, "{setting}: {problems}");
+        assert!(
+            (is_accepted || problems.contains(name)) && !problems.contains("hush"),
+            "{problems}"
+        );
+    }
+}

@@ -1,0 +1,38 @@
+//! What security settings name or meet: keystores, profiles, logins, and a NameNode's offer.
+
+use crate::kafka::jaas::{self, Sasl};
+use crate::sink::hdfs;
+
+/// Reads `bytes` as each of them.
+pub fn security(bytes: &[u8]) {
+    hdfs::fuzz_settings(bytes);
+    let text = String::from_utf8_lossy(bytes);
+    crate::tls::refolded(&text, "CERTIFICATE");
+    for mechanism in ["GSSAPI", "PLAIN"] {
+        let sasl = Sasl { mechanism, kinit: "kinit" };
+        let _ = (jaas::entry(&text, sasl), jaas::file(&text, sasl));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_cut_or_changed_byte_causes_a_panic() {
+        let samples: [&[u8]; 5] = [
+            include_bytes!("../../tests/golden/hadoop/s3.jceks"),
+            b"KafkaClient { a.Krb5LoginModule required /* c */ keyTab=\"k\" principal='p'; };",
+            b"\0\x1b\x10\x01\x22\x17\n\x08KERBEROS\x2a\x0bqop=\"auth\",",
+            b"{nn/[!a-c]?*@{A,B},x}",
+            b"u=rwx,go-w\n[default]\na = b ;c\n-----BEGIN CERTIFICATE----- AA== -----END ",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for sample in samples {
+            for at in (0..sample.len()).step_by(1 + sample.len() / 200) {
+                let mut changed = sample.to_vec();
+                changed[at] ^= random.u8(1..);
+                super::security(&changed);
+                super::security(&sample[..at]);
+            }
+        }
+    }
+}

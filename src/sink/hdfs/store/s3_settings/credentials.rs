@@ -1,0 +1,92 @@
+//! Gets credentials from the sources that were named, and from no other.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
+use object_store::client::{HttpConnector, ReqwestConnector};
+use object_store::{ClientOptions, CredentialProvider, Error, Result};
+
+use super::identity::Source;
+use super::role::Assumer;
+
+/// The first provider that answers is the only one from then on, so that the agent does not
+/// become somebody else whenever a service is slow.
+#[derive(Debug)]
+struct Chain {
+    providers: Vec<AwsCredentialProvider>,
+    chosen: AtomicUsize,
+}
+
+#[derive(Debug)]
+struct Fixed(Arc<AwsCredential>);
+
+/// `outward` is for services beyond this machine, which may lie behind a proxy.
+pub(super) fn provider(
+    sources: &[Source],
+    outward: &ClientOptions,
+) -> Result<AwsCredentialProvider> {
+    let mut providers: Vec<AwsCredentialProvider> = Vec::new();
+    for source in sources {
+        match source {
+            Source::Keys(keys) => providers.push(Arc::new(Fixed(keys.clone()))),
+            Source::Service(settings) => {
+                // Through a proxy, the instance that answers would be the proxy's.
+                let is_outward = settings.iter().any(|(key, _)| *key == AmazonS3ConfigKey::RoleArn);
+                let options = if is_outward { outward.clone() } else { ClientOptions::new() };
+                let mut s3 =
+                    AmazonS3Builder::new().with_bucket_name("none").with_retry(super::retries());
+                for (key, value) in settings {
+                    s3 = s3.with_config(*key, value);
+                }
+                providers.push(s3.with_client_options(options).build()?.credentials().clone());
+            }
+            Source::Role(role, own) => {
+                let options = outward.clone().with_allow_http(role.endpoint.starts_with("http:"));
+                let (own, client) =
+                    (provider(own, outward)?, ReqwestConnector::default().connect(&options)?);
+                providers.push(Arc::new(Assumer {
+                    role: role.clone(),
+                    own,
+                    client,
+                    held: None.into(),
+                }));
+            }
+            // A client signs always or never, and one that has a service to ask signs.
+            Source::Anonymous => {}
+        }
+    }
+    Ok(Arc::new(Chain { providers, chosen: usize::MAX.into() }))
+}
+
+#[async_trait::async_trait]
+impl CredentialProvider for Chain {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> Result<Arc<AwsCredential>> {
+        if let Some(chosen) = self.providers.get(self.chosen.load(Relaxed)) {
+            return chosen.get_credential().await;
+        }
+        let mut causes = Vec::new();
+        for (at, provider) in self.providers.iter().enumerate() {
+            match provider.get_credential().await {
+                Ok(credential) => {
+                    self.chosen.store(at, Relaxed);
+                    return Ok(credential);
+                }
+                Err(cause) => causes.push(cause.to_string()),
+            }
+        }
+        let source = format!("it has no credentials: {}", causes.join("; ")).into();
+        Err(Error::Generic { store: "S3", source })
+    }
+}
+
+#[async_trait::async_trait]
+impl CredentialProvider for Fixed {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> Result<Arc<AwsCredential>> {
+        Ok(self.0.clone())
+    }
+}
