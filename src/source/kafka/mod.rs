@@ -76,7 +76,7 @@ impl Input for Config {
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     section.promise(
         Promise::exactly_once()
-            .provided("the source is the only member of its group")
+            .provided("no member of its group crashes while there are several")
             .even_with_memory(),
     );
     let settings =
