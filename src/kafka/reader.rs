@@ -123,11 +123,10 @@ impl Reader {
     /// and a crash in them would move it.
     pub fn first_places(&self, topics: &BTreeMap<String, Vec<i32>>) -> Result<Offsets, Error> {
         let mut wanted = TopicPartitionList::new();
-        for (topic, partitions) in topics {
-            if self.member().beginning == Some(Offset::End) {
-                partitions
-                    .iter()
-                    .for_each(|partition| drop(wanted.add_partition(topic, *partition)));
+        let is_latest = self.member().beginning == Some(Offset::End);
+        for (topic, partitions) in topics.iter().filter(|_| is_latest) {
+            for partition in partitions {
+                wanted.add_partition(topic, *partition);
             }
         }
         self.member().first_places(&self.consumer, &wanted)

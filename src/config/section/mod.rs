@@ -1,6 +1,8 @@
 //! The settings of one component, read as typed values.
 
 mod claims;
+#[cfg(feature = "kafka")]
+mod loops;
 mod strays;
 mod vetting;
 
@@ -56,11 +58,18 @@ struct Component {
 pub(super) struct Shared {
     pub(super) variables: Variables,
     claims: Claims,
+    #[cfg(feature = "kafka")]
+    return_addresses: RefCell<Vec<loops::ReturnAddress>>,
 }
 
 impl Shared {
     pub(super) fn new(variables: Variables) -> Rc<Self> {
-        Rc::new(Self { variables, claims: Claims::default() })
+        Rc::new(Self {
+            variables,
+            claims: Claims::default(),
+            #[cfg(feature = "kafka")]
+            return_addresses: RefCell::default(),
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Ignored, Invalid, Promise, Seconds, Section, choices, keys};
+use crate::config::{Ignored, Invalid, Problem, Promise, Seconds, Section, choices, keys};
 use crate::format::escapes::Template;
 use crate::kafka::{Layout, Settings, Side, Strength, is_topic_name, refuse_strays};
 
@@ -78,6 +78,18 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     if config.transactions == Transactions::Required && config.strength() != Strength::Transactional
     {
         return Err(section.error(TRANSACTIONS, "transactions need `acks = all` and idempotence"));
+    }
+    let servers = config.settings.servers();
+    if let Some(source) =
+        config.topic_header.as_ref().and_then(|it| section.looping_source(it, servers))
+    {
+        let problem = Problem::error(format_args!(
+            "{source} puts each event's topic in a header that this sink obeys, so events would go \
+             back to that topic and be read again for ever"
+        ));
+        let help =
+            "set `topicHeader` here to another name, or `setTopicHeader = false` on the source";
+        return Err(section.refuse(TOPIC, problem.help(help)));
     }
     section.promise(config.promise().even_with_memory());
     Ok(config)

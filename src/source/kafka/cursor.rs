@@ -8,7 +8,7 @@ use crate::kafka::{Offsets, Place, Survey, Topics};
 /// The keys besides those of each `topic/partition`. No topic has a space.
 pub(super) const CLUSTER: &[u8] = b"of cluster";
 const GROUP: &[u8] = b"of group";
-const SUBSCRIPTION: &[u8] = b"of subscription";
+pub(super) const SUBSCRIPTION: &[u8] = b"of subscription";
 /// The topics that existed when they were first subscribed to.
 const FIRST_TOPICS: &[u8] = b"first topics";
 const NOTES: &str = "notes on ";

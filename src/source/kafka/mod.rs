@@ -11,7 +11,7 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers as _};
 
 use super::outbox::Outbox;
-use crate::channel::Edits;
+use crate::channel::{Edits, Marks};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Ignored, Invalid, Names, Promise, Section, keys};
 use crate::disk::Disk;
@@ -69,7 +69,7 @@ impl Input for Config {
     }
 
     fn recognises(&self, _: &dyn Disk, cursor: &Marks) -> bool {
-        cursor.get(SUBSCRIPTION).is_some_and(|it| it == self.subscription.as_bytes())
+        cursor.get(cursor::SUBSCRIPTION).is_some_and(|it| it == self.subscription.as_bytes())
     }
 }
 
@@ -92,8 +92,11 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
             None => Topics::Listed(listed),
         },
     };
+    let (settings, topic_header) = (settings?, section.get(TOPIC_HEADER)?);
+    let topic_header = section.get(SETS_TOPIC)?.then_some(topic_header);
+    topic_header.iter().for_each(|header| section.note_return_address(header, settings.servers()));
     Ok(Config {
-        settings: settings?,
+        settings,
         subscription: match &topics {
             Topics::Listed(names) => names.join(","),
             Topics::Matching(pattern) => format!("/{}/", pattern.as_str()),
@@ -101,7 +104,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         topics,
         batch_size: section.get(BATCH_SIZE)?,
         is_avro: section.get(IS_AVRO)?,
-        topic_header: section.get(SETS_TOPIC)?.then_some(section.get(TOPIC_HEADER)?),
+        topic_header,
         copied_headers: section.family(HEADERS)?,
     })
 }

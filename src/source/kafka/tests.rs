@@ -96,3 +96,28 @@ fn without_topic_ids_the_last_record_tells_a_longer_topic_from_the_old_one() {
         }
     });
 }
+
+#[test]
+fn a_flow_that_would_feed_its_own_topic_is_refused() {
+    let flow = "a.sources = r\na.channels = c d\na.sinks = k\n\
+                a.channels.c.type = memory\na.channels.d.type = memory\n\
+                a.sources.r.type = kafka\na.sources.r.channels = c\n\
+                a.sources.r.brokerList = a:1,b:1\na.sources.r.topic = in\n\
+                a.sinks.k.type = kafka\na.sinks.k.channel = c\n\
+                a.sinks.k.brokerList = b:1\na.sinks.k.topic = out\n";
+    let header = "sources.r.interceptors = i|sources.r.interceptors.i.type = static|sources.r.interceptors.i.key";
+    for (edit, loops) in [
+        ("sinks.k.topic = other", true),
+        (&format!("{header} = site"), true),
+        (&format!("{header} = topic"), false),
+        ("sources.r.setTopicHeader = false", false),
+        ("sinks.k.allowTopicOverride = false", false),
+        ("sinks.k.brokerList = mirror:1", false),
+        ("sinks.k.channel = d", false),
+    ] {
+        let text = format!("{flow}a.{}", edit.replace('|', "\na."));
+        let (plan, problems) = crate::agent::Agent::builder("a").bytes(text.into()).plan();
+        let is_named = problems.to_string().contains("read again for ever");
+        assert_eq!((plan.is_none(), is_named), (loops, loops), "{edit}: {problems}");
+    }
+}
