@@ -6,6 +6,7 @@ mod network;
 mod security;
 mod storage;
 mod text;
+mod time;
 
 pub use avro::avro;
 pub use network::{http, lines, syslog, thrift};
@@ -13,6 +14,7 @@ pub use network::{http, lines, syslog, thrift};
 pub use security::security;
 pub use storage::{operations, position_file, recovery, scanner, snapshot};
 pub use text::text;
+pub use time::time;
 
 use crate::agent::Agent;
 

@@ -131,6 +131,11 @@ impl AgentBuilder {
 
     /// The settings of the agent's file channels, whatever is wrong with its sources and sinks.
     pub(crate) fn file_channels(&self) -> Result<Vec<FileConfig>, Problems> {
+        Ok(self.channels()?.into_iter().filter_map(|(_, config)| config).collect())
+    }
+
+    /// As `file_channels`, but every channel's name, with its settings if it is in files.
+    pub(crate) fn channels(&self) -> Result<Vec<(String, Option<FileConfig>)>, Problems> {
         let mut problems = Problems::default();
         let Some(mut layout) = self.layout(&mut problems) else { return Err(problems) };
         let channels = plan_channels(&mut layout, &self.registry, &mut problems);
@@ -138,10 +143,10 @@ impl AgentBuilder {
             return Err(problems);
         }
         let in_files = |channel| match channel {
-            ChannelConfig::File(config) => Some(config),
+            Some(ChannelConfig::File(config)) => Some(config),
             _ => None,
         };
-        Ok(channels.into_values().flatten().filter_map(in_files).collect())
+        Ok(channels.into_iter().map(|(name, config)| (name, in_files(config))).collect())
     }
 
     fn properties(&self, problems: &mut Problems) -> Properties {

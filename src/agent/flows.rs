@@ -125,11 +125,6 @@ impl Plan {
                 return Promise::best_effort("no sink that can start takes its events");
             }
             ChannelConfig::File(_) => return Promise::exactly_once(),
-            _ if source
-                .is_some_and(|it| it.route.makes_dead_letters() && !has_durable_cursor(it)) =>
-            {
-                Promise::best_effort("only a file channel keeps what an interceptor rejects")
-            }
             ChannelConfig::Memory(_) if source.is_some_and(waits_for_delivery) && sink_is_safe => {
                 Promise::at_least_once("a crash empties the channel, and the source reads again")
             }

@@ -283,7 +283,8 @@ impl Agent {
             if dead_letters > 0 {
                 tracing::warn!(
                     "the former channel `{name}` keeps {dead_letters} dead letters in \
-                     {data_dirs:?}; give those folders to `flumers dead-letters`"
+                     {data_dirs:?}; give those folders to `flumers dead-letters list`, or to \
+                     `replay --former`"
                 );
             } else {
                 tracing::info!(

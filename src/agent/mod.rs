@@ -9,6 +9,7 @@
 mod builder;
 mod channel_keys;
 pub(crate) mod control;
+mod dead_letters;
 mod drain;
 mod error;
 mod flows;
@@ -41,6 +42,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use builder::AgentBuilder;
+pub(crate) use dead_letters::{Chore, Store};
 pub use error::AgentError;
 use error::Cause;
 pub(crate) use flows::Flow;
@@ -154,6 +156,7 @@ impl Agent {
         agent.list_channels();
         agent.report_formers();
         agent.start_what_is_missing().map_err(Cause::Thread)?;
+        agent.report_orphaned_annexes();
         agent.report_unclaimed_cursors();
         agent.configured.guarantees().iter().for_each(|line| tracing::info!("{line}"));
         tracing::info!("agent `{}` started", agent.plan.name);

@@ -1,27 +1,18 @@
 //! An operator's changes to channels, which are the same whether or not an agent runs on them.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
-use super::channel_keys::ChannelConfig;
 use super::{Agent, Cause};
-use crate::channel::{self, Channel, FileConfig, Letter, Producer, Ranges};
+use crate::channel::{Channel, Producer};
 use crate::component::Failure;
 use crate::config::Role;
 use crate::event::Batch;
-use crate::host::Host;
 use crate::sink::leftover;
 use crate::source::positions::{self, positions};
-
-/// How many bytes of letters go back in one transaction.
-const REPLAY_SIZE: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
     ResetCursor { source: String, stream: Option<String> },
-    ReplayDeadLetters(Range<u64>),
-    DropDeadLetters(Range<u64>),
     ListPinned,
     Release { sink: String },
 }
@@ -42,32 +33,16 @@ impl Outcome {
     }
 }
 
-/// An open channel, with its settings if it is a file channel.
-pub(crate) type Subject = (Channel, Option<FileConfig>);
-
 /// Stops a source or sink, so that its cursor or state is free.
 type Pause<'a> = &'a mut dyn FnMut(Role, &str);
 
 impl Operation {
     /// `pause` is called only once there is something to change.
-    pub fn apply(
-        &self,
-        host: &Host,
-        subjects: &[Subject],
-        pause: Pause<'_>,
-    ) -> Result<Outcome, Failure> {
-        let channels = subjects.iter().map(|(channel, _)| channel);
-        let files = subjects.iter().filter_map(|(channel, it)| Some((channel, it.as_ref()?)));
-        let only = || files.clone().next().ok_or("only a file channel keeps dead letters");
+    pub fn apply(&self, channels: &[Channel], pause: Pause<'_>) -> Result<Outcome, Failure> {
+        let channels = channels.iter();
+        let files = channels.clone().filter(|channel| channel.is_durable());
         match self {
-            Self::ResetCursor { source, stream } => {
-                reset(files.clone().map(|it| it.0), source, stream.as_deref(), pause)
-            }
-            Self::ReplayDeadLetters(numbers) => replay(host, only()?, numbers),
-            Self::DropDeadLetters(numbers) => {
-                let count = only()?.0.drop_dead(&Ranges::from_iter([numbers.clone()]))?;
-                Ok(Outcome::of([format!("dropped {count} dead letters")]))
-            }
+            Self::ResetCursor { source, stream } => reset(files, source, stream.as_deref(), pause),
             Self::ListPinned => list_pinned(channels),
             Self::Release { sink } => release(channels, sink, pause),
         }
@@ -92,12 +67,10 @@ impl Agent {
                 || matches!(operation, Operation::ResetCursor { source, .. } if feeds(source))
             {
                 let closed = || format!("channel `{name}` is closed; see `flumers status`");
-                let config =
-                    if let ChannelConfig::File(it) = &slot.config { Some(it) } else { None };
-                subjects.push((slot.working().ok_or_else(closed)?, config.cloned()));
+                subjects.push(slot.working().ok_or_else(closed)?);
             }
         }
-        let outcome = operation.apply(&self.host.clone(), &subjects, &mut |role, name| {
+        let outcome = operation.apply(&subjects, &mut |role, name| {
             let workers = match role {
                 Role::Source => Vec::from_iter(self.sources.remove(name)),
                 _ => (self.finishers.extract_if(.., |(_, sink), _| sink == name))
@@ -138,35 +111,6 @@ fn reset<'a>(
     let cursor = producer.cursor()?;
     producer.submit(Batch::new(), &positions::reset(&cursor, stream))?.wait()?;
     Ok(Outcome::of(wanted(&cursor).iter().map(|at| format!("reset {at}"))))
-}
-
-fn replay(
-    host: &Host,
-    (channel, config): (&Channel, &FileConfig),
-    numbers: &Range<u64>,
-) -> Result<Outcome, Failure> {
-    let (mut count, mut faults) = (0, Vec::new());
-    let mut put_back = || {
-        let (mut gathered, mut size) = (Vec::new(), 0);
-        for letter in channel::letters(host, config, &Ranges::from_iter([numbers.clone()]))? {
-            match letter? {
-                Ok(letter) => {
-                    size += letter.event.body.len() + size_of::<Letter>();
-                    gathered.push(letter);
-                }
-                Err(fault) => faults.push(fault.to_string()),
-            }
-            if size >= REPLAY_SIZE {
-                count += channel.replay_dead(&std::mem::take(&mut gathered))?;
-                size = 0;
-            }
-        }
-        channel.replay_dead(&gathered).map(|last| count += last)
-    };
-    let ended = put_back();
-    let done = format!("put {count} events back into channel {}", config.name);
-    ended.map_err(|error| format!("{error}; {done}, and it is safe to run this again"))?;
-    Ok(Outcome { faults, ..Outcome::of([done]) })
 }
 
 fn list_pinned<'a>(channels: impl Iterator<Item = &'a Channel>) -> Result<Outcome, Failure> {

@@ -5,11 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::channel_keys::ChannelConfig;
+use super::dead_letters::annex_in;
+use super::folder::AgentFolder;
 use super::handover::Handover;
 use super::worker::Control;
 use super::{Cause, Plan};
@@ -23,6 +25,8 @@ pub(super) struct Slot {
     /// How often the channel has failed.
     pub failures: Counter,
     pub handover: Handover,
+    /// The agent's, for the dead letters of a channel that is not in files.
+    pub folder: OnceLock<AgentFolder>,
     /// Empty while the channel recovers.
     channel: Mutex<Option<Channel>>,
     /// Of a file channel that has been open.
@@ -38,6 +42,7 @@ impl Slot {
             config: config.clone(),
             failures: Counter::default(),
             handover: Handover::default(),
+            folder: OnceLock::new(),
             channel: before.and_then(Slot::current).into(),
             anchor: before.and_then(|slot| slot.anchor.lock().clone()).into(),
             users: Mutex::default(),
@@ -103,6 +108,9 @@ impl Slot {
     }
 
     fn fill(&self, channel: Channel) {
+        if let Some(folder) = self.folder.get() {
+            channel.set_annex(annex_in(folder.path(), self.config.name()));
+        }
         *self.channel.lock() = Some(channel);
         self.wake_users();
     }
@@ -145,6 +153,9 @@ impl Slots {
         };
         // All are reconciled as one, since the groups may have been different before.
         let slots: Vec<_> = new.channels.iter().map(slot).collect();
+        if let Some(folder) = &new.folder {
+            slots.iter().for_each(|slot| _ = slot.folder.set(folder.clone()));
+        }
         open_after(host, &slots, &new.formers)?;
 
         for slot in &slots {

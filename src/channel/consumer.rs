@@ -82,8 +82,8 @@ impl Consumer {
     }
 
     /// Marks one taken event as one that its destination can never accept. The next `submit`
-    /// moves it to the dead-letter store, or is refused with `Full` while that store is. Only a
-    /// file channel has such a store: the others drop the event.
+    /// moves it to the dead-letter store, or is refused with `Full` while that store is. Outside an
+    /// agent only a file channel has such a store: the others drop the event.
     pub fn mark_dead(&mut self, events: &Events, position: usize, reason: impl Into<String>) {
         self.dead.push((events.starting_at(position), reason.into()));
     }
@@ -211,7 +211,7 @@ impl Consumer {
                 let (number, event) = (events.numbers().start, events.iter().next()?);
                 dead.contains(number).then_some(DeadLetter { number, event, reason })
             });
-            self.channel().engine().store.keep_dead(&self.name, &letters.collect::<Vec<_>>())?;
+            self.channel().keep_dead(&self.name, &letters.collect::<Vec<_>>())?;
             changes.push(Change::Dead(dead));
         }
         let ticket = self.send(changes, state)?;

@@ -3,11 +3,12 @@
 //! A put first reserves room, then joins the queue of pending transactions. Whoever next needs a
 //! commit, a waiting caller or the background thread, does the store's work for everyone.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::annex::Annex;
 use super::change::{Change, ChannelId};
 use super::error::{Error, ErrorKind};
 use super::queue::{Commit, Load, Queue, Shared};
@@ -69,8 +70,7 @@ pub(super) struct Engine {
     pub id: ChannelId,
     pub shared: Arc<Shared>,
     pub store: Box<dyn Store>,
-    /// Held while dead letters are replayed or dropped, so that none is replayed twice.
-    pub dead_letter_work: Mutex<()>,
+    pub annex: OnceLock<Annex>,
     limits: Mutex<Limits>,
 }
 
@@ -91,7 +91,7 @@ impl Engine {
         store: Box<dyn Store>,
     ) -> Engine {
         let (host, name, limits) = (host.clone(), name.to_owned(), Mutex::new(limits));
-        Engine { host, name, id, shared, store, limits, dead_letter_work: Mutex::default() }
+        Engine { host, name, id, shared, store, limits, annex: OnceLock::new() }
     }
 
     pub fn limits(&self) -> Limits {
@@ -353,7 +353,7 @@ impl Engine {
         drop(queue);
         self.shared.update(|queue| queue.pending.clear());
         self.shared.work.raise();
-        flushed.and(closed)
+        flushed.and(closed).and(self.annex.get().map_or(Ok(()), Annex::close))
     }
 }
 

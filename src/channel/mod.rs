@@ -8,6 +8,7 @@
 //!   later ones; its owners resume from the committed state of the reopened channel.
 //! - Events are numbered as they commit, and the lowest available number is taken first.
 
+mod annex;
 mod best_effort;
 mod cache;
 mod change;
@@ -25,6 +26,7 @@ mod producer;
 mod put;
 mod queue;
 mod ranges;
+mod revival;
 mod sequel;
 mod sleepers;
 mod state;
@@ -150,6 +152,7 @@ impl Channel {
     /// The channel's figures now.
     pub fn stats(&self) -> Stats {
         let capacity = self.engine().limits().capacity;
+        let in_annex = self.engine().annex.get().map_or(0, annex::Annex::letters);
         let queue = self.engine().shared.queue.lock();
         let (state, counts) = (&queue.state, queue.counts);
         Stats {
@@ -160,7 +163,7 @@ impl Channel {
             puts: counts.puts,
             take_attempts: counts.take_attempts,
             takes: counts.takes,
-            dead_letters: if self.is_durable() { state.dead.len() } else { 0 },
+            dead_letters: if self.is_durable() { state.dead.len() } else { in_annex },
             damaged_ranges: state.history.damaged_ranges,
             lost_events: state.history.lost_events,
             possible_duplicates: state.history.possible_duplicates,
@@ -214,6 +217,11 @@ impl Channel {
         self.engine().limits().max_event_size
     }
 
+    /// Refuses a batch that could never be stored.
+    pub(crate) fn check_batch(&self, batch: &crate::event::Batch) -> Result<(), Error> {
+        self.engine().check_batch(batch)
+    }
+
     /// Why the channel no longer works, if it doesn't. Close it, and open it again.
     pub(crate) fn failure(&self) -> Option<Error> {
         self.engine().shared.queue.lock().ended.clone()
@@ -232,7 +240,7 @@ impl Channel {
             .sources
             .iter()
             .filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
-        kept.map(|(name, _)| name.clone()).collect()
+        kept.map(|(name, _)| name.clone()).filter(|it| !it.starts_with(revival::REPLAYER)).collect()
     }
 
     /// The committed cursor of `source`, which may be running.

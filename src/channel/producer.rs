@@ -108,6 +108,18 @@ impl Producer {
         patience: Duration,
         sequel: Option<Sequel>,
     ) -> Result<Ticket, Error> {
+        self.submit_shares_after(|| Ok(()), shares, cursor, patience, sequel)
+    }
+
+    /// As `submit_shares`. The `prelude` runs once there is room, and nothing is stored if it fails.
+    pub(crate) fn submit_shares_after(
+        &self,
+        prelude: impl FnOnce() -> Result<(), Error>,
+        shares: &[Arc<Batch>],
+        cursor: &Edits,
+        patience: Duration,
+        sequel: Option<Sequel>,
+    ) -> Result<Ticket, Error> {
         assert_eq!(shares.len(), self.channels.len(), "one share for each channel");
         // One order for all sources, or two could each hold the room that the other waits for.
         // Memory channels come first: they stay open while the others recover, and must not get a
@@ -134,6 +146,7 @@ impl Producer {
             rooms.push((channel, engine.reserve(&shares[at], patience, oversize)?));
             engine.check_marks(&[change(0, cursor)])?;
         }
+        prelude()?;
 
         let mut newest = self.newest.lock();
         newest.batch += 1;
@@ -187,6 +200,12 @@ impl Producer {
     /// and holds events that it can't get again. Other writers wait until the excess has left.
     pub fn overfill(&self) {
         *self.oversize.lock() = Oversize::Overfill;
+    }
+
+    /// For dead letters, whose full store may be why a channel is full.
+    pub(super) fn past_capacity(self) -> Producer {
+        *self.oversize.lock() = Oversize::Admit;
+        self
     }
 
     /// Whether an empty channel takes a batch even below its `minimum_required_space`.

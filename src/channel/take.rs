@@ -96,6 +96,11 @@ impl Events {
         self.first..self.first + self.len() as u64
     }
 
+    /// How many come before those that an interceptor rejected, which no take gives out.
+    pub(crate) fn accepted(&self) -> usize {
+        self.batch.accepted().saturating_sub(self.positions.start).min(self.len())
+    }
+
     /// The events from `position` on.
     pub(super) fn starting_at(&self, position: usize) -> Events {
         let positions = self.positions.start + position.min(self.len())..self.positions.end;

@@ -24,9 +24,14 @@ struct Caught {
 
 impl Tap {
     /// The batches since the last call, each with the number of its first event, and how many
-    /// events came after them and found no room.
+    /// events came after them and found no room. Rejected events are left out: nothing masked them.
     pub fn collect(&self) -> (Vec<(u64, Arc<Batch>)>, u64) {
-        let Caught { batches, missed, .. } = std::mem::take(&mut *self.0.lock());
+        let Caught { mut batches, missed, .. } = std::mem::take(&mut *self.0.lock());
+        for (_, batch) in batches.iter_mut().filter(|(_, it)| it.accepted() < it.len()) {
+            let mut shown = Batch::new();
+            batch.slice(0..batch.accepted()).for_each(|event| shown.push_ref(event));
+            *batch = Arc::new(shown);
+        }
         (batches, missed)
     }
 
@@ -36,7 +41,7 @@ impl Tap {
             caught.bytes += batch.footprint() + size_of::<Batch>();
             caught.batches.push((*first, Arc::clone(batch)));
         } else {
-            caught.missed += batch.len() as u64;
+            caught.missed += batch.accepted() as u64;
         }
     }
 }

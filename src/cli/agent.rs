@@ -127,7 +127,9 @@ fn throttle_panic_messages() {
     let throttle = Mutex::new(Throttle::default());
     std::panic::set_hook(Box::new(move |panic| {
         if throttle.lock().allows(began.elapsed()) {
-            if logging::is_json() {
+            if let Some(place) = panic.location().filter(|_| crate::host::is_discreet()) {
+                tracing::error!("an interceptor panicked at {place}");
+            } else if logging::is_json() {
                 logging::insist("ERROR", &panic.to_string())
             } else {
                 report(panic)

@@ -35,6 +35,11 @@ impl ChannelArgs {
         (!has_files && self.dirs.is_empty()).then_some((agent, self.channel.as_deref()))
     }
 
+    /// The configuration, and the channel that was named, unless there are folders to go by.
+    pub fn configured(&self) -> Option<(&ConfigArgs, Option<&str>)> {
+        self.config.as_ref().map(|config| (config, self.channel.as_deref()))
+    }
+
     /// At least one channel. An error has been shown, and is the exit status.
     pub fn all(&self, host: &Host) -> Result<Vec<FileConfig>, ExitCode> {
         let Some(config) = &self.config else {

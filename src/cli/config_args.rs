@@ -63,7 +63,12 @@ impl ConfigArgs {
 
     /// The agent's file channels in name order. An error has been shown, and is the exit status.
     pub fn file_channels(&self) -> Result<Vec<FileConfig>, ExitCode> {
-        self.builder().file_channels().map_err(|problems| {
+        Ok(self.channels()?.into_iter().filter_map(|(_, config)| config).collect())
+    }
+
+    /// As `file_channels`, but every channel's name, with its settings if it is in files.
+    pub fn channels(&self) -> Result<Vec<(String, Option<FileConfig>)>, ExitCode> {
+        self.builder().channels().map_err(|problems| {
             output::show_problems(&problems);
             ExitCode::from(output::REFUSED)
         })

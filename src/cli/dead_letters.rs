@@ -1,5 +1,6 @@
 //! `flumers dead-letters`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde::Serialize;
@@ -7,11 +8,11 @@ use serde::Serialize;
 use super::channel_args::refuse;
 use super::event_output::{Numbers, Style, print_readable};
 use super::target::TargetArgs;
-use crate::agent::Operation;
+use crate::agent::Chore;
 use crate::channel::{self, Letter, Note, Ranges};
 use crate::host::Host;
 
-/// Work with the events that a destination could never accept
+/// Work with the events that an interceptor rejected, or that a destination could never accept
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
     /// List them, with the reasons
@@ -23,8 +24,18 @@ pub(super) enum Args {
         #[command(flatten)]
         style: Style,
     },
-    /// Put them back at the end of their channel, exactly once
-    Replay(Selection),
+    /// Take them through the interceptors that they have not passed, and put them back, exactly once
+    Replay {
+        #[command(flatten)]
+        selection: Selection,
+        /// The source whose interceptors and selector rejected events go through, if theirs has gone
+        #[arg(long, value_name = "NAME")]
+        source: Option<String>,
+        /// Replay the letters in this folder, of a channel that has left the configuration, as if
+        /// they were those of --channel. While the agent runs, leave out -f
+        #[arg(long, value_name = "DIR", conflicts_with = "dirs")]
+        former: Vec<PathBuf>,
+    },
     /// Delete them for good
     Drop {
         #[command(flatten)]
@@ -53,15 +64,20 @@ struct About<'a> {
 
 pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     let (Args::List(selection)
-    | Args::Replay(selection)
+    | Args::Replay { selection, .. }
     | Args::Export { selection, .. }
     | Args::Drop { selection, .. }) = &args;
     let host = Host::real();
-    let (target, span) = (selection.channel.one(&host)?, selection.numbers.span());
+    let former = if let Args::Replay { former, .. } = &args { &former[..] } else { &[] };
+    let Some(target) = selection.channel.letters(&host, former)? else {
+        super::output::tell("there are no dead letters");
+        return Ok(ExitCode::SUCCESS);
+    };
+    let span = selection.numbers.span();
     let numbers = Ranges::from_iter([span.clone()]);
-    let letters = || channel::letters(&host, &target.configs[0], &numbers).map_err(refuse);
+    let letters = || channel::letters(&host, &target.store.config, &numbers).map_err(refuse);
     match &args {
-        Args::List(_) => Ok(print_readable(letters()?, |out, Letter { note, event }| {
+        Args::List(_) => Ok(print_readable(letters()?, |out, Letter { note, event, .. }| {
             let About { number, time, sink, reason } = about(&note);
             let by = match sink {
                 "" => "rejected".into(),
@@ -71,17 +87,19 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
             writeln!(out, "{number}  {time}  {by}  {size} bytes  {reason}")
         })),
         Args::Export { style, .. } => {
-            Ok(print_readable(letters()?, |out, Letter { note, event }| {
+            Ok(print_readable(letters()?, |out, Letter { note, event, .. }| {
                 let headers =
                     event.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
                 style.write(out, about(&note), headers, &event.body)
             }))
         }
-        Args::Replay(_) => target.apply(&host, Operation::ReplayDeadLetters(span)),
+        Args::Replay { source, .. } => {
+            target.apply(&host, Chore::Replay { numbers: span, source: source.clone() })
+        }
         Args::Drop { all: false, .. } if selection.numbers.is_all() => {
             Err(refuse("dropping is for good: choose with --from and --to, or say --all"))
         }
-        Args::Drop { .. } => target.apply(&host, Operation::DropDeadLetters(span)),
+        Args::Drop { .. } => target.apply(&host, Chore::Drop(span)),
     }
 }
 

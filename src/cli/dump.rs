@@ -41,13 +41,23 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     if flumes.as_ref().is_none_or(|it| !it.is_alone) {
         let mut waiting =
             Waiting::new(&host, &config, args.numbers.span(), limit).map_err(refuse)?;
+        let mut rejected = 0;
         status =
             print_readable(std::iter::from_fn(|| waiting.next().transpose()), |out, events| {
-                events.numbers().zip(events.iter()).try_for_each(|(number, event)| {
-                    limit = limit.saturating_sub(1);
-                    args.style.write(out, About { number }, event.headers(), event.body())
-                })
+                rejected += events.len() - events.accepted();
+                events.numbers().zip(events.iter().take(events.accepted())).try_for_each(
+                    |(number, event)| {
+                        limit = limit.saturating_sub(1);
+                        args.style.write(out, About { number }, event.headers(), event.body())
+                    },
+                )
             });
+        if rejected > 0 {
+            super::output::tell(format_args!(
+                "{rejected} rejected events are left out; they become dead letters when a sink \
+                 reaches them"
+            ));
+        }
     }
     let rest = match flumes {
         Some(flumes) if args.numbers.is_all() => flumes.dump(&args.style, limit)?,

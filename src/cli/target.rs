@@ -8,8 +8,8 @@ use clap::builder::Resettable::Reset;
 use super::agent_args::{AgentArgs, give};
 use super::channel_args::{ChannelArgs, open_existing, refuse};
 use super::output;
-use crate::agent::Operation;
 use crate::agent::control::{Folders, Order, Remote};
+use crate::agent::{AgentBuilder, Chore, Operation, Store};
 use crate::channel::FileConfig;
 use crate::host::Host;
 
@@ -54,31 +54,80 @@ impl TargetArgs {
                 None => refuse("the agent is still opening its channels"),
             });
         }
-        let configs = channels.iter().filter_map(|(name, folders)| {
-            let Folders { data, checkpoint } = folders.as_ref()?;
-            Some(FileConfig {
-                name: name.clone(),
-                data_dirs: data.iter().map(PathBuf::from).collect(),
-                checkpoint_dir: checkpoint.as_ref().map(PathBuf::from),
-                ..FileConfig::new("")
-            })
-        });
+        let configs = channels.iter().filter_map(|it| file_config(it));
         let (configs, names) =
             (configs.collect(), channels.iter().map(|it| it.0.clone()).collect());
         Ok(Target { configs, running: Some((agent, names)) })
     }
 
-    /// As `all`, with exactly one file channel.
-    pub fn one(&self, host: &Host) -> Result<Target, ExitCode> {
-        if self.channels.names_alone().is_none() {
-            return Ok(Target { configs: vec![self.channels.one(host)?], running: None });
+    /// The one dead-letter store that is meant. `None` if the channels are not in files, and have
+    /// no dead letters. With `former` folders, it is theirs, on behalf of the channel that is meant.
+    pub fn letters(&self, host: &Host, former: &[PathBuf]) -> Result<Option<Letters>, ExitCode> {
+        let (mut agent, mut builder) = (None, None);
+        let (stores, names, only) = if let Some((name, only)) = self.channels.names_alone() {
+            let agent =
+                agent.insert(AgentArgs { name: name.map(Into::into), pid: self.pid }.find()?);
+            let names = Vec::from_iter(channels_of(agent).map(|it| it.0.clone()));
+            if names.is_empty() {
+                return Err(refuse("the agent is still opening its channels"));
+            }
+            (stores_of(host, agent), names, only)
+        } else if let Some((config, only)) = self.channels.configured() {
+            let builder = builder.insert(config.builder());
+            let (names, files): (Vec<_>, Vec<_>) = config.channels()?.into_iter().unzip();
+            let (files, folder) = (files.into_iter().flatten().collect(), builder.folder());
+            (Store::all(host, files, folder.as_ref().map(|it| it.path())), names, only)
+        } else {
+            (vec![Store::of(self.channels.one(host)?)], Vec::new(), None)
+        };
+        let is_meant = |name: &String| only.is_none_or(|only| only == name);
+        if !former.is_empty() {
+            let [heir] = Vec::from_iter(names.iter().filter(|it| is_meant(it)))[..] else {
+                return Err(refuse(
+                    "--former needs an agent, and one of its channels in --channel",
+                ));
+            };
+            let store = Store::former(host, former, heir).map_err(refuse)?;
+            return Ok(Some(Letters { store, heir: Some(heir.clone()), agent, builder }));
         }
-        let target = self.all(host)?;
-        match &Vec::from_iter(target.configs.iter().map(|it| &*it.name))[..] {
-            [_] => Ok(target),
-            [] => Err(refuse("this needs a file channel")),
-            names => Err(refuse(format_args!("name one of {} with --channel", names.join(", ")))),
+        let mut stores = Vec::from_iter(stores.into_iter().filter(|it| is_meant(&it.config.name)));
+        if stores.len() > 1 {
+            let names = Vec::from_iter(stores.iter().map(|it| &*it.config.name)).join(", ");
+            return Err(refuse(format_args!("name one of {names} with --channel")));
         }
+        if let Some(only) = only.filter(|_| stores.is_empty() && !names.iter().any(is_meant)) {
+            let names = names.join(", ");
+            return Err(refuse(format_args!("there is no channel {only:?}, only {names}")));
+        }
+        Ok(stores.pop().map(|store| Letters { store, heir: None, agent, builder }))
+    }
+}
+
+/// A dead-letter store, with the agent or the configuration by which it was found.
+pub(super) struct Letters {
+    pub store: Store,
+    /// The channel that answers for a store which has left the configuration.
+    heir: Option<String>,
+    agent: Option<Remote>,
+    builder: Option<AgentBuilder>,
+}
+
+impl Letters {
+    /// Has the agent that runs on the store do `chore`, or opens it if none does.
+    pub fn apply(self, host: &Host, chore: Chore) -> Result<ExitCode, ExitCode> {
+        let Letters { store, heir, agent, builder } = self;
+        let former = heir.as_ref().map_or(Vec::new(), |_| store.config.data_dirs.clone());
+        let has_it = |agent: Remote| {
+            let mut stores = stores_of(host, &agent).into_iter().map(|it| it.config);
+            let found = stores.find(|it| is_same(it, &store.config))?;
+            Some((agent, found.name))
+        };
+        let named = agent.map(|agent| (agent, heir.unwrap_or(store.config.name.clone())));
+        if let Some((agent, store)) = named.or_else(|| Remote::all().into_iter().find_map(has_it)) {
+            return give(&agent, Order::DeadLetters { store, former, chore });
+        }
+        super::logging::start(tracing::level_filters::LevelFilter::WARN);
+        Ok(output::report(&chore.run_alone(host, &store, builder.as_ref()).map_err(refuse)?))
     }
 }
 
@@ -88,20 +137,16 @@ impl Target {
         if let Some((agent, channels)) = self.running.or_else(|| holder(&self.configs)) {
             return give(&agent, Order::Operate { channels, operation });
         }
-        let open = |config| Ok((open_existing(host, &config)?, Some(config)));
-        let subjects = self.configs.into_iter().map(open).collect::<Result<Vec<_>, ExitCode>>()?;
-        Ok(output::report(&operation.apply(host, &subjects, &mut |_, _| {}).map_err(refuse)?))
+        let channels = self.configs.iter().map(|config| open_existing(host, config));
+        let channels = channels.collect::<Result<Vec<_>, _>>()?;
+        Ok(output::report(&operation.apply(&channels, &mut |_, _| {}).map_err(refuse)?))
     }
 }
 
 /// The agent that has all of these channels open, and its names for them.
 fn holder(configs: &[FileConfig]) -> Option<(Remote, Vec<String>)> {
-    let real = |dir: &Path| dir.canonicalize().ok();
     let name_in = |agent: &Remote, config: &FileConfig| {
-        let wanted = real(config.data_dirs.first()?)?;
-        let has_it =
-            |it: &Folders| it.data.iter().any(|it| real(it.as_ref()).as_ref() == Some(&wanted));
-        channels_of(agent).find(|(_, it)| it.as_ref().is_some_and(has_it)).map(|it| it.0.clone())
+        channels_of(agent).filter_map(file_config).find(|it| is_same(it, config)).map(|it| it.name)
     };
     Remote::all().into_iter().find_map(|agent| {
         let names = configs.iter().map(|config| name_in(&agent, config)).collect::<Option<_>>()?;
@@ -111,4 +156,26 @@ fn holder(configs: &[FileConfig]) -> Option<(Remote, Vec<String>)> {
 
 fn channels_of(agent: &Remote) -> impl Iterator<Item = &(String, Option<Folders>)> {
     agent.identity.iter().flat_map(|identity| &identity.channels)
+}
+
+fn file_config((name, folders): &(String, Option<Folders>)) -> Option<FileConfig> {
+    let Folders { data, checkpoint } = folders.as_ref()?;
+    Some(FileConfig {
+        name: name.clone(),
+        data_dirs: data.iter().map(PathBuf::from).collect(),
+        checkpoint_dir: checkpoint.as_ref().map(PathBuf::from),
+        ..FileConfig::new("")
+    })
+}
+
+fn stores_of(host: &Host, agent: &Remote) -> Vec<Store> {
+    let folder = agent.identity.iter().find_map(|it| it.folder.as_ref().map(Path::new));
+    Store::all(host, channels_of(agent).filter_map(file_config).collect(), folder)
+}
+
+/// Whether a running agent's `channel` is the one that `wanted` describes.
+fn is_same(channel: &FileConfig, wanted: &FileConfig) -> bool {
+    let real = |dir: &PathBuf| dir.canonicalize().ok();
+    let wanted = wanted.data_dirs.first().and_then(real);
+    wanted.is_some() && channel.data_dirs.iter().any(|it| real(it) == wanted)
 }

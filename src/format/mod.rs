@@ -11,4 +11,5 @@ pub(crate) mod joda;
 pub(crate) mod output;
 pub(crate) mod splitter;
 pub(crate) mod text;
+pub(crate) mod time;
 pub(crate) mod transcode;

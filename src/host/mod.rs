@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::disk::{Disk, RealDisk};
 
 pub(crate) use clock::{Clock, SystemClock};
-pub(crate) use panic::contain;
+pub(crate) use panic::{contain, discreetly, is_discreet};
 pub(crate) use random::{Random, SystemRandom};
 pub(crate) use signal::{Signal, WeakSignal};
 pub(crate) use throttle::Throttle;

@@ -6,10 +6,12 @@
 //!
 //! Events that an interceptor rejects ride at the end of one required share, so they commit with
 //! the cursor like any other. That channel makes them dead letters when a take reaches them.
+//! Where no channel is in files, they go to a channel's annex just before the batch is queued.
 
 pub(crate) mod interceptor;
 mod optional;
 mod outlet;
+mod replay;
 mod router;
 pub(crate) mod selector;
 #[cfg(test)]
@@ -19,6 +21,7 @@ use crate::config::{Invalid, Section};
 use interceptor::{Chain, custom};
 pub(crate) use optional::FindChannel;
 pub(crate) use outlet::Outlet;
+pub(crate) use replay::{Replay, Replayed};
 use selector::Selector;
 
 /// A source's interceptors and selector, as configured.
@@ -46,10 +49,6 @@ impl Route {
         let (interceptors, selector) =
             (Chain::configure(section, custom), Selector::configure(section, channels));
         Ok(Route { interceptors: interceptors?, selector: selector? })
-    }
-
-    pub fn makes_dead_letters(&self) -> bool {
-        self.interceptors.makes_dead_letters()
     }
 
     /// The channels without which the source can't run. They stop and recover together.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::router::Router;
+use super::router::{NO_STORE, Router};
 use super::{FindChannel, Route};
 use crate::channel::{Channel, Edits, Error, ErrorKind, Marks, Producer, Ticket};
 use crate::event::Batch;
@@ -53,6 +53,12 @@ impl Outlet {
             (required, others) => Producer::taking_over(source, required, others),
         };
         let (producer, router) = (producer?, Router::new(source, route, find, host, metrics)?);
+        if route.interceptors.may_reject()
+            && !producer.channels().iter().any(Channel::keeps_dead_letters)
+            && metrics.extras.may_log("no store")
+        {
+            tracing::warn!("source `{source}` will drop the events that it rejects: {NO_STORE}");
+        }
         Ok(Outlet {
             name: source.to_owned(),
             producer: producer.into(),

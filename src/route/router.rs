@@ -11,9 +11,15 @@ use super::interceptor::Outcome;
 use super::optional::{FindChannel, OptionalChannels};
 use super::selector::{Dealer, Shares};
 use crate::channel::{Edits, Error, ErrorKind, Producer, Ticket};
-use crate::event::Batch;
+use crate::event::{Batch, Origin, Rejection};
 use crate::host::Host;
 use crate::metrics::{Counter, SourceMetrics, Tally};
+
+pub(super) const NO_STORE: &str =
+    "it has no file channel, and the agent has no folder of its own that it may write to";
+
+const UNMAPPED: &str = "the selector maps the event to no channel; \
+    set `selector.default`, or `selector.onUnmapped = drop`";
 
 pub(super) struct Router {
     source: String,
@@ -24,8 +30,9 @@ pub(super) struct Router {
     /// The batch that last met a full channel, which its source will offer again.
     refused: Mutex<Option<(Weak<Batch>, Routed)>>,
     filtered: Arc<Counter>,
-    unrouted: Tally,
+    unrouted: Arc<Counter>,
     rejected: Tally,
+    unkept: Arc<Counter>,
     /// One for each interceptor, so that the warnings of one don't hide another's.
     failures: Vec<Tally>,
 }
@@ -55,8 +62,9 @@ impl Router {
             optional: OptionalChannels::new(source, &route.selector.optional, find, host, metrics),
             refused: Mutex::default(),
             filtered: metrics.extras.counter("EventFilteredCount"),
-            unrouted: tally("EventUnroutedCount"),
+            unrouted: metrics.extras.counter("EventUnroutedCount"),
             rejected: tally("EventRejectedCount"),
+            unkept: metrics.extras.counter("RejectedDropCount"),
             failures: route
                 .interceptors
                 .names()
@@ -75,9 +83,19 @@ impl Router {
     ) -> Result<Ticket, Error> {
         let again =
             self.refused.lock().take_if(|(refused, _)| refused.as_ptr() == Arc::as_ptr(batch));
-        let routed = again.map_or_else(|| self.route(producer, batch), |(_, routed)| routed);
+        let mut routed = again.map_or_else(|| self.route(producer, batch), |(_, routed)| routed);
         let sequel = self.optional.sequel(&routed.shares.optional);
-        let submitted = producer.submit_shares(&routed.shares.required, cursor, patience, sequel);
+        let Routed { outcome: Outcome { rejected, .. }, shares, keeper } = &mut routed;
+        // Only once there is room, or a batch that its sender repeats would leave letters twice.
+        let keep_rejected = || {
+            let channel = &producer.channels()[0];
+            if keeper.is_none() && !rejected.is_empty() && channel.keep_in_annex(rejected)? {
+                *keeper = Some(channel.name().to_owned());
+            }
+            Ok(())
+        };
+        let submitted =
+            producer.submit_shares_after(keep_rejected, &shares.required, cursor, patience, sequel);
         match &submitted {
             Ok(_) => self.count(&routed),
             Err(_) => *self.refused.lock() = Some((Arc::downgrade(batch), routed)),
@@ -87,41 +105,46 @@ impl Router {
 
     fn route(&self, producer: &Producer, batch: &Arc<Batch>) -> Routed {
         let Route { interceptors, selector } = &self.route;
-        let (batch, outcome) = interceptors.apply(batch, producer.max_event_size(), &self.host);
+        let (batch, mut outcome) =
+            interceptors.apply(batch, &self.source, producer.max_event_size(), &self.host);
         let mut shares = selector.divide(&batch, &self.dealer);
+        if !shares.unmapped.is_empty() {
+            let passage = interceptors.all_passed(&self.source, self.host.clock.epoch_millis());
+            let origin = Some(Origin::Source(passage));
+            if outcome.rejected.is_empty() {
+                outcome.first_reason = UNMAPPED.into();
+            }
+            outcome.rejected.reject_next(&Rejection { reason: UNMAPPED.into(), origin }.encode());
+            let events = shares.unmapped.iter().flat_map(|&at| batch.slice(at..at + 1));
+            events.for_each(|event| outcome.rejected.push_ref(event));
+        }
+        // Where no channel is required, the producer's channels get no events but rejected ones.
+        shares.required.resize_with(producer.channels().len(), Arc::default);
         let mut required = producer.channels().iter().zip(&mut shares.required);
         let keeper = required.find(|(it, _)| !outcome.rejected.is_empty() && it.is_durable());
         let keeper = keeper.map(|(channel, share)| {
             Arc::make_mut(share).append_rejected(&outcome.rejected);
             channel.name().to_owned()
         });
-        // Where no channel is required, the producer's channels get the cursor alone.
-        shares.required.resize_with(producer.channels().len(), Arc::default);
         Routed { outcome, shares, keeper }
     }
 
     fn count(&self, Routed { outcome, shares, keeper }: &Routed) {
         let source = &self.source;
         self.filtered.add(outcome.filtered);
-        self.unrouted.add(
-            shares.unrouted,
-            format_args!(
-                "source `{source}` drops events that its selector maps to no channel; \
-                 set `selector.default` to keep them"
-            ),
-        );
-        if let Some(reason) = outcome.rejected.rejection(0) {
+        self.unrouted.add(shares.unrouted);
+        if !outcome.rejected.is_empty() {
+            let (events, reason) = (outcome.rejected.len() as u64, &outcome.first_reason);
             let fate = match keeper {
-                Some(channel) => &format!("for `flumers dead-letters` in channel `{channel}`"),
-                None => "and drops them, since it has no required file channel to keep them in",
+                Some(channel) => format!("for `flumers dead-letters` in channel `{channel}`"),
+                None => format!("and drops them, since {NO_STORE}"),
             };
-            self.rejected.add(
-                outcome.rejected.len() as u64,
-                format_args!("source `{source}` rejects events {fate}: {}", reason.escape_debug()),
-            );
+            self.unkept.add(if keeper.is_none() { events } else { 0 });
+            self.rejected
+                .add(events, format_args!("source `{source}` rejects events {fate}: {reason}"));
         }
         let tallies = self.route.interceptors.names().zip(&self.failures);
-        for ((name, tally), failures) in tallies.zip(&outcome.failures) {
+        for ((name, tally), failures) in tallies.zip(&outcome.lapses) {
             let Some((events, cause)) = failures else { continue };
             tally.add(
                 *events,

@@ -26,8 +26,10 @@ keys! {
     HEADER: String = "selector.header", default("flume.selector.header");
     /// The required channels for exactly this value.
     MAPPING: Names = "selector.mapping.<value>";
-    /// The required channels for any other event. Without it, those are dropped and counted.
+    /// The required channels for any other event.
     DEFAULT: Option<Names> = "selector.default";
+    /// What becomes of an event that gets no channel.
+    ON_UNMAPPED: OnUnmapped = "selector.onUnmapped", default("dead_letter");
     /// Optional channels for this value, besides its required ones.
     OPTIONAL_FOR: Names = "selector.optional.<value>";
 }
@@ -43,6 +45,13 @@ keys! {
     /// Keys that can't be checked, after an error.
     ANY: Ignored = "selector.<key>";
 }
+
+#[derive(PartialEq)]
+enum OnUnmapped {
+    DeadLetter,
+    Drop,
+}
+choices!(OnUnmapped { "dead_letter" => DeadLetter, "drop" => Drop });
 
 enum Type {
     Replicating,
@@ -75,7 +84,12 @@ pub(super) struct Selector {
 #[derive(Clone)]
 enum Rule {
     Everywhere,
-    ByHeader { header: String, mapped: BTreeMap<String, Targets>, default: Targets },
+    ByHeader {
+        header: String,
+        mapped: BTreeMap<String, Targets>,
+        default: Targets,
+        keeps_unmapped: bool,
+    },
     OneOf(Policy),
 }
 
@@ -92,6 +106,8 @@ pub(super) struct Shares {
     pub optional: Vec<Arc<Batch>>,
     /// How many events are in no share.
     pub unrouted: u64,
+    /// Their positions, if they are to be dead letters.
+    pub unmapped: Vec<usize>,
 }
 
 /// What load balancing remembers from one batch to the next.
@@ -184,7 +200,8 @@ impl Selector {
                 .help("add `selector.mapping.<value>` or `selector.default`");
             return Err(section.refuse(TYPE, problem));
         }
-        self.rule = Rule::ByHeader { header, mapped, default };
+        let keeps_unmapped = section.get(ON_UNMAPPED)? == OnUnmapped::DeadLetter;
+        self.rule = Rule::ByHeader { header, mapped, default, keeps_unmapped };
         Ok(())
     }
 
@@ -212,17 +229,22 @@ impl Selector {
                 required: vec![batch.clone(); required],
                 optional: vec![batch.clone(); optional],
                 unrouted: 0,
+                unmapped: Vec::new(),
             },
-            Rule::ByHeader { header, mapped, default } => {
+            Rule::ByHeader { header, mapped, default, keeps_unmapped } => {
                 let targets = |event: EventRef<'_>| {
                     event.header(header).and_then(|value| mapped.get(value)).unwrap_or(default)
                 };
                 let targets: Vec<_> = batch.iter().map(targets).collect();
-                let is_unrouted = |it: &&&Targets| it.required.is_empty() && it.optional.is_empty();
+                let is_unrouted = |at: &usize| {
+                    targets[*at].required.is_empty() && targets[*at].optional.is_empty()
+                };
+                let unrouted = Vec::from_iter((0..batch.len()).filter(is_unrouted));
                 Shares {
                     required: share_out(batch, required, |event| &targets[event].required),
                     optional: share_out(batch, optional, |event| &targets[event].optional),
-                    unrouted: targets.iter().filter(is_unrouted).count() as u64,
+                    unrouted: unrouted.len() as u64,
+                    unmapped: if *keeps_unmapped { unrouted } else { Vec::new() },
                 }
             }
             Rule::OneOf(policy) => {
@@ -231,7 +253,7 @@ impl Selector {
                     (0..batch.len()).map(|_| [dealer.pick(*policy, required)]).collect();
                 drop(dealer);
                 let required = share_out(batch, required, |event| &picks[event]);
-                Shares { required, optional: Vec::new(), unrouted: 0 }
+                Shares { required, optional: Vec::new(), unrouted: 0, unmapped: Vec::new() }
             }
         }
     }

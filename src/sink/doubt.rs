@@ -39,12 +39,10 @@ impl DeadLetters {
     }
 
     pub fn mark(&self, consumer: &mut Consumer, events: &Events, at: usize, why: impl Display) {
-        let fate = match consumer.channel().is_durable() {
+        let fate = match consumer.channel().keeps_dead_letters() {
+            _ if consumer.channel().is_in_kafka() => "see the channel's `kafka.deadLetterTopic`",
             true => "see `flumers dead-letters list`",
-            false if consumer.channel().is_in_kafka() => {
-                "see the channel's `kafka.deadLetterTopic`"
-            }
-            false => "only a file channel keeps dead letters, so it is dropped",
+            false => "it is dropped, since neither its channel nor the agent has a folder",
         };
         self.0.add(1, format_args!("setting an event aside as a dead letter: {why}; {fate}"));
         consumer.mark_dead(events, at, why.to_string());

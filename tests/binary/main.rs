@@ -8,6 +8,7 @@ mod avro;
 mod channel_tools;
 mod check;
 mod crashtest;
+mod dead_letters;
 mod disks;
 mod edits;
 mod examples;

@@ -108,7 +108,7 @@ fn edits_of_the_mapping_and_of_a_script_are_reloaded_and_rejected_events_can_be_
         );
     }
     let mut agent = run("agent -n a1 -c conf -f agent.conf");
-    agent.wait_for_log("headers:{} body: 31 ");
+    agent.wait_for_log("headers:{v=2} body: 31 ");
     agent.stop();
     assert_eq!(agent.stderr().matches("Event:").count(), 1);
 }

@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::Operation;
+use crate::agent::{Chore, Operation};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -30,6 +31,11 @@ pub(crate) enum Order {
         channels: Vec<String>,
         operation: Operation,
     },
+    DeadLetters {
+        store: String,
+        former: Vec<PathBuf>,
+        chore: Chore,
+    },
 }
 
 /// Each reply is an answer, or the reason why there is none.
@@ -40,6 +46,8 @@ pub(crate) struct Identity {
     pub name: String,
     /// Each channel's name, and its folders if it is a file channel.
     pub channels: Vec<(String, Option<Folders>)>,
+    /// The agent's own.
+    pub folder: Option<OsString>,
 }
 
 /// Absolute paths, which need not be text.

@@ -191,7 +191,9 @@ impl Desk {
             let data = config.data_dirs.iter().map(absolute).collect();
             (name, Some(Folders { data, checkpoint: config.checkpoint_dir.as_ref().map(absolute) }))
         });
-        Identity { name: self.name.clone(), channels: channels.collect() }
+        let folder =
+            self.board.slots().values().find_map(|it| Some(it.folder.get()?.path().into()));
+        Identity { name: self.name.clone(), channels: channels.collect(), folder }
     }
 
     fn tap(&self, mut stream: &UnixStream, only: Option<&str>) -> io::Result<()> {

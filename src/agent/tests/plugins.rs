@@ -187,11 +187,11 @@ fn every_verdict_is_carried_out_once_through_a_full_channel_and_a_failing_sink()
         "out   [edited=yes] keep",
         "out   a",
         "out   b",
-        "out   fail",
-        "out   panic",
         "out   [edited=yes] last",
         "dead  interceptor `i`: told to",
+        "dead  interceptor `i`: told to",
         "dead  it is unfit",
+        "dead  interceptor `i`: it panicked (told to), which is a bug",
     ];
     assert_eq!(rig.run(OBEY), expected);
     let calls = std::mem::take(&mut rig.outside.lock().calls);

@@ -99,14 +99,17 @@ pub(crate) fn reconcile(channels: &[Channel]) -> Result<(), Error> {
         let sources = queue.state.sources.iter().filter(|(_, state)| !state.undecided.is_empty());
         unsettled.extend(sources.map(|(name, _)| name.clone()));
     }
-    for source in &unsettled {
-        // The claims keep the source from starting, so no batch on its way is taken for a lost one.
-        let claim = |channel: &Channel| channel.claim(Claim::Source(source.clone())).ok();
-        let claims: Vec<_> = channels.iter().map(claim).collect();
-        let witnesses = Witness::all(source, channels)?;
-        for (witness, _) in witnesses.iter().zip(&claims).filter(|(_, claim)| claim.is_some()) {
-            witness.settle(source, &witnesses)?;
-        }
+    unsettled.iter().try_for_each(|source| reconcile_source(source, channels))
+}
+
+/// As `reconcile`, for one source.
+pub(super) fn reconcile_source(source: &str, channels: &[Channel]) -> Result<(), Error> {
+    // The claims keep the source from starting, so no batch on its way is taken for a lost one.
+    let claim = |channel: &Channel| channel.claim(Claim::Source(source.into())).ok();
+    let claims: Vec<_> = channels.iter().map(claim).collect();
+    let witnesses = Witness::all(source, channels)?;
+    for (witness, _) in witnesses.iter().zip(&claims).filter(|(_, claim)| claim.is_some()) {
+        witness.settle(source, &witnesses)?;
     }
     Ok(())
 }

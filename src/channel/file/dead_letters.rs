@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::config::FileConfig;
 use crate::channel::Channel;
 use crate::channel::change::Change;
-use crate::channel::engine::{MAX_BATCH_SIZE, Oversize};
+use crate::channel::engine::MAX_BATCH_SIZE;
 use crate::channel::error::{Error, ErrorKind};
 use crate::channel::ranges::Ranges;
 use crate::channel::state::State;
 use crate::channel::store::DeadLetter;
 use crate::disk::{Access, Disk, DiskError, Doing, OrAbsent};
-use crate::event::{Batch, Event};
+use crate::event::{Batch, Event, Origin, Rejection};
 use crate::host::Host;
 use crate::wal::{self, BLOCK};
 
@@ -29,6 +29,7 @@ const FOLDER: &str = "dead-letters";
 pub(crate) struct Letter {
     pub note: Note,
     pub event: Event,
+    pub origin: Option<Origin>,
 }
 
 /// Why, where and when an event was given up.
@@ -46,11 +47,17 @@ impl Letter {
     /// `None` if the file is damaged or missing.
     pub(super) fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Letter>, DiskError> {
         let bytes = disk.read(path, 2 * MAX_BATCH_SIZE as u64).or_absent()?.unwrap_or_default();
-        Ok(wal::unwrap(MAGIC, &bytes).ok().and_then(|(note, event)| {
-            Some(Letter {
-                note,
-                event: Batch::decode(event.to_vec(), 1)?.iter().next()?.to_event(),
-            })
+        Ok(wal::unwrap(MAGIC, &bytes).ok().and_then(|(mut note, event): (Note, _)| {
+            let event = Batch::decode(event.to_vec(), 1)?.iter().next()?.to_event();
+            if !note.sink.is_empty() {
+                return Some(Letter { note, event, origin: None });
+            }
+            let Rejection { reason, origin } = Rejection::decode(&note.reason);
+            note.reason = reason;
+            if let Some(Origin::Sink { name, .. }) = &origin {
+                note.sink.clone_from(name);
+            }
+            Some(Letter { note, event, origin })
         }))
     }
 }
@@ -132,14 +139,18 @@ impl Shelf {
         let replaced: u64 = files.keys().filter_map(|it| self.files.get(it)).map(|it| it.1).sum();
         let needed: u64 =
             files.values().map(|bytes| (bytes.len() as u64).next_multiple_of(BLOCK)).sum();
-        if self.used > replaced && self.used - replaced + needed > self.capacity {
+        if self.used > replaced
+            && needed > replaced
+            && self.used - replaced + needed > self.capacity
+        {
             let reason = "its dead-letter store is full; replay or drop some with `flumers dead-letters`, \
                  or raise `deadLetterCapacity`";
             return Err(Error::new(ErrorKind::Full, reason));
         }
         disk.create_dirs(&self.data_dir.join(FOLDER), Access::Private)?;
         for (number, bytes) in files {
-            let path = path_of(&self.data_dir, number);
+            let known = self.files.get(&number).map(|(path, _)| path.clone());
+            let path = known.unwrap_or_else(|| path_of(&self.data_dir, number));
             disk.replace(&path, &bytes, Access::Private)?;
             self.note(number, path, bytes.len() as u64);
         }
@@ -162,36 +173,16 @@ impl Shelf {
 }
 
 impl Channel {
-    /// Puts dead letters back, as new events, in the transaction that forgets them. Those that are
-    /// no longer dead are left out. Returns how many went back.
-    pub(crate) fn replay_dead(&self, letters: &[Letter]) -> Result<u64, Error> {
-        let engine = self.engine();
-        let _alone = engine.dead_letter_work.lock();
-        let mut dead = engine.flushed()?.state.dead.clone();
-        let (mut batch, mut numbers) = (Batch::new(), Ranges::default());
-        for Letter { note: Note { number, .. }, event } in letters {
-            if dead.contains(*number) {
-                dead.remove(*number..number + 1);
-                numbers.insert(*number..number + 1);
-                batch.push(event);
-            }
-        }
-        let room = engine.reserve(&batch.into(), engine.limits().keep_alive, Oversize::Admit)?;
-        engine.wait(engine.submit(room.into_commit(vec![Change::Forget(numbers.clone())]))?)?;
-        self.discard_files(&numbers)
-    }
-
     /// Gives up dead letters for good, and returns how many of `numbers` were dead.
     pub(crate) fn drop_dead(&self, numbers: &Ranges) -> Result<u64, Error> {
         let engine = self.engine();
-        let _alone = engine.dead_letter_work.lock();
         let dead = engine.flushed()?.state.dead.clone();
         let numbers: Ranges = numbers.iter().flat_map(|span| dead.within(span)).collect();
         engine.commit(vec![Change::Forget(numbers.clone())])?;
         self.discard_files(&numbers)
     }
 
-    fn discard_files(&self, numbers: &Ranges) -> Result<u64, Error> {
+    pub(in crate::channel) fn discard_files(&self, numbers: &Ranges) -> Result<u64, Error> {
         // Until a later record vouches for the one that forgets them, damage could undo it unseen.
         self.engine().wait(self.engine().submit(Default::default())?)?;
         self.engine().store.discard_dead(numbers)?;

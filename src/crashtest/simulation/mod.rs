@@ -11,6 +11,7 @@ mod hops;
 mod import;
 #[cfg(test)]
 mod names;
+mod replay;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ const WORKLOADS: &[(&str, Build)] = &[
     ("taildir to hdfs", |world| flow::build(world, flow::tailed, flow::bucketed)),
     ("http to file_roll", |world| flow::build(world, flow::posted, flow::rolled)),
     ("migrate from Flume", import::build),
+    ("replay", replay::build),
 ];
 
 /// A run in which a promise was broken.

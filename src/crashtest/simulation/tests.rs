@@ -61,6 +61,9 @@ const EXERCISED: &[&str] = &[
     "power cuts",
     "refusals when full",
     "repairs",
+    "replay: events put back",
+    "replay: events rejected again",
+    "replay: letters in an annex",
     "rotations by copytruncate",
     "rotations by rename",
     "runs of Flume between two imports",
@@ -212,6 +215,11 @@ fn an_avro_source_survives_a_crash_or_an_error_at_every_call() {
 fn fan_out_survives_a_crash_or_an_error_at_every_call() {
     let rejected = "fan-out: rejected events in a dead-letter store";
     strike_every_call("fan-out", &["events delivered", "fan-out: events voided", rejected]);
+}
+
+#[test]
+fn a_replay_survives_a_crash_or_an_error_at_every_call() {
+    strike_every_call("replay", &["replay: events put back"]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod timing;
-mod zone;
 
 use std::fmt::Write;
 use std::io;
@@ -14,7 +13,7 @@ pub(crate) use template::Template;
 use template::{Identity, Piece, TimeField};
 #[cfg(test)]
 pub(crate) use timing::KEYS;
-pub(crate) use timing::Timing;
+pub(crate) use timing::{Timing, read_timestamp};
 
 use crate::event::EventRef;
 use crate::host::identity;
@@ -30,8 +29,8 @@ pub(crate) enum Unplaceable {
         "it has no `timestamp` header; add a timestamp interceptor, or use the local time stamp"
     )]
     NoTimestamp,
-    #[error("its `timestamp` header is not a whole number of milliseconds")]
-    TimestampNotANumber,
+    #[error("its `timestamp` header is neither a count since 1970 nor a date of ISO 8601")]
+    TimestampUnreadable,
     #[error("its timestamp, {0}, is not within 9999 years when read as milliseconds")]
     TimestampOutOfRange(i64),
     #[error("its timestamp, {0}, can't be rounded, since it is not positive")]
@@ -108,9 +107,7 @@ impl Expander {
 
     /// As `text`, but no header can lead outside the template's fixed prefix.
     pub fn path(template: &Template, timing: &Timing) -> io::Result<Expander> {
-        // The text of `timestamp` can be as long as its sender likes, with leading zeros.
-        let has_headers =
-            template.pieces().iter().any(|it| matches!(it, Piece::Header(_) | Piece::Timestamp));
+        let has_headers = template.pieces().iter().any(|it| matches!(it, Piece::Header(_)));
         let last_segment = template.fixed_prefix().rfind('/').map_or(0, |slash| slash + 1);
         let confined_from = has_headers.then_some(last_segment);
         Ok(Expander { confined_from, ..Expander::text(template, timing)? })
@@ -118,26 +115,22 @@ impl Expander {
 
     /// `now_millis` is the time under `useLocalTimeStamp`.
     pub fn expand(&mut self, event: EventRef<'_>, now_millis: u64) -> Result<&str, Unplaceable> {
-        let mut stamp = None;
+        let mut millis = now_millis as i64;
         if self.uses_time {
-            let millis = if self.timing.is_local() {
-                now_millis as i64
-            } else {
-                let text =
-                    stamp.insert(event.header(TIMESTAMP_HEADER).ok_or(Unplaceable::NoTimestamp)?);
-                text.parse().map_err(|_| Unplaceable::TimestampNotANumber)?
-            };
+            if !self.timing.is_local() {
+                let text = event.header(TIMESTAMP_HEADER).ok_or(Unplaceable::NoTimestamp)?;
+                millis = read_timestamp(text, || self.timing.zone().clone())?;
+            }
             if !self.bucket.contains(&millis) {
                 self.enter_bucket(millis)?;
             }
         }
         self.text.clear();
         for part in &self.parts {
-            match (part, stamp) {
-                (Part::Fixed(text) | Part::Time { text, .. }, _) => self.text.push_str(text),
-                (Part::Header(name), _) => self.text.push_str(event.header(name).unwrap_or("")),
-                (Part::Timestamp, Some(stamp)) => self.text.push_str(stamp),
-                (Part::Timestamp, None) => _ = write!(self.text, "{now_millis}"),
+            match part {
+                Part::Fixed(text) | Part::Time { text, .. } => self.text.push_str(text),
+                Part::Header(name) => self.text.push_str(event.header(name).unwrap_or("")),
+                Part::Timestamp => _ = write!(self.text, "{millis}"),
             }
         }
         if let Some(start) = self.confined_from {

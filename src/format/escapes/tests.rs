@@ -39,6 +39,15 @@ fn every_escape_gives_what_flume_gave() {
     for row in table.lines().skip(1) {
         let [stamp, zone, unit, value, pattern, expected] =
             row.split('\t').collect::<Vec<_>>().try_into().unwrap();
+        // The tests below have the right values for these.
+        let is_misread = ["1700000000", "1700000000.5", " 1700000000123", "+1700000000123"];
+        let is_first_of_two = (stamp, zone) == ("1730611800000", "America/New_York") && unit != "-";
+        if is_misread.contains(&stamp)
+            || ["UTC+8", "No/Such_Zone"].contains(&zone)
+            || is_first_of_two
+        {
+            continue;
+        }
         let mut headers =
             vec![("host", "web-1"), ("a.b-c_d", "dots"), ("odd", r"$1\x/%Y"), ("empty", "")];
         headers.extend((stamp != "-").then_some(("timestamp", stamp)));
@@ -57,7 +66,7 @@ fn every_escape_gives_what_flume_gave() {
         let expected = match expected.strip_prefix('!') {
             None => Ok(expected.to_owned()),
             Some(it) if it.contains("it was null") => Err(Unplaceable::NoTimestamp),
-            Some(it) if it.contains("able to parse") => Err(Unplaceable::TimestampNotANumber),
+            Some(it) if it.contains("able to parse") => Err(Unplaceable::TimestampUnreadable),
             Some(_) => Err(Unplaceable::TimestampNotPositive(stamp.parse().unwrap())),
         };
         let mut expander = Expander::path(&template, &timing).unwrap();
@@ -77,9 +86,67 @@ fn the_local_time_wins_over_the_header() {
 fn a_time_beyond_the_calendar_is_the_events_fault() {
     let mut expander = path("%y %D", &rounded("UTC", "-", 1));
     assert_eq!(expand(&mut expander, &[("timestamp", "9999999999999")]).unwrap(), "86 11/20/86");
-    for millis in [1_709_624_889_123_000, i64::MAX, i64::MIN] {
-        let refused = expand(&mut expander, &[("timestamp", &millis.to_string())]);
-        assert_eq!(refused, Err(Unplaceable::TimestampOutOfRange(millis)));
+    for (millis, why) in [
+        (170_962_488_912_300_000_000, Unplaceable::TimestampUnreadable),
+        (17_096_248_891_230, Unplaceable::TimestampUnreadable),
+        (i128::from(i64::MIN), Unplaceable::TimestampOutOfRange(i64::MIN)),
+    ] {
+        assert_eq!(expand(&mut expander, &[("timestamp", &millis.to_string())]), Err(why));
+    }
+}
+
+#[test]
+fn a_timestamp_is_read_as_its_sender_meant_it() {
+    let mut expander = path("%Y%m%d%H/%t", &rounded("Asia/Tokyo", "-", 1));
+    for (stamp, millis) in [
+        ("1700000000", 1_700_000_000_000_i64),
+        ("1700000000.5", 1_700_000_000_500),
+        (" 1700000000123", 1_700_000_000_123),
+        ("+1700000000123", 1_700_000_000_123),
+        ("1700000000123456", 1_700_000_000_123),
+        ("2023-11-14T22:13:20Z", 1_700_000_000_000),
+        ("2023-11-15 07:13:20", 1_700_000_000_000),
+    ] {
+        let expanded = expand(&mut expander, &[("timestamp", stamp)]);
+        assert_eq!(expanded, Ok(format!("2023111507/{millis}")), "{stamp}");
+    }
+}
+
+#[test]
+fn rounding_keeps_to_the_events_side_of_a_change_of_the_clocks() {
+    for (zone, unit, value, time, expected) in [
+        ("Europe/Berlin", "hour", 1, "2026-10-25T00:30Z", "02:00+0200"),
+        ("Europe/Berlin", "hour", 1, "2026-10-25T01:30Z", "02:00+0100"),
+        ("Europe/Berlin", "minutes", 10, "2026-10-25T00:39Z", "02:30+0200"),
+        ("Europe/Berlin", "second", 30, "2026-10-25T00:39:59Z", "02:39+0200"),
+        ("Europe/Berlin", "hour", 6, "2026-10-25T03:30Z", "00:00+0200"),
+        ("Europe/Berlin", "day", 1, "2026-10-25T22:59Z", "00:00+0200"),
+        ("Europe/Berlin", "hour", 2, "2026-03-29T01:30Z", "03:00+0200"),
+        ("America/New_York", "hour", 1, "2024-11-03T05:30Z", "01:00-0400"),
+        ("America/Sao_Paulo", "hour", 24, "2018-11-04T15:00Z", "01:00-0200"),
+        ("Australia/Lord_Howe", "minute", 20, "2024-10-05T15:35Z", "02:30+1100"),
+        ("Australia/Lord_Howe", "minute", 10, "2024-04-06T14:45Z", "01:40+1100"),
+        ("Asia/Kathmandu", "hour", 1, "2026-10-25T00:10Z", "05:00+0545"),
+    ] {
+        let mut expander = path("%H:%M%z", &rounded(zone, unit, value));
+        assert_eq!(expand(&mut expander, &[("timestamp", time)]).unwrap(), expected, "{time}");
+    }
+}
+
+#[test]
+fn a_zone_is_found_however_it_is_spelt() {
+    for (zone, expected) in [
+        ("asia/tokyo", "+0900"),
+        ("America/New York", "-0500"),
+        ("UTC+8", "+0800"),
+        ("gmt +8", "+0800"),
+        ("GMT+530", "+0530"),
+        ("-03:30", "-0330"),
+        ("Z", "+0000"),
+        ("jst", "+0900"),
+    ] {
+        let mut expander = path("%z", &rounded(zone, "-", 1));
+        assert_eq!(expand(&mut expander, &[("timestamp", &NOW.to_string())]).unwrap(), expected);
     }
 }
 
@@ -116,15 +183,16 @@ fn this_machine_is_named_in_any_letter_case() {
 
 #[test]
 fn bad_settings_are_named() {
-    for (settings, is_usable, message) in [
-        ("hdfs.timeZone=asia/tokyo", false, "no time zone is named so"),
-        ("hdfs.timeZone=GMT+24", false, "no time zone is named so"),
-        ("hdfs.round=true\nhdfs.roundUnit=day", false, "`minute` or `hour`"),
-        ("hdfs.round=true\nhdfs.roundUnit=Hour\nhdfs.roundValue=25", false, "from 1 to 24"),
-        ("hdfs.round=true\nhdfs.roundValue=0", false, "from 1 to 60"),
+    for (settings, message) in [
+        ("hdfs.timeZone=Asia/Beijing", "no time zone is named so"),
+        ("hdfs.timeZone=GMT+24", "no time zone is named so"),
+        ("hdfs.timeZone=BST", "means Asia/Dhaka"),
+        ("hdfs.round=true\nhdfs.roundUnit=week", "`hour` or `day`"),
+        ("hdfs.round=true\nhdfs.roundUnit=Hour\nhdfs.roundValue=25", "from 1 to 24"),
+        ("hdfs.round=true\nhdfs.roundValue=0", "from 1 to 60"),
     ] {
         let (timing, problems) = Section::parse_with_warnings(settings, &[], Timing::configure);
-        assert_eq!(timing.is_some(), is_usable, "{settings}");
+        assert!(timing.is_none(), "{settings}");
         assert!(problems.to_string().contains(message), "{problems}");
     }
 }
@@ -139,6 +207,38 @@ fn a_bucket_spans_its_whole_step() {
 
 proptest! {
     #![proptest_config(seeded(300))]
+
+    /// Compares with a walk back in time, minute by minute, to where the clocks entered the step.
+    #[test]
+    fn a_rounded_time_is_the_start_of_the_events_step(
+        (name, year) in prop::sample::select(vec![
+            ("Europe/Berlin", 2026),
+            ("America/St_Johns", 2010),
+            ("America/Havana", 2024),
+            ("America/Sao_Paulo", 2018),
+            ("Australia/Lord_Howe", 2024),
+            ("Pacific/Chatham", 2024),
+            ("Antarctica/Troll", 2024),
+        ]),
+        change in 0..2usize,
+        (unit, minutes, period) in prop::sample::select(vec![("minute", 1, 60), ("hour", 60, 1440)]),
+        value in 1..=24i64,
+        distance in -200..200i64,
+    ) {
+        let zone = jiff::tz::TimeZone::get(name).unwrap();
+        let new_year = jiff::civil::date(year, 1, 1).in_tz("UTC").unwrap().timestamp();
+        let change = zone.following(new_year).nth(change).unwrap().timestamp().as_second() / 60;
+        let shown = |minute: i64| {
+            let offset = zone.to_offset(jiff::Timestamp::from_second(minute * 60).unwrap());
+            minute + i64::from(offset.seconds()) / 60
+        };
+        let minute = change + distance;
+        let start = shown(minute) - shown(minute) % period % (value * minutes);
+        let entered = (0..=minute).rev().find(|&it| shown(it) >= start && shown(it - 1) < start || shown(it) == start);
+        let stamp = (minute * 60_000 + 59_999).to_string();
+        let expanded = expand(&mut path("%s", &rounded(name, unit, value)), &[("timestamp", &stamp)]);
+        prop_assert_eq!(expanded.unwrap(), (entered.unwrap() * 60).to_string());
+    }
 
     /// Wanders around the changes of the clocks, where a remembered bucket is likeliest to be wrong.
     #[test]

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-use super::{Unplaceable, zone};
+use super::Unplaceable;
 use crate::config::{Invalid, Name, Section, keys};
+use crate::format::time::{self, Zone};
 
 pub(super) const SECOND: i64 = 1000;
 pub(super) const MINUTE: i64 = 60 * SECOND;
@@ -17,12 +18,12 @@ pub(super) const DAY: i64 = 24 * HOUR;
 keys! {
     /// Whether the time in escapes is rounded down. `%t` never is.
     ROUND: bool = "hdfs.round", default("false");
-    /// The field that is rounded: `second`, `minute` or `hour`.
+    /// The field that is rounded: `second`, `minute`, `hour` or `day`.
     ROUND_UNIT: Name = "hdfs.roundUnit", default("second");
-    /// The field is lowered to a multiple of this: up to 60, or to 24 for hours.
+    /// The field is lowered to a multiple of this: up to 60, to 24 for hours, or 1 for days.
     ROUND_VALUE: i64 = "hdfs.roundValue", default("1");
-    /// The zone of the time in escapes, as Java names it. The default is the machine's.
-    TIME_ZONE: Option<Name> = "hdfs.timeZone";
+    /// The zone of the time in escapes, by name or offset. The default is the machine's.
+    TIME_ZONE: Option<Zone> = "hdfs.timeZone";
     /// Whether escapes use the clock, rather than the event's `timestamp` header.
     USE_LOCAL_TIME: bool = "hdfs.useLocalTimeStamp", default("false");
 }
@@ -59,13 +60,13 @@ impl Timing {
     /// Declares and reads [`KEYS`].
     pub fn configure(section: &Section) -> Result<Timing, Invalid> {
         section.declare(KEYS);
-        let unknown = "no time zone is named so; write one such as `Asia/Shanghai` or `GMT+8`";
-        let zone = match section.get(TIME_ZONE)? {
-            Some(id) => zone::by_java_id(&id).ok_or_else(|| section.error(TIME_ZONE, unknown))?,
-            None => TimeZone::system(),
-        };
-        let rounding = if section.get(ROUND)? { Some(Rounding::configure(section)?) } else { None };
+        let zone = section.get(TIME_ZONE)?.unwrap_or_else(TimeZone::system);
+        let rounding = section.get(ROUND)?.then(|| Rounding::configure(section)).transpose()?;
         Ok(Timing { zone, rounding, is_local: section.get(USE_LOCAL_TIME)? })
+    }
+
+    pub(super) fn zone(&self) -> &TimeZone {
+        &self.zone
     }
 
     pub(super) fn is_local(&self) -> bool {
@@ -80,13 +81,27 @@ impl Timing {
                 return Err(Unplaceable::TimestampNotPositive(millis));
             }
             let local = millis + offset_millis(self.zone.to_offset(time));
-            let lowered = Timestamp::from_millisecond(rounding.step_around(local).start);
-            let lowered = Offset::UTC.to_datetime(lowered.map_err(out_of_range)?);
-            // Java's calendar takes the later reading of an hour that is repeated or skipped.
-            time = self.zone.to_ambiguous_timestamp(lowered).later().map_err(out_of_range)?;
+            time =
+                self.last_showed(rounding.step_around(local).start, time).map_err(out_of_range)?;
         }
         let offset = self.zone.to_offset(time);
         Ok(Moment { millis: time.as_millisecond(), local: offset.to_datetime(time), offset })
+    }
+
+    /// When, up to `limit`, the zone's clocks last showed the time `local`, or jumped over it.
+    fn last_showed(&self, local: i64, limit: Timestamp) -> Result<Timestamp, jiff::Error> {
+        let shown = Offset::UTC.to_datetime(Timestamp::from_millisecond(local)?);
+        match self.zone.to_ambiguous_timestamp(shown).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset.to_timestamp(shown),
+            AmbiguousOffset::Fold { before, after } => match after.to_timestamp(shown)? {
+                again if again <= limit => Ok(again),
+                _ => before.to_timestamp(shown),
+            },
+            AmbiguousOffset::Gap { after, .. } => {
+                let too_early = after.to_timestamp(shown)?;
+                Ok(self.zone.following(too_early).next().map_or(limit, |jump| jump.timestamp()))
+            }
+        }
     }
 
     /// Times around `millis` that give the same fields, for fields that hold for `resolution`.
@@ -110,11 +125,16 @@ impl Timing {
 
 impl Rounding {
     fn configure(section: &Section) -> Result<Rounding, Invalid> {
-        let (unit, period) = match section.get(ROUND_UNIT)?.to_ascii_lowercase().as_str() {
-            "second" | "seconds" => (SECOND, MINUTE),
-            "minute" | "minutes" => (MINUTE, HOUR),
-            "hour" | "hours" => (HOUR, DAY),
-            _ => return Err(section.error(ROUND_UNIT, "expected `second`, `minute` or `hour`")),
+        let name = section.get(ROUND_UNIT)?.to_ascii_lowercase();
+        let (unit, period) = match name.strip_suffix('s').unwrap_or(&name) {
+            "second" | "sec" => (SECOND, MINUTE),
+            "minute" | "min" => (MINUTE, HOUR),
+            "hour" => (HOUR, DAY),
+            "day" => (DAY, DAY),
+            _ => {
+                let expected = "expected `second`, `minute`, `hour` or `day`";
+                return Err(section.error(ROUND_UNIT, expected));
+            }
         };
         let (value, most) = (section.get(ROUND_VALUE)?, period / unit);
         if !(1..=most).contains(&value) {
@@ -128,6 +148,18 @@ impl Rounding {
         let into_period = local.rem_euclid(self.period);
         let start = local - into_period % self.step;
         start..(start + self.step).min(local - into_period + self.period)
+    }
+}
+
+/// The milliseconds that a `timestamp` header gives. A date that names no zone is in `zone`.
+pub(crate) fn read_timestamp(
+    text: &str,
+    zone: impl FnOnce() -> TimeZone,
+) -> Result<i64, Unplaceable> {
+    match text.parse() {
+        // The small ones are no recent time in any unit, so they are what Flume says they are.
+        Ok(millis @ (..10_000_000 | 100_000_000_000..10_000_000_000_000)) => Ok(millis),
+        _ => time::read(text, &zone()).ok_or(Unplaceable::TimestampUnreadable),
     }
 }
 

@@ -13,6 +13,7 @@ mod tests;
 mod translate;
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use fancy_regex::{Error, Expr, ParseError, RegexBuilder};
 
@@ -94,6 +95,16 @@ impl JavaRegex {
     /// The number of capturing groups, not counting the whole match.
     pub fn group_count(&self) -> usize {
         self.group_names.len()
+    }
+
+    /// Whether it may tell one character beyond ASCII from another. When unsure, it says so.
+    pub fn looks_beyond_ascii(&self) -> bool {
+        static SIGNS: LazyLock<Option<regex::Regex>> = LazyLock::new(|| {
+            let classes = r"\\[pP](?:[^{]|\{(?:[A-Z][a-z]?\}|Is|In|java|\w+=))";
+            let codes = r"\\(?:x[^0-7]|u[^0]|u0[^0]|u00[^0-7]|0[23][0-7]{2})";
+            regex::Regex::new(&format!(r"[[:^ascii:]]|{classes}|{codes}|\(\?[a-z]*U")).ok()
+        });
+        SIGNS.as_ref().is_none_or(|signs| signs.is_match(&self.source))
     }
 
     /// Whether the whole of `text` matches, as in `Matcher.matches`.

@@ -1,21 +1,21 @@
 //! Reads times by the patterns of Joda-Time 2.9, with English names.
 //!
-//! What a pattern can say and this module can't read is refused by name.
+//! A text may differ from its pattern in the ways that real ones do. What a pattern can say and
+//! this module can't read is refused by name.
 
+mod calendar;
 mod fields;
+mod leniency;
 mod pattern;
 #[cfg(test)]
 mod tests;
 
-use jiff::ZonedDateTime;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::config::{Kind, Value};
 use fields::Fields;
 use pattern::Item;
-
-/// How much of a text that does not parse is quoted.
-const MAX_QUOTED_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct JodaPattern {
@@ -23,8 +23,6 @@ pub(crate) struct JodaPattern {
     items: Vec<Item>,
     /// For text that names no zone.
     zone: TimeZone,
-    /// Two-digit years are read as from 80 years before this one to 19 after.
-    this_year: i16,
 }
 
 /// Why a pattern was refused.
@@ -36,44 +34,51 @@ pub(crate) enum PatternError {
     Unsupported(&'static str),
     #[error("more than one field of the letters `{0}` is not supported")]
     Repeated(&'static str),
+    #[error("{0}")]
+    Mistaken(&'static str),
 }
 
+/// It does not quote the text, which may be any part of an event.
 #[derive(Debug, thiserror::Error)]
-#[error("{text:?} {fault} (the pattern is {pattern:?})")]
+#[error("the time {fault} (the pattern is {pattern:?})")]
 pub(crate) struct NotATime {
-    text: String,
     pattern: String,
     fault: Fault,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
-    #[error("has another form")]
-    Malformed,
-    #[error("is no time in the calendar")]
+    #[error("has another form, from its character {0} on")]
+    Malformed(usize),
+    #[error("is not in the calendar")]
     Impossible,
-    #[error("was skipped when the clocks went forward")]
-    Skipped,
+    #[error("names its zone in a way that is unknown, or that several countries share")]
+    UnknownZone,
 }
 
 impl JodaPattern {
-    /// `now` gives the zone of texts that name none, and the century of two-digit years.
-    pub fn new(source: &str, now: &ZonedDateTime) -> Result<JodaPattern, PatternError> {
-        let (items, zone) = (pattern::compile(source)?, now.time_zone().clone());
-        Ok(JodaPattern { source: source.to_owned(), items, zone, this_year: now.year() })
+    /// Text that names no zone is in the machine's.
+    pub fn new(source: &str) -> Result<JodaPattern, PatternError> {
+        let (items, zone) = (pattern::compile(source)?, TimeZone::system());
+        Ok(JodaPattern { source: source.to_owned(), items, zone })
     }
 
-    /// The time that the whole of `text` gives, in milliseconds since 1970.
-    pub fn epoch_millis(&self, text: &str) -> Result<i64, NotATime> {
+    /// Has text that names no zone be in this one.
+    pub fn in_zone(self, zone: TimeZone) -> JodaPattern {
+        JodaPattern { zone, ..self }
+    }
+
+    /// The time that the whole of `text` gives, in milliseconds since 1970. If it lacks its year,
+    /// or more, it is the time nearest to `now_millis`.
+    pub fn epoch_millis(&self, text: &str, now_millis: u64) -> Result<i64, NotATime> {
+        let text = text.trim();
         let (mut fields, mut rest) = (Fields::default(), text);
-        let read =
-            self.items.iter().try_for_each(|item| fields.read(item, &mut rest, self.this_year));
-        let whole = read.filter(|()| rest.is_empty()).ok_or(Fault::Malformed);
-        whole.and_then(|()| fields.epoch_millis(&self.zone)).map_err(|fault| NotATime {
-            text: text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].to_owned(),
-            pattern: self.source.clone(),
-            fault,
-        })
+        let now = Timestamp::from_millisecond(now_millis as i64).unwrap_or_default();
+        let millis = match fields.read(&self.items, &mut rest) {
+            Some(()) if rest.is_empty() => calendar::epoch_millis(&fields, &self.zone, now),
+            _ => Err(Fault::Malformed(1 + text[..text.len() - rest.len()].chars().count())),
+        };
+        millis.map_err(|fault| NotATime { pattern: self.source.clone(), fault })
     }
 }
 
@@ -82,6 +87,6 @@ impl Value for JodaPattern {
     const KIND: Kind = Kind::Text;
 
     fn parse(text: &str) -> Result<Self, String> {
-        JodaPattern::new(text, &ZonedDateTime::now()).map_err(|error| error.to_string())
+        JodaPattern::new(text).map_err(|error| error.to_string())
     }
 }

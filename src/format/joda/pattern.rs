@@ -1,9 +1,9 @@
 //! From a pattern's letters to the things that a text must hold.
 
-use super::PatternError;
+use super::{PatternError, leniency};
 
 /// The letters that give the same part of a time.
-const FIELDS: [&str; 10] = ["yY", "M", "D", "d", "Ee", "a", "HkKh", "m", "s", "S"];
+const FIELDS: [&str; 10] = ["yYu", "M", "D", "d", "Ee", "a", "HkKh", "m", "s", "S"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
@@ -22,24 +22,37 @@ pub(super) enum Field {
     Second,
 }
 
+impl Field {
+    pub fn is_hour(self) -> bool {
+        matches!(self, Self::Hour0To23 | Self::Hour1To24 | Self::Hour0To11 | Self::Hour1To12)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Item {
     Literal(char),
+    /// Any run of blanks.
+    Blank,
+    /// What parts a date from its time: blanks, or a `T`.
+    BeforeTime,
     Number {
         field: Field,
         max_digits: usize,
     },
-    /// Unless a number follows, any other count of digits is the year in full.
+    /// Two digits are a year near ours. Unless a number follows, any other count is one in full.
     TwoDigitYear {
         is_strict: bool,
     },
     Fraction {
         max_digits: usize,
     },
+    /// A dot or a comma.
+    DecimalMark,
     Name(Field),
-    Offset,
-    ZoneId,
-    ZoneAbbreviation,
+    /// An offset, a zone's name, or an abbreviation.
+    Zone,
+    /// Items that a text has all or none of.
+    Optional(Vec<Item>),
 }
 
 enum Token {
@@ -55,7 +68,7 @@ pub(super) fn compile(pattern: &str) -> Result<Vec<Item>, PatternError> {
             item_of(letter, count, tokens.get(at + 1).is_some_and(is_number))
         }
     };
-    let items = tokens.iter().enumerate().map(item).collect::<Result<_, _>>()?;
+    let items = tokens.iter().enumerate().map(item).collect::<Result<Vec<_>, _>>()?;
     let count = |letters: &str| {
         let is_one =
             |token: &&Token| matches!(token, Token::Letters(it, _) if letters.contains(*it));
@@ -71,7 +84,13 @@ pub(super) fn compile(pattern: &str) -> Result<Vec<Item>, PatternError> {
     if count("D") > 0 && count("Md") > 0 {
         return Err(PatternError::Unsupported("a day of the year with a month or its day"));
     }
-    Ok(items)
+    if count("m") > 0 && count("d") > 0 && count("MHkKh") == 0 {
+        return Err(PatternError::Mistaken("`m` is the minute; the month is `M`"));
+    }
+    if count("S") > 0 && count("m") > 0 && count("s") == 0 {
+        return Err(PatternError::Mistaken("`S` is a fraction of a second; the second is `s`"));
+    }
+    Ok(leniency::loosen(items))
 }
 
 fn tokens_of(pattern: &str) -> Vec<Token> {
@@ -91,15 +110,15 @@ fn tokens_of(pattern: &str) -> Vec<Token> {
 }
 
 fn is_number(token: &Token) -> bool {
-    matches!(*token, Token::Letters(letter, count) if "yYDdeHkKhmsS".contains(letter) || letter == 'M' && count < 3)
+    matches!(*token, Token::Letters(letter, count) if "yYuDdeHkKhmsS".contains(letter) || letter == 'M' && count < 3)
 }
 
 fn item_of(letter: char, count: usize, precedes_number: bool) -> Result<Item, PatternError> {
     let number = |field, digits: usize| Item::Number { field, max_digits: digits.max(count) };
     let year_digits = if precedes_number { count } else { 9 };
     Ok(match (letter, count) {
-        ('y' | 'Y', 2) => Item::TwoDigitYear { is_strict: precedes_number },
-        ('y', _) => number(Field::Year, year_digits),
+        ('y' | 'Y' | 'u', 2) => Item::TwoDigitYear { is_strict: precedes_number },
+        ('y' | 'u', _) => number(Field::Year, year_digits),
         ('Y', _) => number(Field::YearOfEra, year_digits),
         ('M', 3..) => Item::Name(Field::Month),
         ('M', _) => number(Field::Month, 2),
@@ -114,10 +133,8 @@ fn item_of(letter: char, count: usize, precedes_number: bool) -> Result<Item, Pa
         ('h', _) => number(Field::Hour1To12, 2),
         ('m', _) => number(Field::Minute, 2),
         ('s', _) => number(Field::Second, 2),
-        ('S', _) => Item::Fraction { max_digits: count.min(18) },
-        ('Z', ..=2) => Item::Offset,
-        ('Z', _) => Item::ZoneId,
-        ('z', ..=3) => Item::ZoneAbbreviation,
+        ('S', _) => Item::Fraction { max_digits: if precedes_number { count } else { usize::MAX } },
+        ('Z' | 'X' | 'V' | 'O', _) | ('z', ..=3) => Item::Zone,
         ('z', _) => return Err(PatternError::Unsupported("`zzzz` (a zone's long name)")),
         ('G', _) => return Err(PatternError::Unsupported("`G` (the era)")),
         ('C', _) => return Err(PatternError::Unsupported("`C` (the century)")),

@@ -6,7 +6,7 @@ use super::Refusal;
 use crate::config::choices;
 use crate::event::EventRef;
 use crate::format::codec::{Codec, put_len};
-use crate::format::escapes::{TIMESTAMP_HEADER, Unplaceable};
+use crate::format::escapes::{TIMESTAMP_HEADER, read_timestamp};
 
 const KEY_CLASS: &str = "org.apache.hadoop.io.LongWritable";
 const KEY_LEN: usize = 8;
@@ -48,7 +48,7 @@ impl ValueClass {
 
 pub(super) fn key_of(event: EventRef<'_>, now_millis: u64) -> Result<i64, Refusal> {
     let Some(text) = event.header(TIMESTAMP_HEADER) else { return Ok(now_millis as i64) };
-    text.parse().map_err(|_| Refusal::Unfit(Unplaceable::TimestampNotANumber.to_string()))
+    read_timestamp(text, jiff::tz::TimeZone::system).map_err(|why| Refusal::Unfit(why.to_string()))
 }
 
 pub(super) struct SequenceFile {

@@ -5,27 +5,23 @@
 use std::error::Error;
 use std::sync::Arc;
 
+use super::trouble::confide;
 use super::{Context, Trouble};
-use crate::config::{Invalid, Section, Settings, choices, keys};
+use crate::config::{Invalid, Section, Settings};
 use crate::event::{Draft, Event};
-use crate::host::contain;
-
-keys! {
-    /// What becomes of an event on which the code fails. It is as it was before, either way.
-    ON_ERROR: OnError = "onError", default("keep");
-}
 
 /// An interceptor of your own.
 ///
 /// A source's connections may call it at the same time. After a crash it gets the events of
 /// uncommitted batches again, so it should remember nothing from one event to the next.
 pub trait Interceptor: Send + Sync + 'static {
-    /// Edits one event, and says what becomes of it. After an error or a panic the event goes on
-    /// as it was, or with `onError = dead_letter` becomes a dead letter.
+    /// Edits one event, and says what becomes of it. After an error or a panic the event becomes a
+    /// dead letter as it was, unless `onError` says otherwise. The error's text goes with the
+    /// letter, and not to the log.
     fn intercept(&self, event: &mut Event) -> Result<Verdict, Box<dyn Error + Send + Sync>>;
 
-    /// Whether it ever gives [`Verdict::Reject`]. Only a file channel keeps such events, so this
-    /// lowers the guarantee that is reported for any other.
+    /// Whether it ever gives [`Verdict::Reject`]. If so, an agent that has nowhere to keep dead
+    /// letters warns of that when it starts.
     fn may_reject(&self) -> bool {
         false
     }
@@ -44,13 +40,6 @@ pub enum Verdict {
     /// It becomes a dead letter, without the edits, for this reason.
     Reject(String),
 }
-
-#[derive(Clone, Copy)]
-pub(super) enum OnError {
-    Keep,
-    DeadLetter,
-}
-choices!(OnError { "keep" => Keep, "dead_letter" => DeadLetter });
 
 type Configure = dyn Fn(&Settings<'_>) -> Result<Box<dyn Interceptor>, Trouble> + Send + Sync;
 
@@ -74,18 +63,23 @@ impl Type {
         section: &Section,
     ) -> Result<Arc<dyn super::Interceptor>, Invalid> {
         let code = Settings::lend(section, &*self.configure)?;
-        Ok(Arc::new(Guarded { code, on_error: section.get(ON_ERROR)? }))
+        Ok(Arc::new(Guarded { code, text: String::new() }))
     }
 }
 
 pub(super) struct Guarded {
     pub code: Box<dyn Interceptor>,
-    pub on_error: OnError,
+    /// A script's source text.
+    pub text: String,
 }
 
 impl super::Interceptor for Guarded {
-    fn makes_dead_letters(&self) -> bool {
-        matches!(self.on_error, OnError::DeadLetter) || self.code.may_reject()
+    fn may_reject(&self) -> bool {
+        self.code.may_reject()
+    }
+
+    fn code(&self) -> &str {
+        &self.text
     }
 
     fn intercept(
@@ -94,15 +88,13 @@ impl super::Interceptor for Guarded {
         context: &mut Context<'_>,
     ) -> Result<super::Verdict, Trouble> {
         let mut event = original.to_event();
-        let done = contain(|| self.code.intercept(&mut event)).and_then(|verdict| match verdict {
+        match self.code.intercept(&mut event).map_err(|it| confide("its code failed", it))? {
             Verdict::Keep => context.replace(original, &[event]),
             Verdict::Split(events) => context.replace(original, &events),
             Verdict::Drop => Ok(super::Verdict::Drop),
-            Verdict::Reject(reason) => Ok(super::Verdict::Reject(reason)),
-        });
-        match (done, self.on_error) {
-            (Err(trouble), OnError::DeadLetter) => Ok(super::Verdict::Reject(trouble.to_string())),
-            (done, _) => done,
+            Verdict::Reject(reason) => {
+                Ok(super::Verdict::Reject(confide("its code asked for that", reason)))
+            }
         }
     }
 }

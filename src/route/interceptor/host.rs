@@ -38,14 +38,25 @@ impl Interceptor for HostName {
     ) -> Result<Verdict, Trouble> {
         let value = self.value.get_or_init(|| match context.host.scheduling {
             Scheduling::Stepped => Ok(if self.use_ip { "127.0.0.1" } else { "localhost" }.into()),
-            Scheduling::Threads => look_up(self.use_ip).map_err(|error| {
-                format!("this machine's name has no address ({error}); add it to /etc/hosts, and restart")
-            }),
+            Scheduling::Threads => look_up(self.use_ip)
+                .map_err(|error| format!("cannot find this machine's name: {error}")),
         });
         self.header.set(event, value.as_deref().map_err(String::as_str)?)
     }
 }
 
+/// A machine whose name does not resolve must not turn every event into a dead letter.
 fn look_up(use_ip: bool) -> io::Result<String> {
-    if use_ip { identity::address().map(|it| it.to_string()) } else { identity::canonical_name() }
+    let found = if use_ip {
+        identity::address().map(|it| it.to_string())
+    } else {
+        identity::canonical_name()
+    };
+    found.or_else(|error| {
+        tracing::warn!(
+            "this machine's name has no address ({error}), so the `host` interceptor gives the \
+             name as it is; add it to /etc/hosts, and restart"
+        );
+        identity::name()
+    })
 }

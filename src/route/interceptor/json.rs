@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+use jiff::tz::TimeZone;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -12,6 +13,7 @@ use crate::config::{Invalid, Section, choices, keys};
 use crate::event::{Draft, DraftHeaders};
 use crate::format::java_regex::JavaRegex;
 use crate::format::joda::JodaPattern;
+use crate::format::time::{self, Count, Zone};
 
 keys! {
     /// What becomes of an event whose body is not one JSON object or array.
@@ -24,10 +26,12 @@ keys! {
     ALL_FIELDS: bool = "allFields", default("false");
     /// The field that has the event's time.
     TIME_FIELD: Option<String> = "time.field";
-    /// What that field counts since 1970. It may have a fraction, and be in quotes.
-    TIME_UNIT: Unit = "time.unit", default("millis");
+    /// What that field counts since 1970. With `auto` its size tells, or it is a date of ISO 8601.
+    TIME_UNIT: Unit = "time.unit", default("auto");
     /// How the time is written, as a Joda-Time pattern, if it is no such count.
     TIME_PATTERN: Option<JodaPattern> = "time.pattern";
+    /// The zone of a time that names none. The default is the machine's.
+    TIME_ZONE: Option<Zone> = "time.zone";
     /// The header that gets the time, in milliseconds since 1970.
     TIME_HEADER: String = "time.header", default("timestamp");
     /// Whether an event that has a header keeps its value.
@@ -37,7 +41,7 @@ keys! {
 /// The most fields that `allFields` copies.
 const MAX_FIELDS: usize = 1000;
 /// The start of the year 10000. A later time is in the wrong unit.
-const END_OF_TIME: f64 = 253_402_300_800_000.0;
+const END_OF_TIME: i64 = 253_402_300_800_000;
 
 enum OnInvalid {
     DeadLetter,
@@ -47,10 +51,19 @@ enum OnInvalid {
 choices!(OnInvalid { "dead_letter" => DeadLetter, "drop" => Drop, "keep" => Keep });
 
 enum Unit {
-    Millis,
+    Auto,
     Seconds,
+    Millis,
+    Micros,
+    Nanos,
 }
-choices!(Unit { "millis" | "milliseconds" => Millis, "seconds" => Seconds });
+choices!(Unit {
+    "auto" => Auto,
+    "seconds" => Seconds,
+    "millis" | "milliseconds" => Millis,
+    "micros" | "microseconds" => Micros,
+    "nanos" | "nanoseconds" => Nanos,
+});
 
 pub(super) struct Json {
     on_invalid: OnInvalid,
@@ -66,6 +79,7 @@ struct Time {
     field: String,
     unit: Unit,
     pattern: Option<JodaPattern>,
+    zone: TimeZone,
     header: String,
 }
 
@@ -75,8 +89,16 @@ pub(super) fn configure(section: &Section) -> Result<Json, Invalid> {
         return Err(section.error(TIME_UNIT, "set `time.unit` or `time.pattern`, not both"));
     }
     let time = match section.get(TIME_FIELD)? {
-        Some(field) => Some(Time { field, unit, pattern, header: section.get(TIME_HEADER)? }),
-        None if pattern.is_some() || section.is_set(TIME_UNIT) || section.is_set(TIME_HEADER) => {
+        Some(field) => {
+            let zone = section.get(TIME_ZONE)?.unwrap_or_else(TimeZone::system);
+            let pattern = pattern.map(|it| it.in_zone(zone.clone()));
+            Some(Time { field, unit, pattern, zone, header: section.get(TIME_HEADER)? })
+        }
+        None if pattern.is_some()
+            || section.is_set(TIME_UNIT)
+            || section.is_set(TIME_ZONE)
+            || section.is_set(TIME_HEADER) =>
+        {
             return Err(section.error(TIME_FIELD, "the other `time` keys need `time.field`"));
         }
         None => None,
@@ -92,7 +114,11 @@ pub(super) fn configure(section: &Section) -> Result<Json, Invalid> {
 }
 
 impl Interceptor for Json {
-    fn makes_dead_letters(&self) -> bool {
+    fn reads_only_the_body(&self) -> bool {
+        true
+    }
+
+    fn may_reject(&self) -> bool {
         matches!(self.on_invalid, OnInvalid::DeadLetter)
     }
 
@@ -102,10 +128,10 @@ impl Interceptor for Json {
         context: &mut Context<'_>,
     ) -> Result<Verdict, Trouble> {
         match (self.parse(event.body.get())?, &self.on_invalid) {
-            (Ok(fields), _) => self.copy(&fields, &mut event.headers, &mut context.text),
-            (Err(reason), OnInvalid::DeadLetter) => Ok(Verdict::Reject(reason)),
+            (Ok(fields), _) => self.copy(&fields, &mut event.headers, context),
+            (Err(reason), OnInvalid::DeadLetter) => Ok(Verdict::Reject(reason.into())),
             (Err(_), OnInvalid::Drop) => Ok(Verdict::Drop),
-            (Err(reason), OnInvalid::Keep) => Err(reason.into()),
+            (Err(reason), OnInvalid::Keep) => Ok(Verdict::Lapse(reason.into())),
         }
     }
 }
@@ -129,14 +155,14 @@ impl Json {
         Ok(serde_json::from_str(text).map_err(|error| format!("the body is not JSON: {error}")))
     }
 
-    /// Sets all the headers that it can, since the selector may need them.
+    /// Sets all the headers that it can, since with `onError = keep` the selector may need them.
     fn copy(
         &self,
         fields: &Fields<'_>,
         headers: &mut DraftHeaders,
-        buffer: &mut String,
+        context: &mut Context<'_>,
     ) -> Result<Verdict, Trouble> {
-        let mut verdict = Ok(Verdict::Keep);
+        let (mut verdict, mut lacks) = (Ok(Verdict::Keep), None);
         let mut set = |header: &str, value: Result<Option<Cow<'_, str>>, Trouble>| {
             if !(self.preserves_existing && headers.contains(header))
                 && let Err(trouble) =
@@ -166,14 +192,22 @@ impl Json {
                     }
                 }
                 (Step::Time, _, Some(time)) => {
+                    let millis = time.millis(fields, context.now_millis);
+                    lacks = matches!(millis, Ok(None)).then_some(time);
+                    let buffer = &mut context.text;
                     buffer.clear();
-                    let written = time.millis(fields).and_then(|it| Ok(write!(buffer, "{it}")?));
-                    set(&time.header, written.map(|()| Some(buffer.as_str().into())));
+                    let written = millis.map(|it| it.map(|it| write!(buffer, "{it}")));
+                    set(&time.header, written.map(|it| it.map(|_| buffer.as_str().into())));
                 }
                 _ => {}
             }
         }
-        verdict
+        match lacks.filter(|it| !(self.preserves_existing && headers.contains(&it.header))) {
+            Some(Time { field, .. }) => {
+                verdict.map(|_| Verdict::Lapse(format!("the body has no field `{field}`").into()))
+            }
+            None => verdict,
+        }
     }
 }
 
@@ -185,19 +219,37 @@ enum Step {
 }
 
 impl Time {
-    fn millis(&self, fields: &Fields<'_>) -> Result<i64, Trouble> {
+    /// `None` if the event gives no time.
+    fn millis(&self, fields: &Fields<'_>, now_millis: u64) -> Result<Option<i64>, Trouble> {
         let field = &self.field;
         let text = fields.find(field).map_or(Ok(None), text_of)?;
-        let text = text.ok_or_else(|| format!("the body has no field `{field}`"))?;
-        let (unit, factor) = match (&self.pattern, &self.unit) {
-            (Some(pattern), _) => return Ok(pattern.epoch_millis(&text)?),
-            (None, Unit::Millis) => ("milliseconds", 1.0),
-            (None, Unit::Seconds) => ("seconds", 1000.0),
+        let Some(text) = text.filter(|it| !it.is_empty()) else { return Ok(None) };
+        let unit = match (&self.pattern, &self.unit) {
+            (Some(pattern), _) => return Ok(Some(pattern.epoch_millis(&text, now_millis)?)),
+            (None, Unit::Auto) => {
+                let unclear = || {
+                    format!(
+                        "the field `{field}` is no evident time; set `time.unit` or `time.pattern`"
+                    )
+                };
+                return Ok(Some(time::read(&text, &self.zone).ok_or_else(unclear)?));
+            }
+            (None, Unit::Seconds) => time::Unit::Seconds,
+            (None, Unit::Millis) => time::Unit::Millis,
+            (None, Unit::Micros) => time::Unit::Micros,
+            (None, Unit::Nanos) => time::Unit::Nanos,
         };
-        // An `f64` is exact to well below a millisecond in this range.
-        match text.parse().map(|count: f64| (count * factor).round()) {
-            Ok(millis) if (0.0..END_OF_TIME).contains(&millis) => Ok(millis as i64),
-            _ => Err(format!("the field `{field}` is not a time in {unit} since 1970").into()),
+        let count = Count::parse(&text);
+        if let Some(other) = count.and_then(Count::evident_unit).filter(|it| *it != unit) {
+            let (other, unit) = (other.name(), unit.name());
+            return Err(format!("the field `{field}` seems to count {other}, not {unit}").into());
+        }
+        match count.and_then(|it| it.millis(unit)) {
+            Some(millis @ ..END_OF_TIME) => Ok(Some(millis)),
+            _ => {
+                Err(format!("the field `{field}` is not a time in {} since 1970", unit.name())
+                    .into())
+            }
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Interceptors, which edit, drop, split or reject events between a source and its selector.
 //!
-//! One pass takes each event through the whole chain. An interceptor that can't process an event
-//! leaves it as it is and says why: the event goes on, so bad input neither gets lost nor blocks
+//! One pass takes each event through the whole chain. An event that an interceptor can't finish
+//! becomes a dead letter, so bad input is neither lost nor passed on half done, and does not block
 //! the source.
 
 pub(crate) mod custom;
+mod guard;
 mod host;
 mod json;
+mod pass;
 mod regex_extractor;
 mod regex_filter;
 mod remove_header;
@@ -15,31 +17,42 @@ mod script;
 mod search_replace;
 mod static_header;
 mod timestamp;
+mod trouble;
 mod uuid;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::config::{Ignored, Invalid, Keys, Kind, Name, Section, Value, keys, no_such_type};
-use crate::event::{Batch, Draft, Event, Outgrown};
-use crate::host::Host;
+use ring::digest::{SHA256, digest};
 
-/// Past this size a batch's events may no longer grow, or no channel would take it.
-const MAX_GROWN_BATCH: usize = 256 << 20;
-/// The most that new events, and the reasons for rejections, may add to one batch.
-const MAX_ADDED: usize = 128 << 20;
+use crate::config::{
+    Ignored, Invalid, Keys, Kind, Name, Section, Value, choices, keys, no_such_type,
+};
+use crate::event::{Batch, Draft, Event, Outgrown, Passage};
+use crate::host::Host;
+pub(super) use pass::Outcome;
+pub(super) use trouble::Trouble;
+
 /// The memory that an event takes besides its bytes.
 const EVENT_OVERHEAD: usize = 24;
 const MAX_REASON_BYTES: usize = 400;
-/// Room that is allocated beforehand for each event's new headers.
-const USUAL_GROWTH: usize = 32;
 
 keys! {
     /// Interceptors that edit or drop events, in this order.
     INTERCEPTORS: Option<NameSequence> = "interceptors", strict();
     /// An interceptor's short name, or the name of Flume's class.
     TYPE: Name = "interceptors.<name>.type";
+    /// What becomes of an event that it can't finish. With `keep` it goes on, even unmasked.
+    ON_ERROR: OnError = "interceptors.<name>.onError", default("dead_letter");
 }
+
+#[derive(Clone, Copy)]
+enum OnError {
+    DeadLetter,
+    Drop,
+    Keep,
+}
+choices!(OnError { "dead_letter" => DeadLetter, "drop" => Drop, "keep" => Keep });
 
 keys! {
     as UNKNOWABLE_KEYS;
@@ -89,9 +102,18 @@ trait Interceptor: Send + Sync {
         context: &mut Context<'_>,
     ) -> Result<Verdict, Trouble>;
 
-    /// Whether its keys ask for dead letters.
-    fn makes_dead_letters(&self) -> bool {
+    /// Whether rejecting events is part of its job.
+    fn may_reject(&self) -> bool {
         false
+    }
+
+    fn reads_only_the_body(&self) -> bool {
+        false
+    }
+
+    /// What besides its keys decides what it does.
+    fn code(&self) -> &str {
+        ""
     }
 }
 
@@ -100,26 +122,31 @@ enum Verdict {
     Drop,
     /// These go on in its place.
     Become(Batch),
-    /// It is for the dead-letter store, for this reason.
-    Reject(String),
+    /// It is for the dead-letter store.
+    Reject(Trouble),
+    /// It goes on without some of the interceptor's work.
+    Lapse(Trouble),
 }
-
-/// Why an interceptor could not do its work on one event.
-pub(super) type Trouble = Box<dyn std::error::Error + Send + Sync>;
 
 /// What the interceptors share while they work on one batch.
 struct Context<'a> {
     host: &'a Host,
-    /// When the work began, in milliseconds since 1970.
+    /// When the source got the events, in milliseconds since 1970, and that as text.
+    now_millis: u64,
     now: String,
     /// For any use within one call.
     text: String,
     max_event_size: usize,
-    /// What is left of `MAX_ADDED`.
+    /// How many bytes new events, and the reasons for rejections, may still add.
     room: usize,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(host: &'a Host, now_millis: u64, max_event_size: usize, room: usize) -> Self {
+        let now = now_millis.to_string();
+        Context { host, now_millis, now, text: String::new(), max_event_size, room }
+    }
+
     /// Has `events` go on in the place of `original`, if the channels can take them.
     fn replace(&mut self, original: &Draft<'_>, events: &[Event]) -> Result<Verdict, Trouble> {
         let batch = Batch::from_iter(events);
@@ -133,115 +160,59 @@ impl Context<'_> {
     }
 }
 
-/// A source's interceptors, in order, with their names.
+/// A source's interceptors, in order.
 #[derive(Clone)]
-pub(super) struct Chain(Vec<(String, Arc<dyn Interceptor>)>);
+pub(super) struct Chain(Vec<Link>);
 
-/// What became of a batch's events.
-#[derive(Default)]
-pub(super) struct Outcome {
-    pub filtered: u64,
-    /// Each as it reached the interceptor that rejected it.
-    pub rejected: Batch,
-    /// For each interceptor, how many events it could not process, and the first cause.
-    pub failures: Vec<Option<(u64, Trouble)>>,
+#[derive(Clone)]
+struct Link {
+    name: String,
+    interceptor: Arc<dyn Interceptor>,
+    on_error: OnError,
+    /// Stands for its type, keys and code, whatever its name. Dead letters store it.
+    fingerprint: String,
 }
 
 impl Chain {
     pub fn configure(section: &Section, custom: &[custom::Type]) -> Result<Chain, Invalid> {
         section.declare(KEYS);
         let names = section.get(INTERCEPTORS)?.unwrap_or_default();
+        let link = |name: String| {
+            let (interceptor, on_error) =
+                (configure_one(section, &name, custom), section.get(ON_ERROR.of(&name)));
+            let (interceptor, on_error) = (interceptor?, on_error?);
+            let fingerprint = fingerprint(section, &name, interceptor.code());
+            Ok(Link { name, interceptor, on_error, fingerprint })
+        };
         // An error in one must not hide the problems of the next.
-        let configured: Vec<_> =
-            names.iter().map(|name| configure_one(section, name, custom)).collect();
-        let named = names.into_iter().zip(configured).map(|(name, it)| Ok((name, it?)));
-        named.collect::<Result<_, _>>().map(Chain)
+        let links: Vec<_> = names.into_iter().map(link).collect();
+        links.into_iter().collect::<Result<_, _>>().map(Chain)
     }
 
-    pub fn makes_dead_letters(&self) -> bool {
-        self.0.iter().any(|(_, interceptor)| interceptor.makes_dead_letters())
+    pub fn may_reject(&self) -> bool {
+        self.0.iter().any(|link| link.interceptor.may_reject())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().map(|(name, _)| name)
+        self.0.iter().map(|link| &link.name)
     }
 
-    /// No event grows past `max_event_size`.
-    pub fn apply(
-        &self,
-        batch: &Arc<Batch>,
-        max_event_size: usize,
-        host: &Host,
-    ) -> (Arc<Batch>, Outcome) {
-        if self.0.is_empty() || batch.is_empty() {
-            return (batch.clone(), Outcome::default());
-        }
-        let now = host.clock.epoch_millis().to_string();
-        let mut pass = Pass {
-            chain: self,
-            context: Context { host, now, text: String::new(), max_event_size, room: MAX_ADDED },
-            kept: Batch::with_capacity(batch.len(), batch.byte_len() + USUAL_GROWTH * batch.len()),
-            outcome: Outcome {
-                failures: self.0.iter().map(|_| None).collect(),
-                ..Outcome::default()
-            },
-        };
-        pass.run(batch, 0);
-        let Pass { mut kept, outcome, .. } = pass;
-        if kept.byte_len() < batch.byte_len() / 2 {
-            // A memory channel counts the events, but would hold the whole buffer. A copy is snug.
-            kept = kept.clone();
-        }
-        (Arc::new(kept), outcome)
+    /// The passage of an event that is through them all.
+    pub fn all_passed(&self, source: &str, arrived: u64) -> Passage {
+        let passed = self.0.iter().map(|link| link.fingerprint.clone()).collect();
+        Passage { source: source.into(), arrived, passed, stopped_at: String::new() }
+    }
+
+    pub fn has_fingerprint(&self, fingerprint: &str) -> bool {
+        self.0.iter().any(|link| link.fingerprint == fingerprint)
     }
 }
 
-/// The work on one batch.
-struct Pass<'a> {
-    chain: &'a Chain,
-    context: Context<'a>,
-    kept: Batch,
-    outcome: Outcome,
-}
-
-impl Pass<'_> {
-    /// Takes `events` through the interceptors from the one at `first` on.
-    fn run(&mut self, events: &Batch, first: usize) {
-        let (chain, mut draft) = (self.chain, Draft::default());
-        'events: for event in events.iter() {
-            let may_grow =
-                self.kept.byte_len() + self.outcome.rejected.byte_len() < MAX_GROWN_BATCH;
-            draft.load(event, if may_grow { self.context.max_event_size } else { 0 });
-            for (at, (name, interceptor)) in chain.0.iter().enumerate().skip(first) {
-                match interceptor.intercept(&mut draft, &mut self.context) {
-                    Ok(Verdict::Keep) => continue,
-                    Err(trouble) => {
-                        self.outcome.failures[at].get_or_insert((0, trouble)).0 += 1;
-                        continue;
-                    }
-                    Ok(Verdict::Drop) => self.outcome.filtered += 1,
-                    Ok(Verdict::Become(others)) => self.run(&others, at + 1),
-                    Ok(Verdict::Reject(reason)) => self.reject(&draft, name, &reason),
-                }
-                continue 'events;
-            }
-            draft.push_to(&mut self.kept);
-        }
-    }
-
-    fn reject(&mut self, event: &Draft<'_>, interceptor: &str, reason: &str) {
-        let (rejected, room) = (&mut self.outcome.rejected, &mut self.context.room);
-        let reason = &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)];
-        let reason = format!("interceptor `{interceptor}`: {reason}");
-        match room.checked_sub(reason.len()) {
-            Some(left) => {
-                *room = left;
-                rejected.reject_next(&reason);
-            }
-            None => rejected.reject_next("its batch had no room left for the reason"),
-        }
-        event.push_to(rejected);
-    }
+fn fingerprint(source: &Section, name: &str, code: &str) -> String {
+    let (settings, start) = (source.settings(), format!("interceptors.{name}."));
+    let own = settings.iter().filter_map(|(key, value)| Some((key.strip_prefix(&start)?, value)));
+    let text = serde_json::json!([Vec::from_iter(own), code]).to_string();
+    digest(&SHA256, text.as_bytes()).as_ref()[..8].iter().map(|it| format!("{it:02x}")).collect()
 }
 
 fn configure_one(
@@ -252,7 +223,7 @@ fn configure_one(
     let section = |keys| source.nested(&format!("interceptors.{name}"), keys);
     let configured = source.get(TYPE.of(name)).and_then(|wanted| {
         if let Some(found) = custom.iter().find(|it| it.name.eq_ignore_ascii_case(&wanted)) {
-            return Ok(found.configure(&section(custom::KEYS)));
+            return Ok(found.configure(&section(&[])));
         }
         let is_wanted = |it: &&Type| it.name.eq_ignore_ascii_case(&wanted) || it.class == wanted;
         let found = TYPES.iter().find(is_wanted).ok_or_else(|| {

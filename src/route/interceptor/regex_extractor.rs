@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
-use super::{Context, Interceptor, NameSequence, Trouble, Verdict, text_of};
+use super::{Context, Interceptor, NameSequence, Trouble, Verdict, guard, text_of};
 use crate::config::{Invalid, Section, choices, keys};
 use crate::event::Draft;
 use crate::format::java_regex::JavaRegex;
 use crate::format::joda::JodaPattern;
+use crate::format::time::Zone;
 
 keys! {
     /// The regular expression to look for, anywhere in the body.
@@ -19,6 +20,8 @@ keys! {
     TYPE: Type = "serializers.<serializer>.type", default("DEFAULT");
     /// How the time is written, as a Joda-Time pattern. Only for the millis serializer, which needs it.
     PATTERN: JodaPattern = "serializers.<serializer>.pattern";
+    /// The zone of a time that names none. The default is the machine's.
+    TIME_ZONE: Option<Zone> = "serializers.<serializer>.timeZone";
 }
 
 enum Type {
@@ -44,7 +47,11 @@ pub(super) fn configure(section: &Section) -> Result<RegexExtractor, Invalid> {
     let serializer = |name: &String| {
         let time = match section.get(TYPE.of(name))? {
             Type::Text => None,
-            Type::Millis => Some(section.get(PATTERN.of(name))?),
+            Type::Millis => {
+                let (pattern, zone) =
+                    (section.get(PATTERN.of(name))?, section.get(TIME_ZONE.of(name))?);
+                Some(zone.into_iter().fold(pattern, JodaPattern::in_zone))
+            }
         };
         Ok(Serializer { header: section.get(HEADER.of(name))?, time })
     };
@@ -58,18 +65,23 @@ pub(super) fn configure(section: &Section) -> Result<RegexExtractor, Invalid> {
 }
 
 impl Interceptor for RegexExtractor {
+    fn reads_only_the_body(&self) -> bool {
+        true
+    }
+
     fn intercept(
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
     ) -> Result<Verdict, Trouble> {
         let text = text_of(event.body.get());
-        let Some(groups) = self.regex.find_groups(&text)? else { return Ok(Verdict::Keep) };
+        let text = guard::past_mark(&text, &self.regex)?;
+        let Some(groups) = self.regex.find_groups(text)? else { return Ok(Verdict::Keep) };
         let mut verdict = Ok(Verdict::Keep);
         for (serializer, group) in self.serializers.iter().zip(1..) {
             let Some(found) = groups.get(group) else { continue };
-            let value = serializer.value_of(found, &mut context.text);
-            // The other headers are still set, since the selector may need them.
+            let value = serializer.value_of(found, context.now_millis, &mut context.text);
+            // With `onError = keep`, the selector may need the other headers.
             if let Err(trouble) =
                 value.and_then(|it| Ok(event.headers.set(&serializer.header, it)?))
             {
@@ -81,10 +93,15 @@ impl Interceptor for RegexExtractor {
 }
 
 impl Serializer {
-    fn value_of<'a>(&self, found: &'a str, buffer: &'a mut String) -> Result<&'a str, Trouble> {
+    fn value_of<'a>(
+        &self,
+        found: &'a str,
+        now_millis: u64,
+        buffer: &'a mut String,
+    ) -> Result<&'a str, Trouble> {
         let Some(pattern) = &self.time else { return Ok(found) };
         buffer.clear();
-        write!(buffer, "{}", pattern.epoch_millis(found)?)?;
+        write!(buffer, "{}", pattern.epoch_millis(found, now_millis)?)?;
         Ok(buffer)
     }
 }

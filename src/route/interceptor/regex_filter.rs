@@ -1,6 +1,8 @@
 //! The `regex_filter` interceptor: keeps, or drops, the events whose bodies have a match.
 
-use super::{Context, Interceptor, Trouble, Verdict, text_of};
+use std::borrow::Cow;
+
+use super::{Context, Interceptor, Trouble, Verdict, guard, text_of};
 use crate::config::{Invalid, Section, keys};
 use crate::event::Draft;
 use crate::format::java_regex::JavaRegex;
@@ -22,8 +24,19 @@ pub(super) fn configure(section: &Section) -> Result<RegexFilter, Invalid> {
 }
 
 impl Interceptor for RegexFilter {
+    fn reads_only_the_body(&self) -> bool {
+        true
+    }
+
     fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
-        let is_found = self.regex.is_found_in(&text_of(event.body.get()))?;
+        let text = text_of(event.body.get());
+        let is_found = self.regex.is_found_in(guard::past_mark(&text, &self.regex)?)?;
+        if !is_found {
+            guard::check_nuls(&text, &self.regex)?;
+            if let Cow::Owned(_) = text {
+                guard::check_stray_bytes(&self.regex)?;
+            }
+        }
         Ok(if is_found == self.excludes { Verdict::Drop } else { Verdict::Keep })
     }
 }

@@ -76,6 +76,10 @@ pub(super) fn configure(section: &Section) -> Result<Route, Invalid> {
 }
 
 impl Interceptor for Route {
+    fn reads_only_the_body(&self) -> bool {
+        true
+    }
+
     fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
         let body = text_of(event.body.get());
         // A file saved on Windows gives its first line a byte order mark, and every line a CR.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, mem};
 
-use super::{Context, Interceptor, Trouble, Verdict};
+use super::{Context, Interceptor, Trouble, Verdict, guard};
 use crate::config::{Invalid, Section, keys};
 use crate::event::Draft;
 use crate::format::charset::Charset;
@@ -39,6 +39,10 @@ pub(super) fn configure(section: &Section) -> Result<SearchReplace, Invalid> {
 }
 
 impl Interceptor for SearchReplace {
+    fn reads_only_the_body(&self) -> bool {
+        true
+    }
+
     fn intercept(
         &self,
         event: &mut Draft<'_>,
@@ -55,8 +59,11 @@ impl Interceptor for SearchReplace {
             if self.replace(text, replaced)? {
                 event.body.set(replaced.as_bytes())?;
             }
-        } else if self.replace(&escape_stray_bytes(body), replaced)? {
-            event.body.set(&restore_stray_bytes(replaced))?;
+        } else {
+            guard::check_stray_bytes(&self.regex)?;
+            if self.replace(&escape_stray_bytes(body), replaced)? {
+                event.body.set(&restore_stray_bytes(replaced))?;
+            }
         }
         Ok(Verdict::Keep)
     }
@@ -66,7 +73,10 @@ impl SearchReplace {
     /// Says whether the result differs from `text`.
     fn replace(&self, text: &str, result: &mut String) -> Result<bool, Trouble> {
         result.clear();
-        self.regex.replace_all(text, &self.replacement, result)?;
+        let searched = guard::past_mark(text, &self.regex)?;
+        result.push_str(&text[..text.len() - searched.len()]);
+        self.regex.replace_all(searched, &self.replacement, result)?;
+        guard::check_nuls(result, &self.regex)?;
         Ok(result != text)
     }
 }

@@ -53,7 +53,11 @@ fn fields_become_headers() {
         assert_eq!(headers("json", keys, event()), (expected.into(), 0), "{keys:?}");
     }
     let half_a_character = Event::new(r#"{"a":"\ud800","b":1}"#);
-    assert_eq!(headers("json", &["allFields = true"], half_a_character), ("b=1".into(), 1));
+    let keys = ["allFields = true", "onError = keep"];
+    assert_eq!(headers("json", &keys, half_a_character), ("b=1".into(), 1));
+    let big = Event::new(r#"{"a":18446744073709551617,"b":0.1234567890123456789012}"#);
+    let expected = "a=18446744073709551617 b=0.1234567890123456789012";
+    assert_eq!(headers("json", &["allFields = true"], big), (expected.into(), 0));
 }
 
 #[test]
@@ -69,12 +73,30 @@ fn the_time_comes_from_a_count_or_a_pattern() {
         ("time.unit = seconds", "1700000000123", None),
         ("time.unit = millis", "\"NaN\"", None),
         ("time.unit = millis", "-1", None),
-        ("time.unit = millis", "null", None),
+        ("time.unit = millis", "1700000000", None),
+        ("time.unit = nanos", "1700000000999999999", Some(1700000000999)),
+        ("time.unit = seconds", "5", Some(5000)),
+        ("", "1700000000", Some(1700000000000)),
+        ("", "1700000000123", Some(1700000000123)),
+        ("", "1700000000123456", Some(1700000000123)),
+        ("", "\"2023-11-14T22:13:20.5Z\"", Some(1700000000500)),
+        ("time.zone = GMT+1", "\"2023-11-14 23:13:20\"", Some(1700000000000)),
+        ("", "5", None),
         (pattern, "1700000000", None),
     ] {
         let event = Event::new(format!("{{\"at\":{{\"ts\":{value}}}}}"));
-        let expected = expected.map_or((String::new(), 1), |it| (format!("timestamp={it}"), 0));
-        assert_eq!(headers("json", &["time.field = at.ts", key], event), expected, "{value}");
+        let keys = ["time.field = at.ts", key];
+        let rig = Rig::new(&interceptor("json", &keys[..if key.is_empty() { 1 } else { 2 }]));
+        let passed = rig.pass(&[event]).pop().map(|it| it.headers["timestamp"].parse().unwrap());
+        let rejected = rig.count("EventRejectedCount");
+        assert_eq!((passed, rejected), (expected, expected.is_none().into()), "{key}: {value}");
+    }
+}
+
+#[test]
+fn an_event_that_gives_no_time_goes_on_and_is_counted() {
+    for body in ["{}", r#"{"ts":null}"#, r#"{"ts":""}"#] {
+        assert_eq!(headers("json", &["time.field = ts"], Event::new(body)), (String::new(), 1));
     }
 }
 

@@ -110,25 +110,26 @@ fn a_batch_that_is_offered_again_is_changed_and_counted_once() {
 }
 
 #[test]
-fn a_time_that_does_not_parse_costs_only_its_header() {
-    let rig = Rig::new(&interceptor(
-        "regex_extractor",
-        &[
-            "regex = (.*) (.*)",
-            "serializers = t w",
-            "serializers.t.name = time",
-            &format!("serializers.t.type = {MILLIS}"),
-            "serializers.t.pattern = ssZ",
-            "serializers.w.name = word",
-            "serializers.w.type = default",
-        ],
-    ));
-    let (bad, good) = (Event::new("never a"), Event::new("02Z b"));
-    assert_eq!(
-        rig.pass(&[bad.clone(), good.clone()]),
-        [bad.with_header("word", "a"), good.with_header("time", "2000").with_header("word", "b")]
-    );
-    assert_eq!(rig.count(FAILURES), 1);
+fn a_time_is_near_its_arrival_and_one_that_does_not_parse_is_a_failure() {
+    let keys = [
+        "regex = (.*) (.*)",
+        "serializers = t w",
+        "serializers.t.name = time",
+        &format!("serializers.t.type = {MILLIS}"),
+        "serializers.t.pattern = MMM d HH:mm:ss",
+        "serializers.t.timeZone = GMT+1",
+        "serializers.w.name = word",
+        "serializers.w.type = default",
+        "onError = keep",
+    ];
+    let events = ["never a", "Nov 14 23:13:20 b", "unmatched"].map(Event::new);
+    let [bad, good, unmatched] = events.clone();
+    let good = good.with_header("time", "1700000000000").with_header("word", "b");
+    let passed = [bad.with_header("word", "a"), good, unmatched];
+    let rig = Rig::new(&interceptor("regex_extractor", &keys));
+    assert_eq!((rig.pass(&events), rig.count(FAILURES)), (passed.to_vec(), 1));
+    let rig = Rig::new(&interceptor("regex_extractor", &keys[..8]));
+    assert_eq!((rig.pass(&events), rig.count("EventRejectedCount")), (passed[1..].to_vec(), 1));
 }
 
 #[test]
@@ -152,19 +153,67 @@ fn search_replace_keeps_bytes_that_are_not_text() {
 }
 
 #[test]
-fn an_event_that_cannot_be_processed_goes_on_unchanged_and_is_counted() {
+fn a_byte_order_mark_defeats_no_pattern() {
+    let event = [Event::new("\u{feff}SECRET é")];
+    for (pattern, expected) in
+        [("^SECRET", "\u{feff} é"), (r"^\\uFEFF", "SECRET é"), ("[^ -~]", "SECRET ")]
+    {
+        let rig =
+            Rig::new(&interceptor("search_replace", &[&format!("searchPattern = {pattern}")]));
+        assert_eq!(rig.pass(&event), [Event::new(expected)], "{pattern}");
+    }
+    let rig = Rig::new(&interceptor("regex_filter", &["regex = ^SECRET", "excludeEvents = true"]));
+    assert_eq!((rig.pass(&event), rig.count("EventFilteredCount")), (vec![], 1));
+}
+
+#[test]
+fn an_event_that_cannot_be_finished_is_a_dead_letter_unless_on_error_says_otherwise() {
     let long = "a".repeat(MAX_EVENT_SIZE);
     let value = format!("value = {long}");
     let latin = ["searchPattern = a", "replaceString = 中", "charset = ISO-8859-1"];
-    for (kind, keys, body) in [
-        ("search_replace", &["searchPattern = a", "replaceString = aa"][..], long.as_bytes()),
-        ("search_replace", &["searchPattern = a", "charset = GBK"], b"a\xff"),
-        ("search_replace", &latin, b"a"),
-        ("static", &[&value], b"a"),
-        ("regex_filter", &[r"regex = ^(a|aa)+\\1[bc]$"], &long.as_bytes()[..100]),
+    let (endless, tangle) = (r"(?:(a|aa)+\\1c|SECRET)", format!("{} SECRET", &long[..60]));
+    let [search, regex] = ["searchPattern", "regex"].map(|key| format!("{key} = {endless}"));
+    let grows = ["searchPattern = a", "replaceString = aa"];
+    for (kind, keys, body, reason) in [
+        ("search_replace", &grows[..], long.as_bytes(), "too large"),
+        (
+            "search_replace",
+            &["searchPattern = SECRET", "charset = GBK"],
+            b"\xff\xff SECRET",
+            "`charset`",
+        ),
+        ("search_replace", &latin, b"a", "the replacement is not in"),
+        ("search_replace", &[&search], tangle.as_bytes(), "backtracking"),
+        ("search_replace", &[r"searchPattern = se\u00f1a=.*"], b"se\xf1a=SECRET", "not UTF-8"),
+        ("search_replace", &[r"searchPattern = =\\p{L}+"], b"=\xf1SECRET", "not UTF-8"),
+        ("search_replace", &["searchPattern = ^SEC"], b"\xff\xfeS\0E\0C\0", "UTF-16"),
+        ("search_replace", &["searchPattern = SEC|[0-9]"], b"1\0S\0E\0C\0", "UTF-16"),
+        ("regex_filter", &["regex = SEC", "excludeEvents = true"], b"\0S\0E\0C", "UTF-16"),
+        (
+            "regex_filter",
+            &["regex = 密码", "excludeEvents = true"],
+            b"\xc3\xdc\xc2\xeb",
+            "not UTF-8",
+        ),
+        ("regex_filter", &[&regex, "excludeEvents = true"], tangle.as_bytes(), "backtracking"),
+        ("static", &[&value], b"a", "too large"),
     ] {
-        let (rig, events) = (Rig::new(&interceptor(kind, keys)), [Event::new(body)]);
-        assert_eq!((rig.pass(&events), rig.count(FAILURES)), (events.to_vec(), 1), "{keys:?}");
+        let (settings, events) = (interceptor(kind, keys), [Event::new(body)]);
+        let rig = Rig::on(Machine::new(1), &(settings.clone() + "selector.optional = b"), "a");
+        let tap = Arc::new(crate::channel::Tap::default());
+        rig.channels["a"].attach(&tap);
+        assert_eq!((rig.pass(&events), rig.drain("b"), rig.drain("c")), (vec![], vec![], vec![]));
+        assert_eq!(Vec::from_iter(tap.collect().0.iter().map(|(_, batch)| batch.len())), [0]);
+        let [letter] = &rig.letters("a")[..] else { panic!("{keys:?}") };
+        assert!(letter.event == events[0] && letter.note.reason.contains(reason), "{letter:?}");
+
+        // Each search that is given up takes seconds in a debug build.
+        if reason != "backtracking" {
+            let rig = Rig::new(&(settings.clone() + "interceptors.i.onError = keep"));
+            assert_eq!((rig.pass(&events), rig.count(FAILURES)), (events.to_vec(), 1), "{keys:?}");
+            let rig = Rig::new(&(settings + "interceptors.i.onError = drop"));
+            assert_eq!((rig.pass(&events), rig.count("EventFilteredCount")), (vec![], 1));
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod content;
 mod flume;
 mod interceptors;
 mod rejection;
+mod replay;
 #[cfg(feature = "script")]
 mod script;
 mod selectors;
@@ -67,6 +68,8 @@ impl Rig {
             true => Channel::open_on(
                 &host,
                 &FileConfig {
+                    name: name.into(),
+                    max_event_size: MAX_EVENT_SIZE,
                     capacity: CAPACITY,
                     transaction_capacity: CAPACITY,
                     max_file_size: 64 << 10,
@@ -77,6 +80,7 @@ impl Rig {
             false => Channel::memory_on(
                 &host,
                 &MemoryConfig {
+                    name: name.into(),
                     capacity: CAPACITY,
                     transaction_capacity: CAPACITY,
                     max_event_size: MAX_EVENT_SIZE,

@@ -76,3 +76,29 @@ fn with_a_full_store_no_take_fails_and_any_take_goes_on_once_there_is_room() {
     }
     assert_eq!((channel.stats().waiting, channel.stats().dead_letters), (0, 0));
 }
+
+#[test]
+fn without_a_file_channel_they_are_kept_in_an_annex_once() {
+    let rig = Rig::new(&interceptor("json", &[]));
+    let events = ["x", "[]"].map(Event::new);
+    assert_eq!((rig.pass(&events).len(), rig.count("RejectedDropCount")), (1, 1));
+
+    let config = FileConfig::of_annex("a", "/annex".as_ref());
+    rig.channels["a"].set_annex(config.clone());
+    rig.drain("b");
+    rig.fill("b");
+    (0..3).for_each(|_| drop(rig.submit(&events).unwrap_err()));
+    rig.drain("b");
+    rig.submit(&events).unwrap().wait().unwrap();
+    let mut sink = rig.channels["a"].consumer("k").unwrap();
+    let taken = sink.next_events(9).unwrap().unwrap();
+    sink.mark_dead(&taken, 0, "unfit");
+    sink.submit(&Default::default()).unwrap().wait().unwrap();
+    assert_eq!((rig.channels["a"].stats().dead_letters, rig.count("RejectedDropCount")), (2, 1));
+
+    rig.machine.disk.cut_power(crate::disk::sim::Survival::Nothing);
+    let (host, all) = (rig.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
+    let letters = crate::channel::letters(&host, &config, &all).unwrap();
+    let letters = letters.map(|it| it.unwrap().unwrap()).map(|it| (it.note.sink, it.event));
+    assert!(letters.eq([String::new(), "k".into()].into_iter().zip(events)));
+}

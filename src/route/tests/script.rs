@@ -14,7 +14,7 @@ fn script(code: &str, keys: &[&str]) -> String {
 fn run(code: &str, event: Event) -> Vec<Event> {
     let rig = Rig::new(&script(code, &[]));
     let passed = rig.pass(&[event]);
-    assert_eq!(rig.count("InterceptorFailureCount"), 0, "{code}");
+    assert_eq!(rig.count("EventRejectedCount"), 0, "{code}");
     passed
 }
 
@@ -34,6 +34,61 @@ fn json_survives_a_script() {
     assert_eq!(run("body = to_json(parse_json(body))", Event::new(body)), [Event::new(body)]);
     let inner = Event::new(&body[1..body.len() - 1]);
     assert_eq!(run("body = parse_json(body)[0].to_json()", Event::new(body)), [inner]);
+}
+
+#[test]
+fn every_number_survives_a_script_as_it_was_written() {
+    let body = "[9223372036854775807,9223372036854775808,-123456789012345678901234567890123456789012,\
+                0.1234567890123456789012,9007199254740993.0,1.50,1E3,-0,-0.0,1e999,1e-999,\
+                0.10000000000000001,2.2250738585072011e-308,100000000000000000000]";
+    let code = "let all = []; for it in parse_json(body) { all.push(it) } body = to_json(all)";
+    assert_eq!(run(code, Event::new(body)), [Event::new(body)]);
+}
+
+#[test]
+fn arithmetic_is_exact_or_fails() {
+    let body = r#"{"id":18446744073709551615,"ns":1700000000123456789,"price":19.90,
+                   "pi":3.14159265358979323846}"#;
+    for (sum, expected) in [
+        ("j.id", Some("18446744073709551615")),
+        ("`${j.id} ` + j.pi", Some("18446744073709551615 3.14159265358979323846")),
+        ("j.id + 2", Some("18446744073709551617")),
+        ("{ j.id -= 1; -j.id }", Some("-18446744073709551614")),
+        ("j.id % 10 + j.ns / 1000000000", Some("1700000005")),
+        (
+            "j.id > j.ns && j.id != j.id - 1 && j.pi > 3.14 && j.pi < 4 && j.id == j.id",
+            Some("true"),
+        ),
+        ("{ j.price *= 2; to_json(j.price) }", Some("39.8")),
+        ("j.price.round() + 1", Some("21.0")),
+        ("(j.ns.to_float() / 1e9).to_int() + j.pi.to_float().to_int()", Some("1700000003")),
+        ("j.id * j.id", None),
+        ("j.id * 1.0", None),
+        ("j.id == 18446744073709551614", None),
+        ("j.pi * 2", None),
+        ("j.ns + 0.5", None),
+        ("{ let x = 0.0; x += j.ns; x }", None),
+        ("{ j.ns *= 1.0; j.ns }", None),
+    ] {
+        let rig = Rig::new(&script(&format!("let j = parse_json(body); headers.x = {sum};"), &[]));
+        let passed = rig.pass(&[Event::new(body)]).pop();
+        assert_eq!(passed.as_ref().map(|it| &*it.headers["x"]), expected, "{sum}");
+    }
+}
+
+#[test]
+fn what_the_log_is_told_holds_nothing_of_the_event() {
+    for code in
+        ["throw body", "reject(body)", "#{}[body].x", "captures(\"\", body)", "headers[body] = []"]
+    {
+        for policy in ["onError = dead_letter", "onError = keep"] {
+            let route = configure(&script(code, &[policy])).0.unwrap();
+            let batch = crate::event::Batch::from_iter([&Event::new(r"\p{SECRET}")]).into();
+            let (_, outcome) = route.interceptors.apply(&batch, "r", 1000, &Machine::new(1).host());
+            let told = outcome.lapses[0].clone().map_or(outcome.first_reason, |(_, cause)| cause);
+            assert!(!told.is_empty() && !told.contains("SECRET"), "{code}: {told}");
+        }
+    }
 }
 
 #[test]
@@ -79,11 +134,10 @@ fn a_failing_script_loses_no_event_and_leaves_no_trace() {
     ] {
         let code = format!("headers.seen = 1; emit(\"new\", headers); {code}");
         let events = [Event::new("as it was").with_header("h", "1")];
-        let rig = Rig::new(&script(&code, keys));
+        let rig = Rig::new(&script(&code, &[keys, &["onError = keep"]].concat()));
         assert_eq!((rig.pass(&events), rig.count("InterceptorFailureCount")), (events.to_vec(), 1));
 
-        let settings = script(&code, &[keys, &["onError = dead_letter"]].concat());
-        let rig = Rig::on(Machine::new(1), &settings, "a");
+        let rig = Rig::on(Machine::new(1), &script(&code, keys), "a");
         assert_eq!(rig.pass(&events), []);
         let [letter] = &rig.letters("a")[..] else { panic!("{code}") };
         assert_eq!(letter.event, events[0]);

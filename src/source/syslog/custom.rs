@@ -35,7 +35,7 @@ impl Format {
         Ok(Some(Format { regex, rewrite: rewrite.transpose()?, time: section.get(DATE_FORMAT)? }))
     }
 
-    pub(super) fn read<'a>(&self, message: &'a [u8]) -> Option<Fields<'a>> {
+    pub(super) fn read<'a>(&self, message: &'a [u8], now_millis: u64) -> Option<Fields<'a>> {
         let text = str::from_utf8(message).ok()?;
         let groups = self.regex.find_groups(text).ok()?.filter(|it| it.get(0) == Some(text))?;
         let group = |number| groups.get(number).unwrap_or_default();
@@ -48,7 +48,7 @@ impl Format {
             priority: group(1),
             version: group(2),
             stamp: group(3).as_bytes(),
-            millis: self.time.as_ref().and_then(|time| time.epoch_millis(&stamp).ok()),
+            millis: self.time.as_ref().and_then(|time| time.epoch_millis(&stamp, now_millis).ok()),
             host: groups.get(4),
             body: group(5).as_bytes(),
         })

@@ -113,7 +113,11 @@ impl Parser {
             return batch.push_with(&self.headers, message);
         }
         let message = &*without_mark(message);
-        let custom = self.syntax.custom.as_ref().and_then(|format| format.read(message));
+        let custom = self
+            .syntax
+            .custom
+            .as_ref()
+            .and_then(|format| format.read(message, receipt.millis as u64));
         let fields = custom.unwrap_or_else(|| self.read(message, receipt));
         self.describe(&fields, take_priority(message).map(|(digits, _)| digits), part, receipt);
         let body = match self.syntax.keep {

@@ -10,6 +10,14 @@ fn stored(rig: &Rig) -> Vec<Letter> {
     letters(&host, &rig.config, &every).unwrap().map(|letter| letter.unwrap().unwrap()).collect()
 }
 
+/// Puts all of the letters back.
+fn replay(rig: &Rig, channel: &Channel) -> Result<u64, Error> {
+    let letters = stored(rig);
+    let numbers: Ranges = letters.iter().map(|it| it.note.number..it.note.number + 1).collect();
+    let batch = crate::Batch::from_iter(letters.iter().map(|it| &it.event));
+    channel.replay_dead(&numbers, &[(channel.clone(), batch.into())]).map(|()| numbers.len())
+}
+
 /// Takes up to `most` events, and marks the odd ones dead.
 fn bury_odd(channel: &Channel, most: usize) -> Result<(), Error> {
     let mut sink = channel.consumer("sink")?;
@@ -54,15 +62,17 @@ fn through_a_crash_at_any_call_a_replay_puts_each_letter_back_once() {
     bury_odd(&channel, 4).unwrap();
     channel.close().unwrap();
     let (image, letters) = (rig.image(), stored(&rig));
+    let batch = std::sync::Arc::new(crate::Batch::from_iter(letters.iter().map(|it| &it.event)));
+    let numbers = Ranges::from_iter([1..2, 3..4]);
     for call in 0.. {
         let rig = rig.with(&image);
         let channel = rig.open();
         rig.machine.disk.fault_at(rig.machine.disk.calls() + call, Fault::Kill);
-        let finished = channel.replay_dead(&letters).is_ok();
+        let finished = channel.replay_dead(&numbers, &[(channel.clone(), batch.clone())]).is_ok();
         rig.machine.disk.cut_power(Survival::Random);
         rig.machine.disk.clear_faults();
         let channel = rig.open();
-        channel.replay_dead(&letters).unwrap();
+        replay(&rig, &channel).unwrap();
         assert_eq!((drain(&channel), stored(&rig)), (vec![1, 3], vec![]));
         if finished {
             break;
@@ -110,6 +120,6 @@ fn with_a_full_store_delivered_events_leave_and_a_full_channel_takes_a_replay() 
     assert_eq!(sink.submit_delivered(&Default::default()).unwrap_err().kind(), ErrorKind::Full);
     assert_eq!(sink.next_events(2).unwrap().unwrap().numbers(), 3..4);
     fill(&channel, 4..7, 3);
-    assert_eq!(channel.replay_dead(&stored(&rig)).unwrap(), 1);
+    assert_eq!(replay(&rig, &channel).unwrap(), 1);
     assert_eq!(channel.stats().waiting, 5);
 }

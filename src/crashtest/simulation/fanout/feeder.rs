@@ -276,6 +276,8 @@ impl Feeder {
             None => settings += &format!("selector.optional = {EXTRA}"),
             Some(mapping) => {
                 settings += "selector.type = multiplexing\nselector.header = kind\n";
+                // A kind has no channel while its only one is away.
+                settings += "selector.onUnmapped = drop\n";
                 settings += &format!("selector.optional.0 = {EXTRA}\n");
                 for (kind, bits) in mapping.into_iter().enumerate() {
                     settings +=

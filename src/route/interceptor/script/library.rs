@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rhai::{Dynamic, Engine, EvalAltResult, FLOAT, INT, Map};
 
-use super::{limits, values};
+use super::{limits, numbers, values};
 use crate::format::java_regex::JavaRegex;
 
 /// How many compiled patterns a script keeps.
@@ -27,6 +27,8 @@ pub(super) fn engine() -> Engine {
     engine.register_fn("parse_json", parse_json);
     engine.register_fn("to_json", |map: Map| to_json(map.into())).register_fn("to_json", to_json);
 
+    numbers::register(&mut engine);
+
     let patterns = Patterns::default();
     engine
         .register_fn("captures", move |text: &str, pattern: &str| patterns.captures(text, pattern));
@@ -39,12 +41,13 @@ fn no_sleep() -> Outcome<()> {
 
 fn parse_json(text: &str) -> Outcome<Dynamic> {
     limits::check_room_for_json(text)?;
-    let parsed = serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
-    Ok(values::from_json(parsed.map_err(|error| format!("not JSON: {error}"))?))
+    values::from_json(values::parse(text.strip_prefix('\u{feff}').unwrap_or(text))?, 0)
 }
 
 fn to_json(value: Dynamic) -> Outcome<String> {
-    Ok(values::to_json(&value, 0)?.to_string())
+    let mut text = String::new();
+    values::write_json(&value, 0, &mut text)?;
+    Ok(text)
 }
 
 #[derive(Default)]

@@ -99,7 +99,12 @@ impl Limits {
 /// Counts an emitted event against the run's memory.
 pub(super) fn charge_for(event: &Event) -> Result<(), Box<EvalAltResult>> {
     let headers = event.headers.iter().map(|(name, value)| ENTRY + name.len() + value.len());
-    let size = ENTRY + event.body.len() + headers.sum::<usize>();
+    charge(event.body.len() + headers.sum::<usize>())
+}
+
+/// Counts something that lasts until the end of the run, and has this many bytes of its own.
+pub(super) fn charge(bytes: usize) -> Result<(), Box<EvalAltResult>> {
+    let size = ENTRY + bytes;
     let left = with_meter(|meter| meter.memory.checked_sub(size).map(|left| meter.memory = left));
     left.flatten().ok_or_else(too_large)
 }

@@ -5,13 +5,15 @@ mod library;
 #[cfg(feature = "script")]
 mod limits;
 #[cfg(feature = "script")]
+mod numbers;
+#[cfg(feature = "script")]
 mod program;
 #[cfg(feature = "script")]
 mod values;
 
 use std::path::PathBuf;
 
-use super::custom::{Guarded, OnError};
+use super::custom::Guarded;
 use crate::config::{Invalid, Millis, Section, keys};
 
 keys! {
@@ -19,8 +21,6 @@ keys! {
     FILE: Option<PathBuf> = "file";
     /// The script itself, in place of `file`.
     CODE: Option<String> = "code", verbatim();
-    /// What becomes of an event on which the script fails. It is as it was before, either way.
-    ON_ERROR: OnError = "onError", default("keep");
     /// The longest that the script may work on one event.
     TIMEOUT: Millis = "timeout", default("1000"), min(1);
     /// The most steps that it may take for one event.
@@ -53,7 +53,7 @@ pub(super) fn configure(section: &Section) -> Result<Guarded, Invalid> {
         operations: section.get(MAX_OPERATIONS)?,
         memory: section.get(MAX_MEMORY)?,
     };
-    let ours = || KEYS.iter().flat_map(|spec| spec.names()).chain(["type"]);
+    let ours = || KEYS.iter().flat_map(|spec| spec.names()).chain(["type", "onError"]);
     let mut settings = Vec::new();
     for (key, value) in section.family(SETTING)? {
         if ours().all(|it| it != key) {
@@ -67,5 +67,5 @@ pub(super) fn configure(section: &Section) -> Result<Guarded, Invalid> {
     }
     let program = program::Program::new(name, &text, settings, limits);
     let program = program.map_err(|fault| section.error(SETTING.of(key), fault))?;
-    Ok(Guarded { code: Box::new(program), on_error: section.get(ON_ERROR)? })
+    Ok(Guarded { code: Box::new(program), text })
 }

@@ -6,9 +6,10 @@ use std::fmt::Display;
 use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, Position, Scope};
 
 use super::limits::{self, Limits};
-use super::{library, values};
+use super::{library, numbers, values};
 use crate::event::Event;
 use crate::route::interceptor::custom::{Interceptor, Verdict};
+use crate::route::interceptor::trouble::confide;
 use crate::route::interceptor::{MAX_REASON_BYTES, Trouble};
 
 pub(super) struct Program {
@@ -56,17 +57,20 @@ impl Program {
         Ok(Program { may_reject: text.contains("reject"), name, engine, ast, settings, limits })
     }
 
-    fn explain(&self, error: &EvalAltResult) -> String {
+    fn explain(&self, error: &EvalAltResult) -> Trouble {
         let error = error.unwrap_inner();
         let position = error.position();
-        let text = self.limits.explain(error).unwrap_or_else(|| error.to_string());
+        let limit = self.limits.explain(error);
+        // Any other message may quote the event.
+        let public = located(&self.name, position, limit.as_deref().unwrap_or("it failed here"));
+        let text = limit.unwrap_or_else(|| error.to_string());
         let text = text.strip_suffix(&format!(" ({position})")).unwrap_or(&text);
-        // Rhai quotes the text that it can't parse as a number, and the log must not.
+        // Rhai quotes the text that it can't parse as a number.
         let is_quoting = matches!(error, EvalAltResult::ErrorArithmetic(..));
         let text = text.split_once(" '").filter(|_| is_quoting).map_or(text, |(start, _)| start);
         // A script may throw the event itself.
         let text = &text[..text.floor_char_boundary(MAX_REASON_BYTES)];
-        located(&self.name, position, text.replace(char::is_control, " "))
+        confide(public, located(&self.name, position, text.replace(char::is_control, " ")))
     }
 }
 
@@ -78,13 +82,14 @@ impl Interceptor for Program {
     fn intercept(&self, event: &mut Event) -> Result<Verdict, Trouble> {
         let mut scope = scope_for(event, &self.settings);
         ORDERS.take();
+        numbers::begin();
         self.limits.begin();
         let ran = self.engine.run_ast_with_scope(&mut scope, &self.ast);
         let Orders { mut emitted, verdict } = ORDERS.take();
         match (verdict, ran) {
             (Some(Verdict::Drop), _) => {}
             (Some(verdict), _) => return Ok(verdict),
-            (None, Err(error)) => return Err(self.explain(&error).into()),
+            (None, Err(error)) => return Err(self.explain(&error)),
             (None, Ok(())) => {
                 let variable =
                     |name| scope.get(name).map(Dynamic::flatten_clone).unwrap_or_default();

@@ -1,11 +1,16 @@
 //! From a script's values to events and JSON, and back.
 
-use rhai::{Dynamic, Map};
-use serde_json::{Number, Value};
+use std::collections::BTreeMap;
 
+use rhai::{Dynamic, EvalAltResult, Map};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::numbers::{self, BigNumber};
 use crate::event::{Event, MAX_HEADERS};
 
-/// How deeply arrays and maps may nest. The JSON parser stops there too.
+/// How deeply arrays and maps may nest.
 pub(super) const MAX_DEPTH: usize = 128;
 
 pub(super) fn event_of(body: Dynamic, headers: Dynamic) -> Result<Event, String> {
@@ -19,11 +24,12 @@ pub(super) fn event_of(body: Dynamic, headers: Dynamic) -> Result<Event, String>
         return Err(format!("an event has {MAX_HEADERS} headers at most"));
     }
     for (name, value) in headers.iter().filter(|(_, value)| !value.is_unit()) {
-        if !is_scalar(value) {
+        let big = value.read_lock::<BigNumber>().map(|it| it.0.to_string());
+        if big.is_none() && !is_scalar(value) {
             let kind = value.type_name();
             return Err(format!("the header {name:?} must be a string or a number, not {kind}"));
         }
-        event.headers.insert(name.to_string(), value.to_string());
+        event.headers.insert(name.to_string(), big.unwrap_or_else(|| value.to_string()));
     }
     Ok(event)
 }
@@ -32,40 +38,68 @@ fn is_scalar(value: &Dynamic) -> bool {
     value.is_string() || value.is_char() || value.is_int() || value.is_float() || value.is_bool()
 }
 
-pub(super) fn from_json(value: Value) -> Dynamic {
-    match value {
-        Value::Null => Dynamic::UNIT,
-        Value::Bool(it) => it.into(),
-        Value::String(it) => it.into(),
-        Value::Number(it) => {
-            it.as_i64().map_or_else(|| it.as_f64().unwrap_or_default().into(), Dynamic::from_int)
-        }
-        Value::Array(all) => Dynamic::from_array(all.into_iter().map(from_json).collect()),
-        Value::Object(all) => {
-            Map::from_iter(all.into_iter().map(|(key, it)| (key.into(), from_json(it)))).into()
-        }
-    }
+pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
+    serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))
 }
 
-pub(super) fn to_json(value: &Dynamic, depth: usize) -> Result<Value, String> {
-    Ok(if depth > MAX_DEPTH {
-        return Err(format!("JSON nests {MAX_DEPTH} deep at most"));
+/// It goes level by level, since only a raw value has a number as it was written.
+pub(super) fn from_json(value: &RawValue, depth: usize) -> Result<Dynamic, Box<EvalAltResult>> {
+    let text = value.get();
+    Ok(match text.as_bytes().first() {
+        Some(b'[' | b'{') if depth == MAX_DEPTH => return Err(too_deep().into()),
+        Some(b'[') => {
+            let all = parse::<Vec<&RawValue>>(text)?.into_iter();
+            Dynamic::from_array(all.map(|it| from_json(it, depth + 1)).collect::<Result<_, _>>()?)
+        }
+        Some(b'{') => {
+            let mut map = Map::new();
+            for (key, it) in parse::<BTreeMap<String, &RawValue>>(text)? {
+                map.insert(key.into(), from_json(it, depth + 1)?);
+            }
+            map.into()
+        }
+        Some(b'"') => parse::<String>(text)?.into(),
+        Some(b't' | b'f') => (text == "true").into(),
+        Some(b'n') => Dynamic::UNIT,
+        _ => numbers::from_json(text)?,
+    })
+}
+
+pub(super) fn write_json(value: &Dynamic, depth: usize, out: &mut String) -> Result<(), String> {
+    let quoted = |text: &str| Value::from(text).to_string();
+    if depth > MAX_DEPTH {
+        return Err(too_deep());
     } else if value.is_unit() {
-        Value::Null
-    } else if let Ok(it) = value.as_bool() {
-        it.into()
-    } else if let Ok(it) = value.as_int() {
-        it.into()
+        out.push_str("null");
+    } else if let Some(number) = numbers::to_json(value) {
+        out.push_str(&number);
     } else if let Ok(it) = value.as_float() {
-        Number::from_f64(it).ok_or_else(|| format!("JSON can't hold {it}"))?.into()
+        return Err(format!("JSON can't hold {it}"));
+    } else if value.is_bool() {
+        out.push_str(&value.to_string());
     } else if is_scalar(value) {
-        value.to_string().into()
+        out.push_str(&quoted(&value.to_string()));
     } else if let Ok(all) = value.as_array_ref() {
-        all.iter().map(|it| to_json(it, depth + 1)).collect::<Result<_, _>>()?
+        out.push('[');
+        for (at, it) in all.iter().enumerate() {
+            out.extend((at > 0).then_some(','));
+            write_json(it, depth + 1, out)?;
+        }
+        out.push(']');
     } else if let Ok(all) = value.as_map_ref() {
-        let entries = all.iter().map(|(key, it)| Ok((key.to_string(), to_json(it, depth + 1)?)));
-        entries.collect::<Result<_, String>>()?
+        out.push('{');
+        for (at, (key, it)) in all.iter().enumerate() {
+            out.extend((at > 0).then_some(','));
+            out.extend([&*quoted(key), ":"]);
+            write_json(it, depth + 1, out)?;
+        }
+        out.push('}');
     } else {
         return Err(format!("JSON can't hold a value of type {}", value.type_name()));
-    })
+    }
+    Ok(())
+}
+
+fn too_deep() -> String {
+    format!("JSON nests {MAX_DEPTH} deep at most")
 }

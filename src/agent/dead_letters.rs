@@ -1,0 +1,230 @@
+//! Finds an agent's dead-letter stores, and replays or drops their letters, whether or not it runs.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+use super::channel_keys::ChannelConfig;
+use super::{Agent, AgentBuilder, Outcome, Plan};
+use crate::channel::{self, Channel, FileConfig, Ranges};
+use crate::component::Failure;
+use crate::config::Role;
+use crate::host::Host;
+use crate::route::{Replay, Replayed};
+
+/// In the agent's folder. It has one annex for each channel that has needed one.
+const ANNEXES: &str = "dead-letters";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// A file channel, or the annex of another channel.
+pub(crate) struct Store {
+    /// Its name is the one that `--channel` takes.
+    pub config: FileConfig,
+    annex_of: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Chore {
+    Replay { numbers: Range<u64>, source: Option<String> },
+    Drop(Range<u64>),
+}
+
+pub(super) fn annex_in(folder: &Path, channel: &str) -> FileConfig {
+    let leaf = utf8_percent_encode(channel, ESCAPED).to_string();
+    FileConfig::of_annex(channel, &folder.join(ANNEXES).join(leaf))
+}
+
+impl Store {
+    pub fn of(config: FileConfig) -> Store {
+        Store { config, annex_of: None }
+    }
+
+    /// The channel in `dirs`, which has left the configuration. Its letters are now `heir`'s.
+    pub fn former(host: &Host, dirs: &[PathBuf], heir: &str) -> Result<Store, Failure> {
+        match <[_; 1]>::try_from(channel::locate(&*host.disk, dirs)?) {
+            Ok([config]) => Ok(Store { config, annex_of: Some(heir.into()) }),
+            Err(_) => Err("those folders hold several channels; name those of one".into()),
+        }
+    }
+
+    /// The `files`, and the annexes in the agent's `folder` that hold letters. An annex outlives
+    /// its channel.
+    pub fn all(host: &Host, files: Vec<FileConfig>, folder: Option<&Path>) -> Vec<Store> {
+        let annex = |folder: &Path, leaf: &str| {
+            let owner = percent_decode_str(leaf).decode_utf8().ok()?.into_owned();
+            let mut config = annex_in(folder, &owner);
+            if files.iter().any(|it| it.name == owner) {
+                config.name += "-earlier";
+            }
+            // One that can't be read is listed, so that a command says why.
+            let is_empty = channel::exists(host, &config).is_ok_and(|exists| !exists)
+                || channel::summarise(host, &config)
+                    .is_ok_and(|it| it.dead_letters == 0 && it.waiting.is_empty());
+            (!is_empty).then_some(Store { config, annex_of: Some(owner) })
+        };
+        let mut annexes = Vec::from_iter(folder.into_iter().flat_map(|folder| {
+            let entries = host.disk.list(&folder.join(ANNEXES)).unwrap_or_default();
+            Vec::from_iter(entries.iter().filter_map(|it| annex(folder, it.name.to_str()?)))
+        }));
+        annexes.sort_by(|a, b| a.config.name.cmp(&b.config.name));
+        files.into_iter().map(Store::of).chain(annexes).collect()
+    }
+}
+
+impl Chore {
+    /// Opens `store`, and with a configuration the agent's other file channels too.
+    pub fn run_alone(
+        &self,
+        host: &Host,
+        store: &Store,
+        builder: Option<&AgentBuilder>,
+    ) -> Result<Outcome, Failure> {
+        channel::summarise(host, &store.config)?;
+        let home = Channel::open_on(host, &store.config)?;
+        let mut channels = Vec::from_iter(store.annex_of.is_none().then(|| home.clone()));
+        let Some(builder) = builder.filter(|_| matches!(self, Chore::Replay { .. })) else {
+            let unknown = "a folder does not say what those are; name the agent with -f and -n";
+            return self.run(host, (&home, store), &channels, Err(unknown));
+        };
+        for config in builder.file_channels().map_err(|problems| problems.to_string())? {
+            if config.data_dirs != store.config.data_dirs && channel::exists(host, &config)? {
+                channels.push(Channel::open_on(host, &config)?);
+            }
+        }
+        let plan = builder.plan().0;
+        let plan = plan.as_ref().ok_or("the configuration has errors; see `flumers check`");
+        self.run(host, (&home, store), &channels, plan)
+    }
+
+    fn run(
+        &self,
+        host: &Host,
+        (home, store): (&Channel, &Store),
+        channels: &[Channel],
+        plan: Result<&Plan, &str>,
+    ) -> Result<Outcome, Failure> {
+        let tidy = || store.annex_of.as_ref().map_or(Ok(()), |_| home.shelve_rejected());
+        tidy()?;
+        let outcome = match self {
+            Chore::Drop(numbers) => {
+                let count = home.drop_dead(&Ranges::from_iter([numbers.clone()]))?;
+                Ok(Outcome::of([format!("dropped {count} dead letters")]))
+            }
+            Chore::Replay { numbers, source } => {
+                // A source that has errors is not there, and another must not be taken for it.
+                let sources = plan.and_then(|plan| {
+                    match plan.left_out.iter().any(|it| it.0 == Role::Source) {
+                        true if source.is_none() => {
+                            Err("a source has errors; mend those, or name theirs with --source")
+                        }
+                        _ => {
+                            Ok(Vec::from_iter(plan.sources.iter().map(|it| (&*it.name, &it.route))))
+                        }
+                    }
+                });
+                let replay = Replay {
+                    host,
+                    store: (home, &store.config),
+                    owner: store.annex_of.as_deref().unwrap_or(home.name()),
+                    channels,
+                    sources: sources.as_deref().map_err(|why| *why),
+                    chosen: source.as_deref(),
+                };
+                let mut done = Replayed::default();
+                let ended = replay.run(numbers.clone(), &mut done);
+                report(replay.owner, done, ended)
+            }
+        };
+        tidy()?;
+        outcome
+    }
+}
+
+fn report(
+    owner: &str,
+    done: Replayed,
+    ended: Result<(), channel::Error>,
+) -> Result<Outcome, Failure> {
+    let Replayed { mut put, filtered, rejected_again, refused, faults } = done;
+    if put.is_empty() {
+        put.insert(owner.into(), 0);
+    }
+    let put =
+        put.iter().map(|(name, count)| format!("put {count} events back into channel {name}"));
+    let mut lines = Vec::from_iter(put);
+    lines.extend(
+        (filtered > 0).then(|| format!("dropped {filtered} events, as the configuration says")),
+    );
+    lines
+        .extend((rejected_again > 0).then(|| {
+            format!("{rejected_again} events were rejected again, and stay dead letters")
+        }));
+    let refused = refused.iter().map(|(why, count)| format!("{count} dead letters stay: {why}"));
+    let failed = ended.err().map(|error| format!("{error}; it is safe to run this again"));
+    let troubles = Vec::from_iter(failed.into_iter().chain(refused));
+    if !troubles.is_empty() {
+        return Err(format!("{} ({})", troubles.join("; "), lines.join("; ")).into());
+    }
+    Ok(Outcome { faults, ..Outcome::of(lines) })
+}
+
+impl Agent {
+    /// Does `chore` on the store called `name`, or on the one in `former` for that channel.
+    pub(crate) fn tend_dead_letters(
+        &self,
+        name: &str,
+        former: &[PathBuf],
+        chore: &Chore,
+    ) -> Result<Outcome, Failure> {
+        let mut channels = Vec::new();
+        for (name, slot) in self.slots.iter() {
+            match slot.working() {
+                Some(channel) => channels.push(channel),
+                // It may hold what an interrupted replay has put.
+                None if matches!(slot.config, ChannelConfig::File(_)) => {
+                    return Err(format!("channel `{name}` is closed; see `flumers status`").into());
+                }
+                None => {}
+            }
+        }
+        if !former.is_empty() {
+            let store = Store::former(&self.host, former, name)?;
+            let home = Channel::open_on(&self.host, &store.config)?;
+            return chore.run(&self.host, (&home, &store), &channels, Ok(&self.plan));
+        }
+        let store = self.dead_letter_stores().into_iter().find(|it| it.config.name == name);
+        let store = store.ok_or_else(|| format!("channel `{name}` has no dead letters"))?;
+        let owner =
+            channels.iter().find(|it| it.name() == store.annex_of.as_deref().unwrap_or(name));
+        let open = match (owner, &store.annex_of) {
+            (Some(owner), Some(_)) => owner.annex()?,
+            (owner, _) => owner.cloned(),
+        };
+        let home = open.map_or_else(|| Channel::open_on(&self.host, &store.config), Ok)?;
+        chore.run(&self.host, (&home, &store), &channels, Ok(&self.plan))
+    }
+
+    /// Warns of letters that no channel's figures show.
+    pub(super) fn report_orphaned_annexes(&self) {
+        for Store { config, annex_of } in self.dead_letter_stores() {
+            let Some(owner) = annex_of else { continue };
+            if matches!(self.plan.channel(&owner), None | Some(ChannelConfig::File(_))) {
+                tracing::warn!(
+                    "an earlier channel `{owner}` left dead letters; see `flumers dead-letters \
+                     list --channel {}`",
+                    config.name
+                );
+            }
+        }
+    }
+
+    fn dead_letter_stores(&self) -> Vec<Store> {
+        let files = self.slots.iter().filter_map(|(_, slot)| match &slot.config {
+            ChannelConfig::File(config) => Some(config.clone()),
+            _ => None,
+        });
+        Store::all(&self.host, files.collect(), self.plan.folder.as_ref().map(|it| it.path()))
+    }
+}

@@ -1,0 +1,180 @@
+//! One batch's way through a source's interceptors.
+
+use std::sync::Arc;
+
+use super::{Chain, Context, Link, MAX_REASON_BYTES, OnError, Trouble, Verdict, trouble};
+use crate::event::{Batch, Draft, Event, Origin, Passage, Rejection};
+use crate::host::{Host, contain, discreetly};
+
+/// Past this size a batch's events may no longer grow, or no channel would take it.
+const MAX_GROWN_BATCH: usize = 256 << 20;
+/// The most that new events, and the reasons for rejections, may add to one batch.
+const MAX_ADDED: usize = 128 << 20;
+/// Room that is allocated beforehand for each event's new headers.
+const USUAL_GROWTH: usize = 32;
+
+/// What became of a batch's events. Its texts are for the log, and hold nothing of any event.
+#[derive(Default)]
+pub(in crate::route) struct Outcome {
+    pub filtered: u64,
+    /// Each as it reached the interceptor that rejected it.
+    pub rejected: Batch,
+    pub first_reason: String,
+    /// For each interceptor, how many events went on without its work, and the first cause.
+    pub lapses: Vec<Option<(u64, String)>>,
+}
+
+impl Chain {
+    /// No event grows past `max_event_size`.
+    pub fn apply(
+        &self,
+        batch: &Arc<Batch>,
+        source: &str,
+        max_event_size: usize,
+        host: &Host,
+    ) -> (Arc<Batch>, Outcome) {
+        if self.0.is_empty() || batch.is_empty() {
+            return (batch.clone(), Outcome::default());
+        }
+        let context = Context::new(host, host.clock.epoch_millis(), max_event_size, MAX_ADDED);
+        Pass::new(self, source, context, None).finish(batch)
+    }
+
+    /// As `apply`, for the one event of `letter`, which has got as far as `passage` says.
+    pub fn resume(
+        &self,
+        letter: &Batch,
+        passage: &Passage,
+        max_event_size: usize,
+        host: &Host,
+    ) -> (Arc<Batch>, Outcome) {
+        let mut rest = &passage.passed[..];
+        let is_next = |link: &Link| {
+            let found = rest.iter().position(|it| *it == link.fingerprint);
+            found.inspect(|at| rest = &rest[at + 1..]).is_some()
+        };
+        let passed = self.0.iter().map(is_next).collect();
+        let past = letter.iter().next().map(|event| Past { passed, event: event.to_event() });
+        let context = Context::new(host, passage.arrived, max_event_size, MAX_ADDED);
+        Pass::new(self, &passage.source, context, past).finish(letter)
+    }
+}
+
+/// What a dead letter has been through.
+struct Past {
+    /// For each interceptor, whether it has passed that: with these settings, and in this order.
+    passed: Vec<bool>,
+    event: Event,
+}
+
+impl Past {
+    /// One that it has passed runs again if another has changed what it reads. A mask must see
+    /// what a new interceptor before it has decoded.
+    fn spares(&self, at: usize, link: &Link, event: &Draft<'_>) -> bool {
+        self.passed[at]
+            && event.body.get() == self.event.body
+            && (link.interceptor.reads_only_the_body() || event.to_event() == self.event)
+    }
+}
+
+struct Pass<'a> {
+    chain: &'a Chain,
+    source: &'a str,
+    context: Context<'a>,
+    past: Option<Past>,
+    kept: Batch,
+    outcome: Outcome,
+}
+
+impl<'a> Pass<'a> {
+    fn new(chain: &'a Chain, source: &'a str, context: Context<'a>, past: Option<Past>) -> Self {
+        let outcome = Outcome { lapses: vec![None; chain.0.len()], ..Outcome::default() };
+        Pass { chain, source, context, past, kept: Batch::new(), outcome }
+    }
+
+    fn finish(mut self, batch: &Batch) -> (Arc<Batch>, Outcome) {
+        self.kept =
+            Batch::with_capacity(batch.len(), batch.byte_len() + USUAL_GROWTH * batch.len());
+        discreetly(|| self.run(batch, 0));
+        let Pass { mut kept, outcome, .. } = self;
+        if kept.byte_len() < batch.byte_len() / 2 {
+            // A memory channel counts the events, but would hold the whole buffer. A copy is snug.
+            kept = kept.clone();
+        }
+        (Arc::new(kept), outcome)
+    }
+
+    /// Takes `events` through the interceptors from the one at `first` on.
+    fn run(&mut self, events: &Batch, first: usize) {
+        let (chain, mut draft) = (self.chain, Draft::default());
+        'events: for event in events.iter() {
+            let may_grow =
+                self.kept.byte_len() + self.outcome.rejected.byte_len() < MAX_GROWN_BATCH;
+            draft.load(event, if may_grow { self.context.max_event_size } else { 0 });
+            for (at, link) in chain.0.iter().enumerate().skip(first) {
+                if self.past.as_ref().is_some_and(|past| past.spares(at, link, &draft)) {
+                    continue;
+                }
+                match link.judge(&mut draft, &mut self.context) {
+                    Verdict::Keep => continue,
+                    Verdict::Lapse(cause) => {
+                        let first = || (0, trouble::public(&cause));
+                        self.outcome.lapses[at].get_or_insert_with(first).0 += 1;
+                        continue;
+                    }
+                    Verdict::Drop => self.outcome.filtered += 1,
+                    Verdict::Become(others) => self.run(&others, at + 1),
+                    Verdict::Reject(cause) => self.reject(&draft, at, &cause),
+                }
+                continue 'events;
+            }
+            draft.push_to(&mut self.kept);
+        }
+    }
+
+    fn reject(&mut self, event: &Draft<'_>, at: usize, cause: &Trouble) {
+        let (links, Outcome { rejected, first_reason, .. }) = (&self.chain.0, &mut self.outcome);
+        let Link { name, fingerprint, .. } = &links[at];
+        if rejected.is_empty() {
+            *first_reason = format!("interceptor `{name}`: {}", trouble::public(cause));
+        }
+        let (source, arrived) = (self.source.to_owned(), self.context.now_millis);
+        let bare = Passage { source, arrived, ..Passage::default() };
+        let encode =
+            |reason, passage| Rejection { reason, origin: Some(Origin::Source(passage)) }.encode();
+        let passed = links[..at].iter().map(|link| link.fingerprint.clone()).collect();
+        let cause = cause.to_string();
+        let cause = &cause[..cause.floor_char_boundary(MAX_REASON_BYTES)];
+        let full = encode(
+            format!("interceptor `{name}`: {cause}"),
+            Passage { passed, stopped_at: fingerprint.clone(), ..bare.clone() },
+        );
+        // A run of events with one reason stores it once.
+        let cost = if rejected.rejection(rejected.len()) == Some(&full) { 0 } else { full.len() };
+        match self.context.room.checked_sub(cost) {
+            Some(left) => {
+                self.context.room = left;
+                rejected.reject_next(&full);
+            }
+            None => {
+                self.context.room = 0;
+                rejected
+                    .reject_next(&encode("its batch had no room left for the reason".into(), bare));
+            }
+        }
+        event.push_to(rejected);
+    }
+}
+
+impl Link {
+    #[inline]
+    fn judge(&self, event: &mut Draft<'_>, context: &mut Context<'_>) -> Verdict {
+        let done = contain(|| Ok(self.interceptor.intercept(event, context)));
+        let done = done.unwrap_or_else(|panic| Err(trouble::confide("it panicked", panic)));
+        done.unwrap_or_else(|cause| match self.on_error {
+            OnError::DeadLetter => Verdict::Reject(cause),
+            OnError::Drop => Verdict::Drop,
+            OnError::Keep => Verdict::Lapse(cause),
+        })
+    }
+}
