@@ -8,6 +8,7 @@ mod error;
 mod real;
 mod sharing;
 pub(crate) mod sim;
+mod writers;
 
 use std::ffi::OsString;
 use std::io;
@@ -17,6 +18,7 @@ use std::time::SystemTime;
 
 pub(crate) use error::{DiskError, Doing};
 pub(crate) use real::RealDisk;
+pub(crate) use writers::Writers;
 
 /// A tree of folders and files.
 pub(crate) trait Disk: Send + Sync {
@@ -44,6 +46,10 @@ pub(crate) trait Disk: Send + Sync {
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
     /// A hint that the whole file is about to be read.
     fn prefetch(&self, _path: &Path) {}
+    /// A watch for the writers that [`File::has_writer`] can't tell of.
+    fn writers(&self) -> Option<Writers> {
+        None
+    }
 }
 
 /// An open file. It has no position: every call names its offset.
@@ -78,9 +84,9 @@ pub(crate) trait File: Send + Sync {
     fn is_open_elsewhere(&self) -> io::Result<bool> {
         Ok(false)
     }
-    /// Whether anyone is known to have the file open for writing. This one must be read-only.
-    fn has_writer(&self) -> bool {
-        false
+    /// Whether anyone has the file open for writing, if that can be known. This one must be read-only.
+    fn has_writer(&self) -> Option<bool> {
+        None
     }
     /// The whole file as memory. Only for files that nothing will shorten meanwhile.
     fn map(&self) -> io::Result<Mapping>;

@@ -81,6 +81,10 @@ impl Disk for RealDisk {
     }
 
     /// On a thread of its own, since filling the cache takes as long as checking the bytes.
+    fn writers(&self) -> Option<super::Writers> {
+        super::Writers::new()
+    }
+
     fn prefetch(&self, path: &Path) {
         let Ok(permit) = PREFETCHES.try_acquire() else { return };
         let Ok(file) = fs::File::open(path) else { return };
@@ -163,7 +167,7 @@ impl File for RealFile {
         super::sharing::is_open_elsewhere(&self.0)
     }
 
-    fn has_writer(&self) -> bool {
+    fn has_writer(&self) -> Option<bool> {
         super::sharing::has_writer(&self.0)
     }
 

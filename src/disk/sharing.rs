@@ -26,7 +26,7 @@ pub(super) fn is_open_elsewhere(file: &fs::File) -> io::Result<bool> {
 }
 
 /// Only a file's owner, or a process with `CAP_LEASE`, can find out.
-pub(super) fn has_writer(file: &fs::File) -> bool {
+pub(super) fn has_writer(file: &fs::File) -> Option<bool> {
     let lease = || {
         fcntl(file, F_SETSIG, libc::SIGURG)?;
         fcntl(file, libc::F_SETLEASE, libc::F_RDLCK)?;
@@ -34,8 +34,9 @@ pub(super) fn has_writer(file: &fs::File) -> bool {
     };
     // These refuse a lease that their server has not granted, as if there were a writer.
     let is_remote = |it: rustix::fs::StatFs| REMOTE_FILE_SYSTEMS.contains(&(it.f_type as u32));
-    lease().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        && rustix::fs::fstatfs(file).is_ok_and(|it| !is_remote(it))
+    let Err(error) = lease() else { return Some(false) };
+    let is_local = || rustix::fs::fstatfs(file).is_ok_and(|it| !is_remote(it));
+    (error.kind() == io::ErrorKind::WouldBlock && is_local()).then_some(true)
 }
 
 #[allow(unsafe_code)]

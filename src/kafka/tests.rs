@@ -247,3 +247,12 @@ fn a_value_is_flumes_avro_event_or_else_comes_back_raw() {
     }
     assert_eq!(pairs, [(Cow::from("k"), Cow::from("v"))]);
 }
+
+#[test]
+fn numbers_in_properties_are_read_with_their_units() {
+    let typed = "retry.backoff.ms = 2s\nmax.request.size = \"5 MB\" # as the brokers allow";
+    let settings = read(Side::Producer, typed).0.unwrap();
+    assert_eq!(settings.get("retry.backoff.ms"), Some("2000"));
+    assert_eq!(settings.get("message.max.bytes"), Some("5242880"));
+    assert!(read(Side::Producer, "retry.backoff.ms = 2MB").1.contains("number of milliseconds"));
+}

@@ -58,20 +58,25 @@ fn filters_give_values_and_a_check_runs_no_command() {
     scratch.write("vault", "echo $1 >> asked\n[ $1 = slow ] && exec sleep 100\necho \"$1 hush\"\necho more\n[ $1 != bad ]");
     let filters = "configfilters=v x;configfilters.v.type=env;configfilters.x.type=external;\
                    configfilters.x.command=sh vault;configfilters.x.timeout=1";
-    labelling(&scratch, r#"${v['A']}-${v["A"]}-${x[db]}-${x['db']}-${v[UNSET]}"#, filters);
+    labelling(&scratch, r#"${v['A']}-${v["A"]}-${x[db]}-${x['db']}"#, filters);
     let mut check = scratch.command(&["check", "-f", "a.conf"]);
+    check.env("A", "1");
     assert!(check.output().unwrap().status.success() && !scratch.path("asked").exists());
 
     let agent = || scratch.command(&["agent", "-n", "a1", "-f", "a.conf"]);
     let mut with_variable = agent();
     with_variable.env("A", "1");
     let (label, log) = label(&scratch, with_variable);
-    assert_eq!(label, "{key=1-1-db hush-db hush-${v[UNSET]}} 0\n");
+    assert_eq!(label, "{key=1-1-db hush-db hush} 0\n");
     assert_eq!(fs::read_to_string(scratch.path("asked")).unwrap(), "db\n");
-    assert!(log.contains("no such variable") && !log.contains("hush"), "{log}");
+    assert!(!log.contains("hush"), "{log}");
 
-    for (key, cause) in [("bad", "ended with exit status: 1"), ("slow", "did not end within")] {
-        labelling(&scratch, &format!("${{x[{key}]}}"), filters);
+    for (value, cause) in [
+        ("${x[bad]}", "ended with exit status: 1"),
+        ("${x[slow]}", "did not end within"),
+        ("${v[UNSET]}", "no such variable"),
+    ] {
+        labelling(&scratch, value, filters);
         let refusal = agent().output().unwrap();
         let log = String::from_utf8(refusal.stderr).unwrap();
         assert!(refusal.status.code() == Some(2) && log.contains(cause), "{log}");

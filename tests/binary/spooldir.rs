@@ -23,13 +23,19 @@ struct Spooler<'a> {
 }
 
 impl Spooler<'_> {
-    /// Writes a file elsewhere, and moves it in. One in ten is long enough to be killed inside.
+    /// Writes a file elsewhere, and moves it in. One in ten is long enough to be killed inside, and
+    /// one in three is packed.
     fn add_file(&mut self) {
         let most = if self.random.u32(..10) == 0 { 3000 } else { 30 };
         self.log.append(self.random.u64(1..most)).unwrap();
         self.log.rotate().unwrap();
         self.files += 1;
         let written = self.scratch.path(format!("logs/app.log.{}", self.files));
+        if self.random.u32(..3) == 0 {
+            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            gzip.write_all(&fs::read(&written).unwrap()).unwrap();
+            fs::write(&written, gzip.finish().unwrap()).unwrap();
+        }
         fs::rename(written, self.scratch.path(format!("spool/{:08}", self.files))).unwrap();
     }
 }

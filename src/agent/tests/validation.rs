@@ -226,3 +226,19 @@ proptest! {
         crate::fuzzing::properties(&bytes);
     }
 }
+
+#[test]
+fn a_file_as_people_type_it_gets_no_message() {
+    let typed = r#"a1.sources = "r1";
+        a1.sources.r1.channels = c1, # the only one
+        a1.channels.c1.type = 'memory' # fast
+        a1.channels.c1.capacity = 1,000
+        a1.channels.c1.byteCapacity = 10 MB
+        a1.sinks.k1.type = avro
+        a1.sinks.k1.hostname = “collector”
+        a1.sinks.k1.port = "4141"
+        a1.sinks.k1.request-timeout = 5s
+        a1.sinks.k1.ssl = off"#;
+    let (plan, shown) = plan(typed, false);
+    assert_eq!((&*components(plan), &*shown), ("r1>c1 c1 k1", ""));
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::config::Config;
 use super::cursor::Stamp;
-use crate::disk::{DiskError, Doing, OrAbsent, if_possible};
+use crate::disk::{DiskError, Doing, OrAbsent, Writers, if_possible};
 use crate::host::{Host, Throttle};
 use crate::metrics::SourceMetrics;
 
@@ -50,6 +50,7 @@ pub(super) struct Env {
     pub host: Host,
     pub metrics: Arc<SourceMetrics>,
     pub max_event_size: usize,
+    writers: Option<RefCell<Writers>>,
     throttles: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
 }
 
@@ -61,7 +62,8 @@ impl Env {
         max_event_size: usize,
     ) -> Env {
         Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
-        Env { config, host, metrics, max_event_size, throttles: RefCell::default() }
+        let writers = host.disk.writers().map(RefCell::new);
+        Env { config, host, metrics, max_event_size, writers, throttles: RefCell::default() }
     }
 
     pub fn now(&self) -> Duration {
@@ -75,6 +77,11 @@ impl Env {
     /// `None` if there is no such file.
     pub fn stamp(&self, path: &Path) -> Result<Option<Stamp>, DiskError> {
         self.host.disk.stat(path).map(Stamp::of).doing("inspect", path).or_absent()
+    }
+
+    /// `None` where writers can't be watched.
+    pub fn with_writers<T>(&self, work: impl FnOnce(&mut Writers) -> T) -> Option<T> {
+        self.writers.as_ref().map(|writers| work(&mut writers.borrow_mut()))
     }
 
     pub fn report(&self, mishap: Mishap, count: u64, name: &Path, what: impl Display) {

@@ -26,6 +26,7 @@ pub(super) fn list(env: &Env) -> Result<Vec<Candidate>, DiskError> {
     };
     while let Some(folder) = folders.pop() {
         let path = env.path(&folder);
+        env.with_writers(|writers| writers.watch(&path));
         let entries = disk.list(&path).doing("list", &path);
         let entries = if folder.as_os_str().is_empty() {
             entries?

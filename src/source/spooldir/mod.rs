@@ -31,7 +31,7 @@ use std::time::Duration;
 use super::outbox::Outbox;
 use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::disk::{DiskError, Doing, Kind};
+use crate::disk::{DiskError, Doing, Kind, Writers};
 use crate::event::Batch;
 use crate::route::Outlet;
 use aside::{Aside, Trouble};
@@ -97,6 +97,7 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Spool, Fa
 
 impl Source for Spool {
     fn step(&mut self) -> Result<Progress, Failure> {
+        self.env.with_writers(Writers::refresh);
         let mut is_busy = self.complete_settled()?;
         if self.outbox.is_empty() {
             if self.open.is_empty() {

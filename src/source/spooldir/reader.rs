@@ -45,7 +45,8 @@ impl Reader {
         let file = env.host.disk.open(&path, Mode::Read).doing("open", &path).or_absent()?;
         let Some(file) = file.map(Arc::<dyn File>::from) else { return Ok(None) };
         // Before the stamp is compared, or a writer could add a last part and close unseen.
-        if file.has_writer() {
+        let was_seen_open = || env.with_writers(|writers| writers.has(&path, stamp.len));
+        if file.has_writer().or_else(was_seen_open) == Some(true) {
             return Err(Trouble::Open);
         }
         if Stamp::of(file.stat().doing("inspect", &path)?) != stamp {

@@ -67,6 +67,8 @@ fn a_bad_setting_is_named_and_a_secret_is_not() {
         ("hdfs.path = file:/x\nhdfs.kerberosPrincipal = p", "kerberosKeytab"),
         ("hdfs.path = file:/x\nhdfs.fileType = DataStream\nhdfs.codeC = gzip", "CompressedStream"),
         ("hdfs.path = file:/x\nhdfs.codeC = rar", "gzip"),
+        ("hdfs.path = file:/x\nhdfs.codeC = gzip", "`hdfs.codeC` needs `hdfs.fileType`"),
+        ("hdfs.path = file:/x\nserializer = avro_event", "`serializer` needs `hdfs.fileType"),
         ("hdfs.path = file:/x", "after 10 events, which makes many small"),
         ("hdfs.path = file:/x\nhdfs.rollCount = 0", "after 1024 bytes"),
         ("hdfs.path = /x", "this is a local path"),
