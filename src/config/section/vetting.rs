@@ -52,14 +52,12 @@ impl Section {
             warn(&"a file or folder has this very name, with all its marks, so that one is used");
             return Ok(written.into());
         }
+        // A secret may hold anything, and only a plugin or a script knows what its own keys hold.
+        let is_opaque = is_credential(name) || spec.is_secret || spec.name.starts_with('<');
         match reading.flaw {
             None => {}
-            // Only a plugin or a script knows what its own keys hold.
-            Some(doubt) if doubt.is_doubt() => {
-                if !is_credential(name) && !spec.is_secret && !spec.name.starts_with('<') {
-                    warn(&doubt);
-                }
-            }
+            Some(doubt) if doubt.is_doubt() && is_opaque => {}
+            Some(doubt) if doubt.is_doubt() => _ = warn(&doubt),
             Some(Flaw::NotFetched) if check(text.clone(), spec).is_ok() => return Ok(text),
             Some(flaw @ Flaw::NotFetched) => {
                 warn(&flaw);
