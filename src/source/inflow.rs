@@ -64,7 +64,8 @@ pub(super) enum Arrival {
     Bytes(Vec<u8>),
     /// Nothing came in the time that was given.
     Silence,
-    /// The unfinished line must go: it holds memory that others wait for, and hardly grows.
+    /// The unfinished line must go: it hardly grows while others wait for its memory, or it can't
+    /// have more in time for a stop.
     Crowded,
     /// By the peer, or by an error.
     Closed,
@@ -95,7 +96,9 @@ impl Inflow<'_> {
     /// Waits up to `patience` for more. The caller has passed on all but `held` bytes so far.
     pub async fn next(&mut self, held: usize, patience: Duration) -> Arrival {
         self.large_read = None;
-        self.find_places(held).await;
+        if !self.find_places(held).await {
+            return Arrival::Crowded;
+        }
         let (door, deadline) = (&self.all.door, self.now().saturating_add(patience));
         let mut bytes = Vec::with_capacity(self.all.least_read);
         loop {
@@ -149,16 +152,21 @@ impl Inflow<'_> {
         self.stream
     }
 
-    async fn find_places(&mut self, held: usize) {
-        let clock = &self.all.door.clock;
+    /// Says whether it has. A stop has no time to wait for them.
+    async fn find_places(&mut self, held: usize) -> bool {
+        let door = &self.all.door;
         for (place, (above, _)) in self.places.iter_mut().zip(PLACES) {
             if held <= above {
                 place.give_back();
             }
-            while held > above && !place.grow_to(PLACE, clock.uptime()) {
+            while held > above && !place.grow_to(PLACE, door.clock.uptime()) {
+                if door.is_stopping() {
+                    return false;
+                }
                 sleep(PLACE_RETRY).await;
             }
         }
+        true
     }
 
     fn is_in_the_way(&self, now: Duration) -> bool {

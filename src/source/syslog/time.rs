@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan};
 
 use super::zones::{Zone, take_zone};
 
-const MONTHS: [&[u8]; 12] = [
+const MONTHS: [&[u8; 3]; 12] = [
     b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
 ];
 const WEEKDAYS: [&[u8]; 7] = [b"Mon ", b"Tue ", b"Wed ", b"Thu ", b"Fri ", b"Sat ", b"Sun "];
@@ -64,7 +64,9 @@ pub(super) fn read_epoch(text: &[u8]) -> Option<(Time, &[u8])> {
 }
 
 pub(super) fn take_date(text: &mut &[u8]) -> Option<Date> {
-    *text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
+    if let [b'A'..=b'Z', _, _, b' ', b'A'..=b'Z', ..] = text {
+        *text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
+    }
     let mut year = number(text, 4..=4);
     if year.is_some() {
         let mark = *text.split_off_first()?;
@@ -75,8 +77,9 @@ pub(super) fn take_date(text: &mut &[u8]) -> Option<Date> {
         }
         year.filter(|year| mark == b' ' && YEARS.contains(year))?;
     }
-    let name = text.split_off(..3)?;
-    let month = MONTHS.iter().position(|it| it.eq_ignore_ascii_case(name))? as i16 + 1;
+    let [a, b, c] = *text.split_off(..3)? else { return None };
+    let name = [a.to_ascii_uppercase(), b.to_ascii_lowercase(), c.to_ascii_lowercase()];
+    let month = MONTHS.iter().position(|it| **it == name)? as i16 + 1;
     *text = text.strip_prefix(b" ")?.trim_ascii_start();
     let day = number(text, 1..=2)?;
     year = year.or_else(|| take_year(text));

@@ -34,7 +34,7 @@ pub(super) enum Style {
 pub(super) fn as_host(word: &[u8]) -> Option<&str> {
     let text = str::from_utf8(word).ok().filter(|_| word.len() <= MAX_NAME_BYTES)?;
     let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-    let ends_a_sentence = text.find('.').is_some_and(|at| at + 1 == word.len());
+    let ends_a_sentence = word.strip_suffix(b".").is_some_and(|rest| !rest.contains(&b'.'));
     let is_name = word.first().is_some_and(is_letter)
         && word.iter().all(|byte| is_letter(byte) || b".@-".contains(byte))
         && word.iter().any(u8::is_ascii_alphabetic)

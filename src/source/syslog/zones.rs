@@ -84,7 +84,7 @@ impl Zone {
             Zone::Unstated => {
                 // When clocks go back, an hour comes twice.
                 let both = usual.to_ambiguous_timestamp(local);
-                both.clone().later().ok().filter(is_near).or_else(|| both.compatible().ok())
+                both.later().ok().filter(is_near).or_else(|| both.compatible().ok())
             }
         }
     }

@@ -64,6 +64,7 @@ arrival | peer | system,info,account user admin logged in
 12-30T06:00:00.123 | peer | <14>2026-12-30 06:00:00,123 app.db WARNING: slow
 12-30T06:00:00.123 | peer | <14>2026-12-30 06:00:00,123 - app - INFO - started
 12-30T06:00:00.123 | peer | <14>2026-12-30 06:00:00,123 urllib3 DEBUG connecting
+12-30T06:00:00 | web-1 | <13>Wed DEC 30 06:00:00 2026 web-1 ¦app: x
 12-30T06:00:00 | web-1 | Dec 30 06:00:00 web-1 app: no priority
 arrival | web-1 | <13>Feb 31 06:00:00 web-1 app: no such day
 arrival | web-1 | <13>1 - web-1 ¦app - - - no time

@@ -119,6 +119,16 @@ fn a_stop_stores_what_waits_in_the_kernel_and_a_last_part() {
 }
 
 #[test]
+fn a_stop_does_not_wait_for_the_memory_of_long_messages() {
+    let (mut source, text) = (tcp(1, ""), "x".repeat(40 << 10));
+    // More than there are places for.
+    let mut streams = [(); 100].map(|()| source.connect());
+    streams.iter_mut().for_each(|stream| write!(stream, "<13>1 - h {text}").unwrap());
+    source.stop().unwrap();
+    assert_eq!(source.take().iter().map(|it| it.body.len()).sum::<usize>(), 100 * text.len());
+}
+
+#[test]
 fn a_stop_ends_although_the_sender_never_pauses() {
     let (over_tcp, (over_udp, socket)) = (tcp(1, ""), udp(1, ""));
     let (stream, line) = (over_tcp.connect(), format!("<13>1 - h {}\n", "x".repeat(2000)));
