@@ -2,6 +2,7 @@
 
 mod avro;
 mod network;
+mod repack;
 #[cfg(all(feature = "hdfs", feature = "kafka", feature = "s3"))]
 mod security;
 mod storage;
@@ -10,6 +11,9 @@ mod time;
 
 pub use avro::avro;
 pub use network::{http, lines, syslog, thrift};
+#[cfg(test)]
+pub(crate) use repack::PACKED_FORMATS;
+pub use repack::repack;
 #[cfg(all(feature = "hdfs", feature = "kafka", feature = "s3"))]
 pub use security::security;
 pub use storage::{operations, position_file, recovery, scanner, snapshot};

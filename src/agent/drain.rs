@@ -127,6 +127,7 @@ impl Agent {
                 (worker.state() != LifecycleState::Error).then(|| worker.pulse().failures);
             Some((worker.clone(), failures, metrics.clone()))
         }));
+        self.sinks.values().for_each(Worker::allow_long_stop);
         self.stop()?;
         for (worker, failures, metrics) in sinks {
             let is_unfinished = |(name, level)| name == "UnfinishedFileCount" && level > 0;

@@ -277,7 +277,8 @@ impl Agent {
     fn retire(&mut self, workers: Vec<Worker>) {
         let deadline = Instant::now() + self.stop_patience;
         workers.iter().for_each(Worker::ask_to_stop);
-        self.hung.extend(workers.into_iter().filter(|worker| !worker.has_stopped_by(deadline)));
+        let is_hung = |worker: &Worker| !worker.has_wound_up_by(deadline, self.stop_patience);
+        self.hung.extend(workers.into_iter().filter(is_hung));
         self.hung.retain(|worker| !worker.has_stopped_by(Instant::now()));
     }
 

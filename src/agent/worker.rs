@@ -87,6 +87,11 @@ impl Worker {
         self.0.signal.lock().raise_to_stop();
     }
 
+    /// Lets its component prolong its stop for as long as it has work.
+    pub fn allow_long_stop(&self) {
+        self.0.signal.lock().allow_long_stop();
+    }
+
     /// Keeps its component from taking steps, or lets it again. Says whether it was held.
     pub fn hold(&self, is_held: bool) -> bool {
         let was_held = self.0.is_held.swap(is_held, Ordering::SeqCst);
@@ -98,6 +103,17 @@ impl Worker {
     pub fn join(self) {
         let mut state = self.0.state.lock();
         self.0.state_changed.wait_while(&mut state, |state| *state != LifecycleState::Stop);
+    }
+
+    /// As `has_stopped_by`, but a component that prolongs its stop has `patience` from then.
+    pub fn has_wound_up_by(&self, mut deadline: Instant, patience: Duration) -> bool {
+        while !self.has_stopped_by(deadline) {
+            match self.0.signal.lock().stop_asked().map(|asked| asked + patience) {
+                Some(later) if later > deadline => deadline = later,
+                _ => return false,
+            }
+        }
+        true
     }
 
     /// Waits for the thread's end, but not past `deadline`.

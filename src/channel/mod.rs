@@ -196,7 +196,6 @@ impl Channel {
     }
 
     /// A file channel's first data folder, where a sink may keep what must share the log's fate.
-    #[cfg(feature = "s3")]
     pub(crate) fn home(&self) -> Option<&std::path::Path> {
         match self.engine().store.medium() {
             store::Medium::Disk(home) => Some(home),

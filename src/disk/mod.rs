@@ -5,6 +5,7 @@
 //! puts a simulated disk behind the same two traits.
 
 mod error;
+mod note;
 mod real;
 mod sharing;
 pub(crate) mod sim;
@@ -88,6 +89,15 @@ pub(crate) trait File: Send + Sync {
     fn has_writer(&self) -> Option<bool> {
         None
     }
+    /// Keeps a number with the file, where the file system can. It outlives this process, but not
+    /// the machine's uptime.
+    fn set_note(&self, _number: u64) -> io::Result<()> {
+        Ok(())
+    }
+    /// The number that was last given to `set_note`, if that is still known.
+    fn note(&self) -> io::Result<Option<u64>> {
+        Ok(None)
+    }
     /// The whole file as memory. Only for files that nothing will shorten meanwhile.
     fn map(&self) -> io::Result<Mapping>;
 }
@@ -106,6 +116,8 @@ pub(crate) enum Mode {
     Create(Access),
     /// A new file; `AlreadyExists` if the name is taken.
     CreateNew(Access),
+    /// As `CreateNew`, and each write goes to the file's end, whatever offset it names.
+    Append(Access),
 }
 
 /// Who may read what is created.
@@ -113,8 +125,12 @@ pub(crate) enum Mode {
 pub(crate) enum Access {
     /// The owner alone.
     Private,
+    /// The owner and, if the umask allows, the group. Only the owner may write.
+    Group,
     /// Whoever the umask allows.
     Shared,
+    /// A file has this mode whatever the umask, and whoever may read it may enter a folder.
+    Exactly(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -205,7 +221,9 @@ impl dyn Disk + '_ {
             };
         }
         if parent != dir {
-            self.create_dirs(parent, Access::Shared)?;
+            // Others' folders may come to lie beside a private one.
+            let access = if access == Access::Private { Access::Shared } else { access };
+            self.create_dirs(parent, access)?;
         }
         match self.create_dir(dir, access) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}

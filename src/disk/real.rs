@@ -1,7 +1,9 @@
 //! The operating system's files.
 
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{
+    DirBuilderExt, DirEntryExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt,
+};
 use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
@@ -27,8 +29,16 @@ impl Disk for RealDisk {
             Mode::CreateNew(access) => {
                 options.write(true).create_new(true).mode(bits(access) & 0o666)
             }
+            // Linux lets the flag overrule the offset of `pwrite`.
+            Mode::Append(access) => {
+                options.append(true).create_new(true).mode(bits(access) & 0o666)
+            }
         };
-        Ok(Box::new(RealFile(options.open(path)?)))
+        let file = options.open(path)?;
+        if let Mode::CreateNew(Access::Exactly(bits)) | Mode::Append(Access::Exactly(bits)) = mode {
+            file.set_permissions(fs::Permissions::from_mode(bits))?;
+        }
+        Ok(Box::new(RealFile(file)))
     }
 
     fn stat(&self, path: &Path) -> io::Result<Stat> {
@@ -49,7 +59,12 @@ impl Disk for RealDisk {
     }
 
     fn create_dir(&self, dir: &Path, access: Access) -> io::Result<()> {
-        fs::DirBuilder::new().mode(bits(access)).create(dir)
+        fs::DirBuilder::new().mode(bits(access)).create(dir)?;
+        if let Access::Exactly(_) = access {
+            let inherited = fs::metadata(dir)?.mode() & libc::S_ISGID;
+            fs::set_permissions(dir, fs::Permissions::from_mode(bits(access) | inherited))?;
+        }
+        Ok(())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -171,6 +186,14 @@ impl File for RealFile {
         super::sharing::has_writer(&self.0)
     }
 
+    fn set_note(&self, number: u64) -> io::Result<()> {
+        super::note::set(&self.0, number)
+    }
+
+    fn note(&self) -> io::Result<Option<u64>> {
+        Ok(super::note::get(&self.0))
+    }
+
     #[allow(unsafe_code)]
     fn map(&self) -> io::Result<Mapping> {
         // SAFETY: the only caller maps a finished segment while holding its lock. Such a file is
@@ -185,10 +208,13 @@ impl File for RealFile {
     }
 }
 
+/// The mode of a folder.
 fn bits(access: Access) -> u32 {
     match access {
         Access::Private => 0o700,
+        Access::Group => 0o750,
         Access::Shared => 0o777,
+        Access::Exactly(mode) => mode | (mode & 0o444) >> 2,
     }
 }
 

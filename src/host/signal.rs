@@ -1,5 +1,6 @@
 //! A wake-up call that can't be missed.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,8 @@ struct Flag {
     raised: Mutex<bool>,
     changed: Condvar,
     stop_asked: OnceLock<Instant>,
+    stop_prolonged: Mutex<Option<Instant>>,
+    is_unhurried: AtomicBool,
 }
 
 impl Signal {
@@ -31,8 +34,25 @@ impl Signal {
         self.raise();
     }
 
+    /// The moment from which the time allowed for stopping counts.
     pub fn stop_asked(&self) -> Option<Instant> {
-        self.0.stop_asked.get().copied()
+        self.0.stop_prolonged.lock().or(self.0.stop_asked.get().copied())
+    }
+
+    /// Has the time allowed for stopping begin again, for work that is worth the wait. It gives
+    /// `false` instead once the stop has taken `limit`.
+    pub fn prolong_stop(&self, limit: Duration) -> bool {
+        let Some(asked) = self.0.stop_asked.get() else { return true };
+        let is_granted = asked.elapsed() < limit || self.0.is_unhurried.load(Ordering::SeqCst);
+        if is_granted {
+            *self.0.stop_prolonged.lock() = Some(Instant::now());
+        }
+        is_granted
+    }
+
+    /// Lets the stop be prolonged without a limit.
+    pub fn allow_long_stop(&self) {
+        self.0.is_unhurried.store(true, Ordering::SeqCst);
     }
 
     /// Waits until raised or `limit` has passed, lowers the signal, and says whether it was raised.

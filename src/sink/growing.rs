@@ -2,13 +2,19 @@
 //!
 //! A sink appends to a file, syncs it, and commits a [`Mark`] with its acknowledgement. Whatever
 //! lies beyond the committed mark after a crash belongs to events that are still in the channel.
+//!
+//! Other programs may truncate, move or add to the file. So every write goes to its end, the sink
+//! looks at it before and after each group, and the file's note says how far the sink has written.
 
-use std::io;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::reach::Reach;
+use crate::channel::Consumer;
 use crate::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, parent_of};
 
 /// How many of a file's last bytes identify it.
@@ -60,28 +66,69 @@ impl Tail {
     }
 }
 
+/// What another program has done to an open file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Change {
+    #[error("moved, replaced or deleted")]
+    Moved,
+    #[error("truncated")]
+    Emptied,
+    #[error("cut short or written to")]
+    Altered,
+}
+
+impl Change {
+    /// Says what happened. The file had got `unacknowledged` events, which will be written again.
+    pub fn report(self, path: &Path, unacknowledged: u64, consumer: &mut Consumer) {
+        let what = format!("{path:?} was {self} by another program while it was open");
+        match unacknowledged {
+            0 => tracing::warn!("{what}; the events that it held are not written again"),
+            events => super::doubt::risk_duplicates(consumer, events, what),
+        }
+    }
+}
+
 pub(crate) struct GrowingFile {
+    disk: Arc<dyn Disk>,
     path: PathBuf,
     file: Box<dyn File>,
     inode: u64,
     tail: Tail,
+    /// Where each write began that [`GrowingFile::confirm`] has yet to see.
+    writes: Vec<u64>,
 }
 
 impl GrowingFile {
     /// `AlreadyExists` if the name is taken. The name is not durable until its folder is synced.
-    pub fn create(disk: &dyn Disk, path: &Path) -> Result<GrowingFile, DiskError> {
-        let file = disk.open(path, Mode::CreateNew(Access::Shared)).doing("create", path)?;
+    pub fn create(
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        access: Access,
+    ) -> Result<GrowingFile, DiskError> {
+        let file = disk.open(path, Mode::Append(access)).doing("create", path)?;
+        file.set_note(0).doing("write", path)?;
         let inode = file.stat().doing("inspect", path)?.inode;
-        Ok(GrowingFile { path: path.to_owned(), file, inode, tail: Tail::default() })
+        let (disk, path) = (disk.clone(), path.to_owned());
+        Ok(GrowingFile { disk, path, file, inode, tail: Tail::default(), writes: Vec::new() })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// Follows a rename by the sink itself.
+    pub fn set_path(&mut self, path: &Path) {
+        self.path = path.to_owned();
+    }
+
     pub fn append(&mut self, bytes: &[u8]) -> Result<(), DiskError> {
-        self.file.write_all_at(bytes, self.tail.len).doing("write", &self.path)?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let before = self.tail.len;
+        self.file.set_note(before + bytes.len() as u64).doing("write", &self.path)?;
+        self.file.write_all_at(bytes, before).doing("write", &self.path)?;
+        self.writes.push(before);
         self.tail.push(bytes);
         if self.tail.len / WRITE_BEHIND > before / WRITE_BEHIND {
             self.file.start_sync();
@@ -89,32 +136,106 @@ impl GrowingFile {
         Ok(())
     }
 
-    /// Makes the appended bytes durable. It fails if the file has been deleted.
+    /// Makes the appended bytes durable.
     pub fn sync(&self) -> Result<(), DiskError> {
         if !planted!(NoOutputSync) {
             self.file.sync().doing("sync", &self.path)?;
         }
-        if self.file.stat().doing("inspect", &self.path)?.links == 0 {
-            let cause = io::Error::other("it was deleted while it was being written");
-            return Err(cause).doing("keep", &self.path);
-        }
         Ok(())
+    }
+
+    /// `None` if the file is where it was, and ends as it was written.
+    pub fn look(&self) -> Result<Option<Change>, DiskError> {
+        let path = &*self.path;
+        let Some(found) = self.disk.stat(path).doing("inspect", path).or_absent()? else {
+            return Ok(Some(Change::Moved));
+        };
+        // Some network file systems renumber a file.
+        if found.inode != self.inode
+            && found.inode != self.file.stat().doing("inspect", path)?.inode
+        {
+            return Ok(Some(Change::Moved));
+        }
+        Ok(match found.len {
+            len if len == self.tail.len && self.ends_at(len)? => None,
+            0 => Some(Change::Emptied),
+            _ => Some(Change::Altered),
+        })
+    }
+
+    /// As `look`, after a sync and before the acknowledgement. If the file has changed, the events
+    /// must be written again, and their bytes are taken back where nothing else goes with them.
+    pub fn confirm(&mut self) -> Result<Option<Change>, DiskError> {
+        let (change, path) = (self.look()?, &*self.path);
+        let first = self.writes.first().filter(|_| change.is_some());
+        let Some(&first) = first else {
+            self.writes.clear();
+            return Ok(change);
+        };
+        let len = self.file.stat().doing("inspect", path)?.len;
+        let is_only_new = self.writes.iter().any(|start| len == self.tail.len - start);
+        if (len == self.tail.len || is_only_new) && self.ends_at(len)? {
+            cut_open(&*self.file, path, if is_only_new { 0 } else { first }, &[])?;
+        }
+        self.writes.clear();
+        Ok(self.look()?.or(change))
+    }
+
+    /// Goes on from the start of a file that was [emptied](Change::Emptied).
+    pub fn begin_again(&mut self) -> Result<(), DiskError> {
+        self.tail = Tail::default();
+        self.file.set_note(0).doing("write", &self.path)?;
+        self.sync()
     }
 
     pub fn mark(&self) -> Mark {
         Mark { inode: self.inode, extent: self.tail.extent() }
     }
+
+    /// Whether the bytes before `len` are the last that were written.
+    fn ends_at(&self, len: u64) -> Result<bool, DiskError> {
+        let mut buffer = [0; TAIL_LEN];
+        let found = &mut buffer[..len.min(self.tail.bytes.len() as u64) as usize];
+        let start = len - found.len() as u64;
+        let count = self.file.read_full_at(found, start).doing("read", &self.path)?;
+        Ok(count == found.len() && self.tail.bytes.ends_with(found))
+    }
 }
 
-/// Durably cuts a file back to `mark`, or removes it if the mark is at its start. Says whether it
-/// was found; a file that is not provably the marked one is left alone.
-pub(crate) fn cut(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<bool, DiskError> {
-    let Some((path, file)) = find(disk, path, mark)? else { return Ok(false) };
+/// What became of a file that was to be cut.
+pub(crate) enum Cut {
+    /// It has this name, unless it was removed.
+    Done(PathBuf),
+    /// Another program has moved or changed it.
+    Spared(Reach),
+}
+
+/// Durably cuts a file back to `mark`, or removes it if the mark is at its start. A file that is not
+/// provably the marked one, is left alone. So is one with another's bytes, unless `saves` takes them.
+pub(crate) fn cut(
+    disk: &dyn Disk,
+    path: &Path,
+    mark: &Mark,
+    saves: impl FnOnce(&Path, Range<u64>) -> Result<bool, DiskError>,
+) -> Result<Cut, DiskError> {
+    let Some((path, file)) = find(disk, path, mark)? else {
+        let file = disk.open(path, Mode::Read).doing("open", path).or_absent()?;
+        let note = |file: Box<dyn File>| match file.stat()?.inode == mark.inode {
+            true => file.note(),
+            false => Ok(None),
+        };
+        return Ok(Cut::Spared(Reach(file.map_or(Ok(None), note).doing("inspect", path)?)));
+    };
+    let reach = Reach(file.note().doing("inspect", &path)?);
+    let len = file.stat().doing("inspect", &path)?.len;
+    if reach.falls_short_of(len) && !saves(&path, mark.extent.len..len)? {
+        return Ok(Cut::Spared(reach));
+    }
     cut_open(&*file, &path, mark.extent.len, &[])?;
     if mark.extent.len == 0 && !planted!(NoCut) {
         disk.remove(&path).doing("remove", &path)?;
     }
-    Ok(true)
+    Ok(Cut::Done(path))
 }
 
 /// Durably makes a file its first `len` bytes and `trailer`. One that already is never differs.
@@ -124,14 +245,34 @@ pub(crate) fn cut_open(
     len: u64,
     trailer: &[u8],
 ) -> Result<(), DiskError> {
+    let end = len + trailer.len() as u64;
+    if !trailer.is_empty() && Reach(file.note().doing("inspect", path)?).falls_short_of(end) {
+        file.set_note(end).doing("write", path)?;
+    }
     if !planted!(NoCut) {
-        file.set_len(len + trailer.len() as u64).doing("cut", path)?;
+        file.set_len(end).doing("cut", path)?;
     }
     file.write_all_at(trailer, len).doing("write", path)?;
     if !planted!(NoSyncAfterCut) {
         file.sync().doing("sync", path)?;
     }
     Ok(())
+}
+
+/// It fails if the file ends before the range does.
+pub(crate) fn read(disk: &dyn Disk, path: &Path, range: Range<u64>) -> Result<Vec<u8>, DiskError> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    let file = disk.open(path, Mode::Read).doing("open", path)?;
+    if file.read_full_at(&mut bytes, range.start).doing("read", path)? < bytes.len() {
+        Err(ErrorKind::UnexpectedEof.into()).doing("read", path)?;
+    }
+    Ok(bytes)
+}
+
+/// Whether there is a file that goes as far as `extent`, and no further.
+pub(crate) fn has_extent(disk: &dyn Disk, path: &Path, extent: &Extent) -> Result<bool, DiskError> {
+    let len = disk.stat(path).doing("inspect", path).or_absent()?.map(|it| it.len);
+    Ok(len == Some(extent.len) && extent.ends_with(&read(disk, path, extent.tail())?))
 }
 
 type Found = Option<(PathBuf, Box<dyn File>)>;

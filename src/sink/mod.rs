@@ -4,6 +4,7 @@ pub(crate) mod avro;
 mod configured;
 pub(crate) mod custom;
 mod doubt;
+mod file_mode;
 pub(crate) mod file_roll;
 pub(crate) mod group;
 mod growing;
@@ -14,8 +15,13 @@ pub(crate) mod kafka;
 pub(crate) mod leftover;
 pub(crate) mod logger;
 pub(crate) mod null;
+mod reach;
+mod repack;
 #[cfg(test)]
 mod rig;
+mod task;
+#[cfg(test)]
+mod tests;
 pub(crate) mod thrift;
 
 pub(crate) use configured::Configured;

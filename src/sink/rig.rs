@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::channel::{self, Channel, FileConfig, Ranges};
+use crate::channel::{self, Channel, FileConfig, MemoryConfig, Ranges};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::disk::{Access, Kind};
+use crate::disk::{Access, Kind, Mode};
 use crate::event::Event;
 use crate::host::Signal;
 use crate::host::sim::Machine;
@@ -41,6 +41,12 @@ impl Rig {
     pub fn channel(&mut self) -> Channel {
         let open = || Channel::open_on(&self.machine.host(), &self.config).unwrap();
         self.channel.get_or_insert_with(open).clone()
+    }
+
+    /// Gives it a memory channel of 100 events, until the next kill.
+    pub fn use_memory(&mut self) {
+        let channel = Channel::memory_on(&self.machine.host(), &MemoryConfig::default());
+        self.channel = Some(channel.unwrap());
     }
 
     pub fn put(&mut self, events: impl IntoIterator<Item = Event>) {
@@ -100,8 +106,15 @@ impl Rig {
     pub fn append(&self, path: &str, text: &str) {
         let (disk, path) = (self.machine.disk.bystander(), Path::new(path));
         disk.create_dirs(path.parent().unwrap(), Access::Shared).unwrap();
-        let file = disk.open(path, crate::disk::Mode::Create(Access::Shared)).unwrap();
+        let file = disk.open(path, Mode::Create(Access::Shared)).unwrap();
         file.write_all_at(text.as_bytes(), file.stat().unwrap().len).unwrap();
+    }
+
+    /// Adds to a file as the sink would, if it were killed in the middle of a group.
+    pub fn tear(&self, path: &str, text: &str) {
+        self.append(path, text);
+        let file = self.machine.disk.bystander().open(path.as_ref(), Mode::Write).unwrap();
+        file.set_note(file.stat().unwrap().len).unwrap();
     }
 
     /// The files under `/out`, by their paths from there.

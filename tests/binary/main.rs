@@ -25,6 +25,7 @@ mod live;
 mod migrate;
 mod monitoring;
 mod network;
+mod outputs;
 mod plugins;
 mod reload;
 mod routing;

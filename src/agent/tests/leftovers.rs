@@ -11,6 +11,7 @@ use crate::agent::{Agent, LifecycleState};
 use crate::channel::{Channel, Edits, FileConfig};
 use crate::component::{Sink, SinkContext};
 use crate::config::Section;
+use crate::disk::Mode;
 use crate::event::Event;
 use crate::host::{Host, Signal};
 use crate::sink::file_roll;
@@ -43,6 +44,7 @@ impl Crashed {
         put("1");
         let file = fs::read_dir(out).unwrap().next().unwrap().unwrap().path();
         fs::write(&file, "0\n1\n").unwrap();
+        Host::real().disk.open(&file, Mode::Write).unwrap().set_note(4).unwrap();
         also(&channel);
         Crashed { folder, file, script: Arc::default() }
     }

@@ -60,6 +60,8 @@ pub(super) struct Shared {
     claims: Claims,
     #[cfg(feature = "kafka")]
     return_addresses: RefCell<Vec<loops::ReturnAddress>>,
+    /// The value of every component's every key.
+    values: RefCell<BTreeMap<String, String>>,
 }
 
 impl Shared {
@@ -67,6 +69,7 @@ impl Shared {
         Rc::new(Self {
             variables,
             claims: Claims::default(),
+            values: RefCell::default(),
             #[cfg(feature = "kafka")]
             return_addresses: RefCell::default(),
         })
@@ -131,6 +134,7 @@ impl Section {
     ) -> Self {
         let setting = |property: &Property| {
             let name = property.key.strip_prefix(&path)?.to_owned();
+            agent.values.borrow_mut().insert(property.key.clone(), property.value().to_owned());
             Some((name, Setting { property: property.clone(), was_read: Cell::new(false) }))
         };
         let component = Component {
@@ -234,6 +238,16 @@ impl Section {
         let text = text.map_err(|why| self.error(key, format!("cannot read {path:?}: {why}")))?;
         self.component.included.borrow_mut().insert(format!("{path:?}"), text.clone());
         Ok(text)
+    }
+
+    /// What `pick` finds in each key and value of the whole agent. A change to that counts as an
+    /// edit of this component.
+    pub(crate) fn gather(&self, pick: impl Fn(&str, &str) -> Vec<String>) -> Vec<String> {
+        let values = self.component.agent.values.borrow();
+        let found = Vec::from_iter(values.iter().flat_map(|(key, value)| pick(key, value)));
+        let entries = found.iter().map(|it| (format!("{it:?}"), String::new()));
+        self.component.included.borrow_mut().extend(entries);
+        found
     }
 
     /// The folder that `-c` names.

@@ -56,6 +56,7 @@ const EXERCISED: &[&str] = &[
     "messages dropped or cut short",
     "moves into a spool folder undone",
     "names undone by a power cut",
+    "output files repacked",
     "pinned events released by an operator",
     "position files spoiled",
     "power cuts",

@@ -40,6 +40,7 @@ struct Handle {
     number: u64,
     path: PathBuf,
     writable: bool,
+    appends: bool,
 }
 
 impl SimDisk {
@@ -108,10 +109,10 @@ impl Process {
 
 impl Disk for Process {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn File>> {
-        let creates = matches!(mode, Mode::Create(_) | Mode::CreateNew(_));
+        let creates = matches!(mode, Mode::Create(_) | Mode::CreateNew(_) | Mode::Append(_));
         self.call(if creates { Call::Create } else { Call::Open }, path, |state| {
             let node = match (mode, state.tree.find(path)) {
-                (Mode::CreateNew(_), _) | (Mode::Create(_), Err(_)) => {
+                (Mode::CreateNew(_) | Mode::Append(_), _) | (Mode::Create(_), Err(_)) => {
                     state.tree.create(path, Kind::File, (state.now)())?
                 }
                 (_, found) => found?,
@@ -125,7 +126,8 @@ impl Disk for Process {
             let (caller, number) = (self.caller, state.opened);
             state.descriptors.insert(number, Descriptor { node, caller, locked: false });
             let (disk, path) = (self.disk.clone(), path.to_owned());
-            Ok(Box::new(Handle { disk, caller, number, path, writable }) as Box<dyn File>)
+            let appends = matches!(mode, Mode::Append(_));
+            Ok(Box::new(Handle { disk, caller, number, path, writable, appends }) as Box<dyn File>)
         })
     }
 
@@ -228,6 +230,7 @@ impl File for Handle {
             Some(_) if state.rng.bool() => state.rng.usize(..=bytes.len()),
             Some(_) => 0,
         };
+        let offset = if self.appends { state.tree.nodes[node].content.len() } else { offset };
         let count = state.tree.write(node, &bytes[..count], offset, (state.now)());
         if self.caller != Caller::Bystander {
             tracing::trace!("    {count} of {} bytes at {offset}", bytes.len());
@@ -282,6 +285,17 @@ impl File for Handle {
 
     fn stat(&self) -> io::Result<Stat> {
         self.call(Call::Stat, |state, node, _| Ok(state.tree.stat(node)))
+    }
+
+    fn set_note(&self, number: u64) -> io::Result<()> {
+        self.call(Call::Stat, |state, node, _| {
+            state.tree.nodes[node].note = Some(number);
+            Ok(())
+        })
+    }
+
+    fn note(&self) -> io::Result<Option<u64>> {
+        self.call(Call::Stat, |state, node, _| Ok(state.tree.nodes[node].note))
     }
 
     fn try_lock(&self) -> io::Result<bool> {

@@ -24,6 +24,7 @@ pub(super) struct Node {
     pub content: Content,
     pub modified: SystemTime,
     pub open_count: usize,
+    pub note: Option<u64>,
     created: SystemTime,
     mount: usize,
     inode: u64,
@@ -99,6 +100,7 @@ impl Tree {
             content: Content::default(),
             modified: now,
             open_count: 0,
+            note: None,
             created: now,
             mount,
             inode,
@@ -330,7 +332,7 @@ impl Tree {
         while let Some(id) = reachable.pop() {
             let node = &mut self.nodes[id];
             let mount = &mut self.mounts[node.mount];
-            (node.named, node.live) = (true, true);
+            (node.named, node.live, node.note) = (true, true, None);
             node.entries.clone_from(&node.durable_entries);
             reachable.extend(node.entries.values());
             let mut luck = Luck::new(survival, node.content.exposure(), mount.volume.ordered, rng);

@@ -20,7 +20,7 @@ pub(crate) enum Codec {
 
 choices!(Codec {
     "null" => Null, "deflate" => Deflate, "snappy" => Snappy, "bzip2" => Bzip2, "xz" => Xz,
-    "zstandard" => Zstandard
+    "zstandard" | "zstd" => Zstandard
 });
 
 impl Codec {
@@ -37,6 +37,16 @@ impl Codec {
         }
     }
 
+    /// About how many bytes it costs, at worst, to end a block and begin the next.
+    pub fn seam_cost(self) -> u64 {
+        match self {
+            Codec::Null => 0,
+            Codec::Deflate => 8 << 10,
+            Codec::Snappy | Codec::Bzip2 => 16 << 10,
+            Codec::Xz | Codec::Zstandard => 256 << 10,
+        }
+    }
+
     pub(super) fn compress(self, raw: Vec<u8>) -> io::Result<Vec<u8>> {
         match self {
             Codec::Null => Ok(raw),
@@ -46,7 +56,8 @@ impl Codec {
                 encoder.write_all(&raw).and_then(|()| encoder.finish())
             }
             Codec::Bzip2 => {
-                let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), Default::default());
+                let mut encoder =
+                    bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::best());
                 encoder.write_all(&raw).and_then(|()| encoder.finish())
             }
             Codec::Snappy => {
@@ -56,8 +67,10 @@ impl Codec {
             }
             #[cfg(feature = "xz")]
             Codec::Xz => {
-                // Higher presets differ mostly in a dictionary that is larger than a block.
-                let options = lzma_rust2::XzOptions::with_preset(2);
+                let mut options = lzma_rust2::XzOptions::with_preset(6);
+                // A dictionary that is larger than the block only takes time to set up.
+                let size = &mut options.lzma_options.dict_size;
+                *size = raw.len().next_power_of_two().clamp(4096, *size as usize) as u32;
                 let mut encoder = lzma_rust2::XzWriter::new(Vec::new(), options)?;
                 encoder.write_all(&raw).and_then(|()| encoder.finish())
             }

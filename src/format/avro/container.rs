@@ -6,7 +6,7 @@ use std::io::Read;
 use super::binary::{read_array, read_bytes, read_item_count, read_length};
 use super::codec::{Codec, MAX_BLOCK_BYTES};
 use super::schema::Schema;
-use super::{AvroError, invalid};
+use super::{AvroError, Writer, invalid};
 use crate::config::Value;
 
 pub(crate) const MAGIC: [u8; 4] = *b"Obj\x01";
@@ -62,6 +62,16 @@ impl Header {
     /// The CRC-64-AVRO of the schema's Parsing Canonical Form.
     pub fn schema_fingerprint(&self) -> u64 {
         self.schema.fingerprint()
+    }
+
+    /// Begins a file with the same schema, codec and marker.
+    pub fn begin_copy(&self, out: &mut Vec<u8>) -> Writer {
+        Writer::begin(
+            self.metadata("avro.schema").unwrap_or_default(),
+            self.codec,
+            self.marker,
+            out,
+        )
     }
 
     pub fn read_block(&self, input: &mut impl Read) -> Result<Block, AvroError> {

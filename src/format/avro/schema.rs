@@ -17,6 +17,7 @@ pub(crate) struct Schema {
     shapes: Vec<Shape>,
     root: ShapeId,
     canonical: String,
+    logical_types: String,
 }
 
 type ShapeId = usize;
@@ -38,7 +39,14 @@ impl Schema {
         let json = serde_json::from_slice(json).map_err(|error| error.to_string());
         let root = json.and_then(|json| parser.parse(&json, ""));
         let root = root.map_err(|reason| invalid(format!("its schema is not valid: {reason}")))?;
-        Ok(Schema { shapes: parser.shapes, root, canonical: parser.canonical })
+        let Parser { shapes, canonical, logical_types, .. } = parser;
+        Ok(Schema { shapes, root, canonical, logical_types })
+    }
+
+    /// Whether a datum means the same under both. The canonical form alone would take
+    /// milliseconds for microseconds, and one scale of a decimal for another.
+    pub fn means_the_same_as(&self, other: &Schema) -> bool {
+        self.canonical == other.canonical && self.logical_types == other.logical_types
     }
 
     pub fn fingerprint(&self) -> u64 {
@@ -101,12 +109,18 @@ struct Parser {
     shapes: Vec<Shape>,
     named: BTreeMap<String, ShapeId>,
     canonical: String,
+    /// Each with its place in the canonical form.
+    logical_types: String,
 }
 
 impl Parser {
     fn parse(&mut self, json: &Value, namespace: &str) -> Result<ShapeId, String> {
         if self.canonical.len() > MAX_CANONICAL_BYTES {
             return Err("it is too large".into());
+        }
+        if let Some(name) = json.get("logicalType") {
+            let (place, scale) = (self.canonical.len(), json["scale"].as_u64().unwrap_or(0));
+            self.logical_types += &format!("{place} {name} {} {scale},", json["precision"]);
         }
         let shape = match json {
             Value::String(name) => return self.refer_to(name, namespace),

@@ -14,7 +14,8 @@ pub(super) fn put_header(out: &mut Vec<u8>) {
     const VERSION_NEEDED: [u8; 2] = 0x0940u16.to_be_bytes();
     const LZO1X_AT_LEVEL_5: [u8; 2] = [1, 5];
     const BLOCKS_HAVE_ADLER32: [u8; 4] = 1u32.to_be_bytes();
-    const FILE_MODE: [u8; 4] = 0o100644u32.to_be_bytes();
+    // `lzop -d` gives the unpacked file this mode.
+    const FILE_MODE: [u8; 4] = 0o100640u32.to_be_bytes();
     const NO_TIME: [u8; 8] = [0; 8];
     const NO_NAME: [u8; 1] = [0];
     let fields = [

@@ -1,18 +1,19 @@
 //! Hadoop's compression codecs, in the framing that its readers expect.
 
+mod compressor;
 mod lzop;
+mod pieces;
 
-use std::io::{self, Write};
+use std::io;
 
-use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use serde::{Deserialize, Serialize};
 
 use crate::config::choices;
+pub(crate) use compressor::Compressor;
+pub(crate) use pieces::{MAX_PIECE_BYTES, Pieces};
 
-/// A block must fit its reader's buffer even if it grows. Hadoop's smallest is 64 KiB, for LZO.
-const BLOCK_LEN: usize = 60 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// It is stored: `docs/formats.md` has its numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Codec {
     Gzip,
     Bzip2,
@@ -78,56 +79,22 @@ impl Codec {
         if self == Codec::Lzop { lzop::TRAILER } else { &[] }
     }
 
-    /// Writes `raw` as a piece that stands alone. A reader takes pieces in a row as one stream.
-    pub fn compress(self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    /// About how many bytes it costs, at worst, to end a piece and begin the next: what the codec
+    /// had learnt of the text must be spelt out again.
+    pub fn seam_cost(self) -> u64 {
         match self {
-            Codec::Gzip => {
-                let mut encoder = GzEncoder::new(out, Compression::default());
-                encoder.write_all(raw)?;
-                encoder.finish().map(drop)
-            }
-            Codec::Default | Codec::Deflate => {
-                let mut encoder = ZlibEncoder::new(out, Compression::default());
-                encoder.write_all(raw)?;
-                encoder.finish().map(drop)
-            }
-            Codec::Bzip2 => {
-                let mut encoder = bzip2::write::BzEncoder::new(out, bzip2::Compression::best());
-                encoder.write_all(raw)?;
-                encoder.finish().map(drop)
-            }
-            #[cfg(feature = "zstd")]
-            Codec::Zstd => {
-                let mut encoder = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
-                encoder.set_pledged_src_size(Some(raw.len() as u64))?;
-                encoder.write_all(raw)?;
-                encoder.finish().map(drop)
-            }
-            #[cfg(not(feature = "zstd"))]
-            Codec::Zstd => Err(io::Error::other(crate::config::lacks_feature("zstd"))),
-            Codec::Snappy => {
-                let mut encoder = snap::raw::Encoder::new();
-                put_hadoop_blocks(raw, out, |block| Ok(encoder.compress_vec(block)?))
-            }
-            Codec::Lz4 => put_hadoop_blocks(raw, out, |block| Ok(lz4_flex::block::compress(block))),
-            Codec::Lzo => put_hadoop_blocks(raw, out, lzo),
-            Codec::Lzop => raw.chunks(BLOCK_LEN).try_for_each(|it| lzop::put_block(it, out)),
+            Codec::Gzip | Codec::Default | Codec::Deflate => 8 << 10,
+            Codec::Bzip2 | Codec::Snappy | Codec::Lz4 | Codec::Lzo | Codec::Lzop => 16 << 10,
+            Codec::Zstd => 256 << 10,
         }
     }
-}
 
-fn put_hadoop_blocks(
-    raw: &[u8],
-    out: &mut Vec<u8>,
-    mut compress: impl FnMut(&[u8]) -> io::Result<Vec<u8>>,
-) -> io::Result<()> {
-    for block in raw.chunks(BLOCK_LEN) {
-        let packed = compress(block)?;
-        put_len(out, block.len());
-        put_len(out, packed.len());
-        out.extend_from_slice(&packed);
+    /// Writes `raw` as a piece that stands alone. A reader takes pieces in a row as one stream.
+    pub fn compress(self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        let mut compressor = Compressor::new(self, Some(raw.len()))?;
+        compressor.push(raw, out)?;
+        compressor.finish(out)
     }
-    Ok(())
 }
 
 fn lzo(block: &[u8]) -> io::Result<Vec<u8>> {

@@ -1,11 +1,14 @@
 //! The keys that choose a format.
 
 use super::sequence::ValueClass;
-use super::{Format, Layout, avro};
+use super::{Format, Layout, PIECE_LEN, SchemaUrls, avro};
 use crate::config::lacks_feature;
 use crate::config::{Invalid, Kind, Section, Value, choices, keys};
 use crate::format::avro::Codec as AvroCodec;
 use crate::format::codec::Codec;
+
+/// Flume's length for an Avro block, which is enough if it is not compressed.
+const PLAIN_BLOCK_LEN: usize = 2_048_000;
 
 keys! {
     /// Hadoop's SequenceFile, the serializer's bytes as they are, or those bytes compressed.
@@ -24,10 +27,12 @@ keys! {
     APPEND_NEWLINE: bool = "serializer.appendNewline", default("true");
     /// The compression of an Avro file's blocks.
     AVRO_CODEC: AvroCodec = "serializer.compressionCodec", default("null");
-    /// The bytes at which an Avro block ends, before compression.
-    AVRO_BLOCK_LEN: usize = "serializer.syncIntervalBytes", default("2048000"), min(32), max(32 << 20), clamp(), bytes();
+    /// The bytes at which an Avro block ends, before compression. The default is 2048000, or 8388608 with a codec.
+    AVRO_BLOCK_LEN: Option<usize> = "serializer.syncIntervalBytes", min(32), max(32 << 20), clamp(), bytes();
     /// For `AvroEventSerializer`: the schema of events whose headers name none.
-    SCHEMA_URL: Option<String> = "serializer.schemaURL", secret();
+    SCHEMA_URL: Option<String> = "serializer.schemaURL", secret(), path();
+    /// For `AvroEventSerializer`: further places that an event's schema URL may lie under, separated by commas or blanks.
+    SCHEMA_PREFIXES: Option<String> = "serializer.allowedSchemaURLs", secret();
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -128,7 +133,9 @@ fn sequence_file(section: &Section, mut codec: Option<Codec>) -> Result<Format, 
 fn serializer(section: &Section) -> Result<Layout, Invalid> {
     let text = |headers| Ok(Layout::Text { headers, newline: section.get(APPEND_NEWLINE)? });
     let container = |content| {
-        let (codec, block_len) = (section.get(AVRO_CODEC)?, section.get(AVRO_BLOCK_LEN)?);
+        let codec = section.get(AVRO_CODEC)?;
+        let usual = if codec == AvroCodec::Null { PLAIN_BLOCK_LEN } else { PIECE_LEN };
+        let block_len = section.get(AVRO_BLOCK_LEN)?.unwrap_or(usual);
         match codec.lack_of_feature() {
             Some(lack) => Err(section.error(AVRO_CODEC, lack)),
             None => Ok(Layout::Avro(avro::Layout { content, codec, block_len })),
@@ -139,7 +146,23 @@ fn serializer(section: &Section) -> Result<Layout, Invalid> {
         Serializer::HeaderAndText => text(true),
         Serializer::AvroEvents => container(avro::Content::Events),
         Serializer::AvroBodies => {
-            container(avro::Content::Bodies { default_url: section.get(SCHEMA_URL)? })
+            let default_url = section.get(SCHEMA_URL)?;
+            let urls = SchemaUrls::new(section, default_url.clone(), schema_prefixes(section)?);
+            container(avro::Content::Bodies { default_url, urls })
         }
+    }
+}
+
+fn schema_prefixes(section: &Section) -> Result<Vec<String>, Invalid> {
+    let text = section.get(SCHEMA_PREFIXES)?.unwrap_or_default();
+    let words = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|it| !it.is_empty());
+    let prefixes = Vec::from_iter(words.map(String::from));
+    match prefixes.iter().all(|it| (it.starts_with('/') || it.contains(":/")) && !it.contains('*'))
+    {
+        true => Ok(prefixes),
+        false => Err(section.error(
+            SCHEMA_PREFIXES,
+            "expected the start of a URL, such as `https://registry/schemas/`, with no wildcard",
+        )),
     }
 }

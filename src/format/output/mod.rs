@@ -2,9 +2,15 @@
 //!
 //! After [`Encoders::seal`], a file's bytes and the format's [trailer](Format::trailer) are a
 //! complete file. So recovery needs no encoder: it cuts the file at a seal, and adds the trailer.
+//!
+//! Compression starts afresh at each seal. A file with many of them is *loose*, and a [`Repacker`]
+//! makes it as small as if it had been written at once.
 
 mod avro;
 mod config;
+mod repack;
+mod schema_urls;
+mod schemas;
 mod sequence;
 #[cfg(test)]
 mod tests;
@@ -12,18 +18,25 @@ mod text;
 
 use std::io;
 
-pub(crate) use avro::LoadSchema;
-use avro::{AvroFile, Schemas};
+use avro::AvroFile;
 #[cfg(test)]
 pub(crate) use config::{KEYS, SERIALIZER_KEYS};
+use repack::Container;
+pub(crate) use repack::{Packing, Repacker};
+pub(crate) use schema_urls::SchemaUrls;
+pub(crate) use schemas::LoadSchema;
+use schemas::Schemas;
 use sequence::{SequenceFile, ValueClass};
 
 use super::codec::Codec;
 use crate::event::EventRef;
 use crate::host::Host;
 
-/// How many bytes of a stream are compressed together, if no seal comes first.
-const PIECE_LEN: usize = 1 << 20;
+/// How many bytes are compressed together, if no seal comes first. The codecs that look furthest
+/// back need this much to do as well as on a whole file.
+const PIECE_LEN: usize = 8 << 20;
+/// A file is loose if its seams may make up more than this part of it.
+const MOST_WASTE: u64 = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Format {
@@ -47,6 +60,31 @@ impl Format {
     /// What a finished file has after its last seal.
     pub fn trailer(&self) -> &'static [u8] {
         self.stream_codec().map_or(&[], Codec::trailer)
+    }
+
+    /// `None` if nothing is compressed.
+    pub fn packing(&self) -> Option<Packing> {
+        let container = match &self.layout {
+            Layout::Text { .. } => Container::None,
+            Layout::Sequence(class) => Container::Sequence(*class),
+            Layout::Avro(layout) => Container::Avro { block_len: layout.block_len as u64 },
+        };
+        (self.seam_cost() > 0).then_some(Packing { codec: self.codec, container })
+    }
+
+    /// The URLs from which the configuration lets schemas be fetched.
+    pub fn schema_urls(&self) -> SchemaUrls {
+        match &self.layout {
+            Layout::Avro(avro::Layout { content: avro::Content::Bodies { urls, .. }, .. }) => {
+                urls.clone()
+            }
+            _ => SchemaUrls::default(),
+        }
+    }
+
+    fn seam_cost(&self) -> u64 {
+        let inner = if let Layout::Avro(it) = &self.layout { it.codec.seam_cost() } else { 0 };
+        self.codec.map_or(0, Codec::seam_cost).max(inner)
     }
 
     /// The codec around the whole file. A sequence file has its own inside.
@@ -85,11 +123,23 @@ pub(crate) struct Encoder {
     /// What the stream's codec has yet to compress.
     piece: Vec<u8>,
     has_codec_header: bool,
+    /// About how many bytes of events have come since the last seam.
+    unsealed: usize,
+    /// What the last seam will cost if more follows, and what those before it have.
+    last_waste: u64,
+    waste: u64,
+}
+
+impl Encoder {
+    /// Whether the file, which has come to `len` bytes, is worth repacking.
+    pub fn is_loose(&self, len: u64) -> bool {
+        self.waste > len / MOST_WASTE
+    }
 }
 
 impl Encoders {
     pub fn new(format: &Format, host: &Host, load_schema: LoadSchema) -> Encoders {
-        let (stream_codec, schemas) = (format.stream_codec(), Schemas::new(load_schema));
+        let (stream_codec, schemas) = (format.stream_codec(), Schemas::new(load_schema, host));
         Encoders { format: format.clone(), stream_codec, schemas, host: host.clone() }
     }
 
@@ -130,7 +180,9 @@ impl Encoders {
                 sequence.append(key, event.body(), raw)?;
             }
         }
+        file.unsealed += 1 + event.body().len();
         if file.piece.len() >= PIECE_LEN {
+            self.note_seam(file);
             self.compress_piece(file, out)?;
         }
         Ok(())
@@ -144,9 +196,20 @@ impl Encoders {
         if let Some(avro) = &mut file.avro {
             avro.seal(if self.stream_codec.is_some() { &mut file.piece } else { &mut *out })?;
         }
+        self.note_seam(file);
         self.compress_piece(file, out)?;
         file.piece = Vec::new();
         Ok(())
+    }
+
+    fn note_seam(&self, file: &mut Encoder) {
+        if file.unsealed > 0 {
+            // A container's blocks would be little longer after repacking.
+            let is_due = self.stream_codec.is_none() && file.unsealed >= PIECE_LEN / 2;
+            let cost = if is_due { 0 } else { self.format.seam_cost() };
+            file.waste += std::mem::replace(&mut file.last_waste, cost);
+            file.unsealed = 0;
+        }
     }
 
     fn compress_piece(&self, file: &mut Encoder, out: &mut Vec<u8>) -> io::Result<()> {

@@ -1,21 +1,22 @@
 //! Hadoop's SequenceFile, version 6, with a time for each key and a body for each value.
 
-use std::io;
+use std::io::{self, Read};
 
-use super::Refusal;
+use serde::{Deserialize, Serialize};
+
+use super::{PIECE_LEN, Refusal};
 use crate::config::choices;
 use crate::event::EventRef;
-use crate::format::codec::{Codec, put_len};
+use crate::format::codec::{Codec, MAX_PIECE_BYTES, Pieces, put_len};
 use crate::format::escapes::{TIMESTAMP_HEADER, read_timestamp};
 
 const KEY_CLASS: &str = "org.apache.hadoop.io.LongWritable";
 const KEY_LEN: usize = 8;
 /// Hadoop's distance between the marks at which a job can split the file.
 const MARK_INTERVAL: usize = 100 << 10;
-/// Hadoop's size for a block's keys and values, before compression.
-const BLOCK_LEN: usize = 1_000_000;
 
-#[derive(Clone, Copy, Debug)]
+/// It is stored: `docs/formats.md` has its numbers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum ValueClass {
     Writable,
     Text,
@@ -94,7 +95,7 @@ impl SequenceFile {
             let Block { keys, value_lengths, values } = &mut self.block;
             keys.extend(key.to_be_bytes());
             put_vint(value_lengths, self.class.put(body, values));
-            return if keys.len() + values.len() >= BLOCK_LEN { self.seal(out) } else { Ok(()) };
+            return self.seal_if_full(out);
         }
         if self.unmarked >= MARK_INTERVAL {
             self.put_mark(out);
@@ -107,6 +108,58 @@ impl SequenceFile {
         out[start..start + 4].copy_from_slice(&record_len.to_be_bytes());
         self.unmarked += out.len() - start;
         Ok(())
+    }
+
+    /// Reads the header of a compressed file that began with these settings, and begins its like.
+    pub fn begin_copy(
+        class: ValueClass,
+        codec: Codec,
+        stored: &mut impl Read,
+        out: &mut Vec<u8>,
+    ) -> io::Result<SequenceFile> {
+        let mut expected = Vec::new();
+        SequenceFile::begin(class, Some(codec), [0; 16], &mut expected);
+        let mut found = vec![0; expected.len() - 16];
+        stored.read_exact(&mut found)?;
+        if !expected.starts_with(&found) {
+            return Err(io::Error::other("it has another header"));
+        }
+        Ok(SequenceFile::begin(class, Some(codec), read_array(stored)?, out))
+    }
+
+    /// Appends the records of the next block of the file that this is a copy of.
+    pub fn copy_block(
+        &mut self,
+        codec: Codec,
+        stored: &mut impl Read,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        if (read_array(stored)?, read_array(stored)?) != ([0xFF; 4], self.marker) {
+            return Err(io::Error::other("a block does not start with the file's marker"));
+        }
+        let (count, mut key_lengths) = (read_vint(stored)?, Vec::new());
+        let Block { keys, value_lengths, values } = &mut self.block;
+        let keys_before = keys.len();
+        for column in [&mut key_lengths, &mut *keys, value_lengths, values] {
+            let (len, mut packed) = (read_vint(stored)?.min(MAX_PIECE_BYTES), Vec::new());
+            let packed_len = stored.by_ref().take(len).read_to_end(&mut packed)?;
+            let raw_len =
+                Pieces::new(codec, &packed[..]).take(MAX_PIECE_BYTES).read_to_end(column)?;
+            if packed_len as u64 != len || raw_len as u64 == MAX_PIECE_BYTES {
+                return Err(io::Error::other("a block is cut short, or too long"));
+            }
+        }
+        if key_lengths.len() as u64 != count
+            || keys.len() - keys_before != key_lengths.len() * KEY_LEN
+        {
+            return Err(io::Error::other("a block has other records than it claims"));
+        }
+        self.seal_if_full(out)
+    }
+
+    fn seal_if_full(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
+        let Block { keys, values, .. } = &self.block;
+        if keys.len() + values.len() >= PIECE_LEN { self.seal(out) } else { Ok(()) }
     }
 
     pub fn seal(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
@@ -141,6 +194,21 @@ fn put_vint(out: &mut Vec<u8>, number: usize) {
     let bytes = &number.to_be_bytes()[number.leading_zeros() as usize / 8..];
     out.push(0x90 - bytes.len() as u8);
     out.extend_from_slice(bytes);
+}
+
+fn read_vint(stored: &mut impl Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    match read_array(stored)? {
+        [small @ ..0x80] => bytes[7] = small,
+        [first @ 0x88..0x90] => stored.read_exact(&mut bytes[usize::from(first - 0x88)..])?,
+        _ => return Err(io::Error::other("a length is negative")),
+    }
+    Ok(u64::from_be_bytes(bytes))
+}
+
+fn read_array<const N: usize>(stored: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stored.read_exact(&mut bytes).map(|()| bytes)
 }
 
 fn put_counted(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -178,3 +178,41 @@ fn a_schema_comes_from_the_url_header_the_literal_or_the_setting() {
     assert!(matches!(schema_of("", &[("url", "down")]), Err(Refusal::Failed(_))));
     assert!(matches!(schema_of("gone", &[]), Err(Refusal::Failed(_))));
 }
+
+#[test]
+fn a_header_cannot_begin_another_line() {
+    let settings = "hdfs.fileType=DataStream serializer=header_and_text";
+    let (mut encoders, mut file) = (encoders(settings, Arc::new(|_| unreachable!())), Vec::new());
+    let batch = Batch::from_iter(&[Event::new("body").with_header("k", "v} a\r\n{k=w")]);
+    encoders.append(&mut encoders.begin(), batch.iter().next().unwrap(), 0, &mut file).unwrap();
+    assert_eq!(file, b"{k=v} a\\r\\n{k=w} body\n");
+}
+
+#[test]
+fn a_file_can_be_repacked_as_it_grows() {
+    for settings in crate::fuzzing::PACKED_FORMATS {
+        let write = |group_len: usize| {
+            let mut encoders = encoders(settings, Arc::new(|_| unreachable!()));
+            let (mut encoder, mut groups) = (encoders.begin(), Vec::new());
+            for group in golden_events().chunks(group_len) {
+                let mut bytes = Vec::new();
+                for event in Batch::from_iter(group).iter() {
+                    encoders.append(&mut encoder, event, 0, &mut bytes).unwrap();
+                }
+                encoders.seal(&mut encoder, &mut bytes).unwrap();
+                groups.push(bytes);
+            }
+            let is_loose = encoder.is_loose(groups.concat().len() as u64);
+            (groups, is_loose, encoders.format.packing().unwrap())
+        };
+        let ((groups, is_loose, packing), (at_once, is_loose_at_once, _)) = (write(3), write(1000));
+        assert!(is_loose && !is_loose_at_once, "{settings}");
+        let (mut repacker, mut copy) = (Repacker::new(packing), Vec::new());
+        let mut emit = |bytes: &[u8]| std::io::Write::write_all(&mut copy, bytes);
+        for part in groups.chunks(2) {
+            repacker.feed(&part.concat()[..], &mut emit).unwrap();
+        }
+        repacker.finish(&mut emit).unwrap();
+        assert!(copy == at_once[0], "{settings}");
+    }
+}

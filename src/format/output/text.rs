@@ -19,8 +19,19 @@ fn put_headers(event: EventRef<'_>, out: &mut Vec<u8>) {
     for (index, (name, value)) in headers_in_java_order(event).into_iter().enumerate() {
         let separator = if index == 0 { "" } else { ", " };
         for text in [separator, name, "=", value] {
-            out.extend_from_slice(text.as_bytes());
+            put_on_one_line(text, out);
         }
     }
     out.extend_from_slice(b"} ");
+}
+
+/// A line break in a header would let its sender write what looks like another event.
+fn put_on_one_line(text: &str, out: &mut Vec<u8>) {
+    let mut rest = text.as_bytes();
+    while let Some(at) = memchr::memchr2(b'\n', b'\r', rest) {
+        out.extend_from_slice(&rest[..at]);
+        out.extend_from_slice(if rest[at] == b'\n' { b"\\n" } else { b"\\r" });
+        rest = &rest[at + 1..];
+    }
+    out.extend_from_slice(rest);
 }

@@ -4,6 +4,7 @@
 //! lies beyond the committed length after a crash belongs to events that are still in the channel,
 //! and is cut.
 
+mod copy;
 mod names;
 mod output;
 #[cfg(test)]
@@ -12,12 +13,16 @@ mod tests;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use copy::Copying;
 use names::{Names, PathManager};
 use output::Output;
 pub(super) use output::finish_leftover;
 
 use super::doubt::DeadLetters;
+use super::file_mode::FileMode;
+use super::growing::Change;
 use super::hdfs::SchemaSites;
+use super::repack::Repacking;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Promise, Seconds, Section, keys};
 use crate::format::output::{Encoder, Encoders, Format, Refusal};
@@ -26,10 +31,14 @@ use crate::format::output::{Encoder, Encoders, Format, Refusal};
 const GROUP_SIZE: usize = 16 << 20;
 /// Bytes gathered for one write: few enough to stay in the processor's cache.
 const WRITE_SIZE: usize = 256 << 10;
+/// How long events wait for a file to be repacked, before they go into that file after all.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 keys! {
     /// The folder for the files. It is created if need be.
     DIRECTORY: PathBuf = "sink.directory";
+    /// The mode of its files, in octal, whatever the umask. The default is `0640`, less the umask. New folders follow it.
+    FILE_MODE: FileMode = "sink.fileMode", strict();
     /// How often a new file is begun; 0 for never.
     ROLL_INTERVAL: Seconds = "sink.rollInterval", default("30"), clamp();
     /// What the batch counters count as full. One sync covers all the events that are waiting.
@@ -45,6 +54,7 @@ keys! {
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     directory: PathBuf,
+    mode: FileMode,
     roll_interval: Duration,
     batch_size: usize,
     format: Format,
@@ -52,6 +62,12 @@ pub(crate) struct Config {
     path_manager: PathManager,
     prefix: String,
     extension: Option<String>,
+}
+
+impl Config {
+    fn repacking(&self) -> Option<Repacking> {
+        self.format.packing().map(|packing| Repacking::new(packing, self.mode))
+    }
 }
 
 pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
@@ -67,6 +83,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     section.use_folder(DIRECTORY, &directory, false);
     Ok(Config {
         directory,
+        mode: section.get(FILE_MODE)?,
         roll_interval: section.get(ROLL_INTERVAL)?,
         batch_size: section.get(BATCH_SIZE)?,
         format,
@@ -78,7 +95,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 }
 
 pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRoll, Failure> {
-    finish_leftover(&context.host, &mut context.consumer)?;
+    output::recover(&context.host, &mut context.consumer, &context.wake)?;
     let clock = &*context.host.clock;
     let next_roll =
         (!config.roll_interval.is_zero()).then(|| clock.uptime() + config.roll_interval);
@@ -88,12 +105,13 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRol
         encoders: Encoders::new(
             &config.format,
             &context.host,
-            config.schema_sites.loader(&context.host),
+            config.schema_sites.loader(config.format.schema_urls(), &context.host),
         ),
         dead: DeadLetters::of(&context),
         context,
         names,
         output: None,
+        copying: None,
         next_roll,
         buffer: Vec::new(),
     })
@@ -107,6 +125,8 @@ pub(crate) struct FileRoll {
     dead: DeadLetters,
     /// A file is begun only for an event.
     output: Option<(Output, Encoder)>,
+    /// Set once the file is due, if it is loose.
+    copying: Option<Copying>,
     /// The uptime at which the file is finished.
     next_roll: Option<Duration>,
     buffer: Vec<u8>,
@@ -127,21 +147,80 @@ impl Sink for FileRoll {
         if now >= due {
             due += Duration::from_secs(((now - due).as_secs() / interval + 1) * interval);
             self.next_roll = Some(due);
-            self.stop()?;
+            self.roll(LONGEST_PAUSE)?;
+        } else if self.copying.is_some() {
+            self.roll(Duration::ZERO)?;
         }
         Ok(Progress::IdleFor(due - now))
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
+        self.roll(Duration::MAX)
+    }
+}
+
+impl FileRoll {
+    /// Finishes the file, unless repacking it takes longer than `limit`.
+    fn roll(&mut self, limit: Duration) -> Result<(), Failure> {
+        let SinkContext { consumer, host, wake, .. } = &mut self.context;
+        let Some((output, encoder)) = &self.output else { return Ok(()) };
+        let extent = output.mark().extent;
+        if let Some(repacking) = self.config.repacking().filter(|_| encoder.is_loose(extent.len)) {
+            if let Some(change) = output.look()? {
+                change.report(output.path(), 0, consumer);
+                return self.close();
+            }
+            let copying = match self.copying.take() {
+                Some(copying) => copying,
+                None => Copying::start(host, wake, output.path(), extent.len, repacking)?,
+            };
+            if !copying.is_done_within(limit) {
+                self.copying = Some(copying);
+                return Ok(());
+            }
+            copying.finish(host, consumer, &extent)?;
+            copy::tidy(&*host.disk, output.path())?;
+        }
+        self.close()
+    }
+
+    /// Lets go of the file as it is.
+    fn close(&mut self) -> Result<(), Failure> {
+        self.drop_copy()?;
         if let Some((output, _)) = self.output.take() {
             output.finish(&self.context.host, &mut self.context.consumer)?;
             self.context.metrics.connections_closed.increment();
         }
         Ok(())
     }
-}
 
-impl FileRoll {
+    fn drop_copy(&mut self) -> Result<(), Failure> {
+        match (self.copying.take().is_some(), &self.output) {
+            (true, Some((output, _))) => Ok(copy::tidy(&*self.context.host.disk, output.path())?),
+            _ => Ok(()),
+        }
+    }
+
+    /// Goes on after another program has changed the file, which had got `unacknowledged` events.
+    fn give_way(&mut self, change: Change, unacknowledged: usize) -> Result<(), Failure> {
+        self.context.consumer.rollback();
+        self.drop_copy()?;
+        let Some((output, encoder)) = &mut self.output else { return Ok(()) };
+        change.report(output.path(), unacknowledged as u64, &mut self.context.consumer);
+        match change {
+            // Whoever truncates a log expects it to go on under its name.
+            Change::Emptied => {
+                *encoder = self.encoders.begin();
+                output.begin_again(&mut self.context.consumer)
+            }
+            Change::Moved | Change::Altered => {
+                self.output = None;
+                self.context.metrics.connections_closed.increment();
+                output::forget(&mut self.context.consumer)
+            }
+        }
+    }
+
     /// Delivers one group of events, and says whether there were any.
     fn deliver(&mut self) -> Result<bool, Failure> {
         let SinkContext { consumer, host, metrics, .. } = &mut self.context;
@@ -152,7 +231,7 @@ impl FileRoll {
                 return Ok(false);
             }
             consumer.rollback();
-            let begun = Output::begin(host, consumer, &self.config.directory, &mut self.names);
+            let begun = Output::begin(host, consumer, &self.config, &mut self.names);
             let output = begun.inspect_err(|_| metrics.connections_failed.increment())?;
             self.output = Some((output, self.encoders.begin()));
             metrics.connections_created.increment();
@@ -164,6 +243,11 @@ impl FileRoll {
         'group: while size < GROUP_SIZE
             && let Some(events) = consumer.next_events(usize::MAX)?
         {
+            if count == 0
+                && let Some(change) = output.look()?
+            {
+                return self.give_way(change, 0).map(|()| true);
+            }
             for (position, event) in events.iter().enumerate() {
                 match self.encoders.append(encoder, event, now, &mut self.buffer) {
                     Ok(()) => {}
@@ -192,11 +276,13 @@ impl FileRoll {
             output.append(&self.buffer)?;
             self.buffer.clear();
             self.buffer.shrink_to(2 * WRITE_SIZE);
-            output.acknowledge(consumer)?;
+            if let Some(change) = output.acknowledge(consumer)? {
+                return self.give_way(change, count - dead).map(|()| true);
+            }
             metrics.events_drained.add((count - dead) as u64);
         }
         if must_roll {
-            self.stop()?;
+            self.roll(Duration::MAX)?;
         }
         Ok(count > 0 || must_roll)
     }

@@ -5,19 +5,24 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Config;
+use super::copy::{self, Copying};
 use super::names::Names;
 use crate::channel::{Consumer, Edits};
 use crate::component::Failure;
-use crate::disk::{Access, DiskError, Doing};
-use crate::host::Host;
-use crate::sink::growing::{self, GrowingFile, Mark};
+use crate::disk::{DiskError, Doing};
+use crate::host::{Host, Signal};
+use crate::sink::growing::{self, Change, Cut, GrowingFile, Mark};
+use crate::sink::reach::Quarantine;
+use crate::sink::repack::Repacking;
 use crate::wal;
 
 const STATE_KEY: &[u8] = b"file_roll";
 
-/// The sink's state. It is stored: `wal-format.md` has its bytes.
+/// The sink's state. It is stored: `docs/file-roll.md` has its bytes.
 #[derive(Serialize, Deserialize)]
 struct Committed {
     path: Vec<u8>,
@@ -33,15 +38,15 @@ impl Output {
     pub fn begin(
         host: &Host,
         consumer: &mut Consumer,
-        dir: &Path,
+        config: &Config,
         names: &mut Names,
     ) -> Result<Output, Failure> {
-        let disk = &*host.disk;
-        disk.create_dirs(dir, Access::Shared)?;
+        let (disk, dir, access) = (&host.disk, &*config.directory, config.mode.access());
+        disk.create_dirs(dir, access)?;
         // The state must lead to the file from any working folder.
         let dir = disk.resolve(dir).doing("resolve", dir)?;
         let output = loop {
-            match GrowingFile::create(disk, &dir.join(names.next(&*host.clock))) {
+            match GrowingFile::create(disk, &dir.join(names.next(&*host.clock)), access) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 created => break Output(created?),
             }
@@ -49,7 +54,11 @@ impl Output {
         if !planted!(NoOutputFolderSync) {
             disk.sync_dir(&dir).doing("sync", &dir)?;
         }
-        let ticket = consumer.submit(&output.state())?;
+        let mut state = output.state();
+        if let Some(repacking) = config.repacking() {
+            copy::store(&repacking, &mut state);
+        }
+        let ticket = consumer.submit(&state)?;
         if !planted!(OutputWrittenBeforeItIsCommitted) {
             ticket.wait()?;
         }
@@ -60,11 +69,33 @@ impl Output {
         self.0.append(bytes)
     }
 
-    /// Makes the appended bytes durable, then acknowledges the events taken.
-    pub fn acknowledge(&mut self, consumer: &mut Consumer) -> Result<(), Failure> {
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.0.mark()
+    }
+
+    pub fn look(&self) -> Result<Option<Change>, DiskError> {
+        self.0.look()
+    }
+
+    /// Makes the appended bytes durable, then acknowledges the events taken, unless the file has
+    /// changed.
+    pub fn acknowledge(&mut self, consumer: &mut Consumer) -> Result<Option<Change>, Failure> {
         self.0.sync()?;
-        consumer.submit(&self.state())?;
-        Ok(())
+        let change = self.0.confirm()?;
+        if change.is_none() {
+            consumer.submit(&self.state())?;
+        }
+        Ok(change)
+    }
+
+    /// Takes a file that was emptied as a new one. No event may be taken.
+    pub fn begin_again(&mut self, consumer: &mut Consumer) -> Result<(), Failure> {
+        self.0.begin_again()?;
+        Ok(consumer.submit(&self.state())?.wait()?)
     }
 
     /// Once this returns, the file will never change again. One that got no bytes is removed.
@@ -86,28 +117,52 @@ impl Output {
     }
 }
 
-/// Cuts the file that an earlier life of this sink was writing back to its committed length.
+/// Finishes the file of a sink that has left the configuration.
 pub(in crate::sink) fn finish_leftover(
     host: &Host,
     consumer: &mut Consumer,
 ) -> Result<(), Failure> {
-    let Some(value) = consumer.state()?.remove(STATE_KEY) else { return Ok(()) };
-    let (Committed { path, mark }, _) =
-        wal::decode(&value).ok_or("its stored state can't be read")?;
+    recover(host, consumer, &Signal::default())
+}
+
+/// Cuts the file that an earlier life of this sink was writing back to its committed length, and
+/// finishes it.
+pub(super) fn recover(host: &Host, consumer: &mut Consumer, wake: &Signal) -> Result<(), Failure> {
+    let (state, disk) = (consumer.state()?, &*host.disk);
+    let repacking: Option<Repacking> = state.get(copy::KEY).map(|it| decode(it)).transpose()?;
+    let Some(value) = state.get(STATE_KEY) else {
+        return if repacking.is_some() { forget(consumer) } else { Ok(()) };
+    };
+    let Committed { path, mark } = decode(value)?;
     let path = Path::new(OsStr::from_bytes(&path));
+    let copy = repacking.and_then(|it| it.copy);
     if consumer.doubted()?.contains(STATE_KEY) {
         tracing::warn!("not cutting {path:?}, since its length may have been lost to damage");
-    } else if !growing::cut(&*host.disk, path, &mark)? && mark.extent.len > 0 {
-        tracing::warn!(
-            "{path:?} was moved or changed before it was finished; \
-             whatever it held after byte {} will be delivered again",
-            mark.extent.len
-        );
-        consumer.count_possible_duplicates(consumer.channel().stats().waiting);
+    } else if !copy.map_or(Ok(false), |copy| growing::has_extent(disk, path, &copy))? {
+        let quarantine = Quarantine::of(disk, consumer);
+        let saves = |path: &Path, bytes| quarantine.takes(path, bytes, repacking.is_some());
+        match (growing::cut(disk, path, &mark, saves)?, repacking) {
+            // One that was renamed is someone else's by now.
+            (Cut::Done(found), Some(repacking)) if found == path && mark.extent.len > 0 => {
+                let copying = Copying::start(host, wake, path, mark.extent.len, repacking)?;
+                copying.finish(host, consumer, &mark.extent)?;
+            }
+            (Cut::Spared(reach), _) if mark.extent.len > 0 || reach.0.is_some() => {
+                reach.report(path, &mark.extent, consumer);
+            }
+            _ => {}
+        }
+    }
+    if repacking.is_some() {
+        copy::tidy(disk, path)?;
     }
     forget(consumer)
 }
 
-fn forget(consumer: &mut Consumer) -> Result<(), Failure> {
-    Ok(consumer.submit(Edits::new().remove(STATE_KEY))?.wait()?)
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, &'static str> {
+    wal::decode(bytes).map(|(value, _)| value).ok_or("its stored state can't be read")
+}
+
+pub(super) fn forget(consumer: &mut Consumer) -> Result<(), Failure> {
+    Ok(consumer.submit(Edits::new().remove(STATE_KEY).remove(copy::KEY))?.wait()?)
 }

@@ -17,7 +17,7 @@ fn crashed() -> (Rig, String) {
     rig.put_words("a b");
     rig.run();
     rig.kill();
-    rig.append(&path, "tor");
+    rig.tear(&path, "tor");
     (rig, path)
 }
 

@@ -10,6 +10,7 @@ use super::site::Site;
 use crate::config::Section;
 use crate::config::lacks_feature;
 use crate::host::Signal;
+use crate::sink::file_mode::FileMode;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const NAMENODE_PORT: u16 = 8020;
@@ -42,6 +43,7 @@ pub(super) struct Access {
     /// S3's key and secret, where the path has them.
     pub keys: Option<(String, String)>,
     pub timeout: Duration,
+    pub file_mode: FileMode,
     /// Says when the sink has been asked to stop.
     pub wake: Signal,
 }
@@ -85,7 +87,8 @@ impl Access {
         property: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Access, String> {
         let site = Site::read(&origin.site_dirs, property)?;
-        Ok(Access { origin, site, keys: None, timeout: DEFAULT_TIMEOUT, wake: Signal::default() })
+        let (file_mode, wake) = Default::default();
+        Ok(Access { origin, site, keys: None, timeout: DEFAULT_TIMEOUT, file_mode, wake })
     }
 
     /// Turns to the file system that `address` is on, and returns the path within it. An error

@@ -48,7 +48,7 @@ impl Buckets {
     pub fn new(config: &Config, host: &Host, highest_number: u64) -> Result<Buckets, Failure> {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let max_open = (descriptors / 2).clamp(1, config.max_open_files as u64) as usize;
-        let schemas = schemas::loader(config.access.clone(), host);
+        let schemas = schemas::loader(config.access.clone(), config.format.schema_urls(), host);
         Ok(Buckets {
             files: Vec::new(),
             encoders: Encoders::new(&config.format, host, schemas),
@@ -79,7 +79,11 @@ impl Buckets {
             self.turn_to(place);
         }
         let file = &mut self.files[self.latest];
-        match file.add(event, &mut self.encoders, now) {
+        let added = match file.has_changed()? {
+            true => Err(Refusal::NeedsNewFile),
+            false => file.add(event, &mut self.encoders, now),
+        };
+        match added {
             Ok(()) => file.spill()?,
             Err(Refusal::Unfit(reason)) => return Ok(Filed::Dead(reason)),
             Err(Refusal::Failed(error)) => return Err(error.into()),
@@ -114,6 +118,10 @@ impl Buckets {
                 self.end(place);
             }
         }
+    }
+
+    pub fn open_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.extent().len).sum()
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {

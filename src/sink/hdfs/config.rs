@@ -11,6 +11,7 @@ use crate::config::{Ignored, Invalid, Millis, Problem, Promise, Seconds, Section
 use crate::event::{Batch, Event};
 use crate::format::escapes::{Expander, TIMESTAMP_HEADER, Template, Timing};
 use crate::format::output::Format;
+use crate::sink::file_mode::FileMode;
 
 /// Below these, rolling makes more files than a NameNode or a query engine bears.
 const FEW_EVENTS: u64 = 1000;
@@ -23,6 +24,8 @@ keys! {
     FILE_PREFIX: String = "hdfs.filePrefix", default("FlumeData");
     /// The end of each file's name. The default is the codec's extension.
     FILE_SUFFIX: Option<String> = "hdfs.fileSuffix";
+    /// On a local path: the mode of its files, in octal, whatever the umask. The default is `0640`, less the umask. New folders follow it.
+    FILE_MODE: FileMode = "hdfs.fileMode", strict();
     /// What a name starts with while its file is open.
     IN_USE_PREFIX: Option<String> = "hdfs.inUsePrefix";
     /// What a name ends with while its file is open.
@@ -172,6 +175,18 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
         .and_then(|()| check_site(section, &access))
         .map_err(|reason| section.error(PATH, reason))?;
     access.timeout = or_never(section.get(CALL_TIMEOUT)?, Duration::MAX);
+    access.file_mode = section.get(FILE_MODE)?;
+    if section.is_set(FILE_MODE) && access.origin.place != Place::Local {
+        let others = "HDFS has `fs.permissions.umask-mode`, and S3 `fs.s3a.acl.default`";
+        return Err(section.error(FILE_MODE, format_args!("it is for local paths; {others}")));
+    }
+    if !address.starts_with("file:")
+        && let Some(reason) = mistake_in(&path, &access)
+    {
+        let problem = Problem::error(reason)
+            .help("write the whole URL, as in `hdfs://host/logs` or `file:///logs`");
+        return Err(section.refuse(PATH, problem));
+    }
 
     let is_guess = !address.starts_with("file:") && access.site.default_file_system().is_none();
     if is_guess && access.origin.place == Place::Local {
@@ -182,6 +197,31 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
         section.report(PATH, problem);
     }
     Ok((access, path))
+}
+
+/// Why a path with no scheme can't have been meant for the place that it has come to.
+fn mistake_in(path: &str, access: &Access) -> Option<&'static str> {
+    let (first, rest) = path.split_once('/').unwrap_or((path, ""));
+    let is_scheme =
+        ["hdfs", "viewfs", "file", "s3a", "s3n", "s3"].contains(&first.trim_end_matches(';'));
+    let has_port = first.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let is_local_by_default =
+        access.origin.place == Place::Local && access.site.default_file_system().is_none();
+    let Origin { login, proxy_user, .. } = &access.origin;
+    if has_port || first.ends_with(':') || is_scheme && rest.starts_with('/') {
+        Some("it looks like a URL that lacks part of its `scheme://`")
+    } else if is_local_by_default
+        && (login.is_some()
+            || proxy_user.is_some()
+            || access.site.get("dfs.nameservices").is_some())
+    {
+        Some(
+            "the settings are for HDFS, but no `core-site.xml` sets `fs.defaultFS`, so this would \
+             be a local path",
+        )
+    } else {
+        None
+    }
 }
 
 #[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]

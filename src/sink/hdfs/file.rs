@@ -7,7 +7,7 @@ use super::record::Record;
 use super::store::{Result, Store, Trouble, Verdict, Writer};
 use crate::event::EventRef;
 use crate::format::output::{Encoder, Encoders, Refusal};
-use crate::sink::growing::{Extent, Tail};
+use crate::sink::growing::{Change, Extent, Tail};
 
 /// Bytes gathered for one write: few enough to stay in the processor's cache.
 const WRITE_SIZE: usize = 256 << 10;
@@ -28,8 +28,10 @@ pub(super) struct OpenFile {
     pub bucket: Box<str>,
     pub record: Record,
     pub stage: Stage,
-    /// Whether it has events that are not acknowledged.
-    pub is_touched: bool,
+    /// How many of its events are not acknowledged.
+    pub unacknowledged: u64,
+    /// What another program has done to it. It is then written to no more.
+    pub change: Option<Change>,
     /// Whether it takes no more events, and is finished with this group.
     pub is_ending: bool,
     /// Whether it had to be closed to make it durable.
@@ -52,7 +54,8 @@ impl OpenFile {
             bucket: bucket.into(),
             record,
             stage: Stage::Planned,
-            is_touched: false,
+            unacknowledged: 0,
+            change: None,
             is_ending: false,
             lacks_sync: false,
             last_turn: 0,
@@ -77,8 +80,28 @@ impl OpenFile {
         encoders.append(&mut self.encoder, event, now_millis, &mut self.buffer)?;
         self.events += 1;
         self.body_bytes += event.body().len() as u64;
-        (self.is_touched, self.last_event) = (true, uptime);
+        self.unacknowledged += 1;
+        self.last_event = uptime;
         Ok(())
+    }
+
+    #[inline]
+    pub fn is_touched(&self) -> bool {
+        self.unacknowledged > 0
+    }
+
+    /// Whether another program has changed it. It is looked at once before each group's writes.
+    #[inline]
+    pub fn has_changed(&mut self) -> Result<bool> {
+        if let (0, None, Some(writer)) = (self.unacknowledged, self.change, &self.writer) {
+            self.change = writer.look()?;
+        }
+        Ok(self.change.is_some())
+    }
+
+    /// Whether it is worth repacking.
+    pub fn is_loose(&self) -> bool {
+        self.change.is_none() && self.encoder.is_loose(self.extent().len)
     }
 
     /// Writes what has gathered, if that is worth a call.
@@ -113,19 +136,37 @@ impl OpenFile {
     }
 
     /// Makes every event added durable and decodable. An ending file is closed.
-    pub fn flush(&mut self, encoders: &Encoders, keeps_buffer: bool) -> Result<()> {
+    pub fn flush(
+        &mut self,
+        encoders: &Encoders,
+        store: &dyn Store,
+        keeps_buffer: bool,
+    ) -> Result<()> {
+        if self.has_changed()? {
+            self.writer = None;
+            return Ok(());
+        }
         let sealed = encoders.seal(&mut self.encoder, &mut self.buffer);
         sealed.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
         self.write()?;
         self.buffer.shrink_to(if keeps_buffer { 2 * WRITE_SIZE } else { 0 });
-        if let Some(writer) = self.writer.as_mut().filter(|_| !self.is_ending) {
+        let Some(mut writer) = self.writer.take() else { return Ok(()) };
+        if !self.is_ending {
             self.lacks_sync = !writer.sync()?;
             self.is_ending = self.lacks_sync;
         }
-        match self.writer.take_if(|_| self.is_ending) {
-            Some(mut writer) => writer.append(&self.record.trailer).and_then(|()| writer.close()),
-            None => Ok(()),
+        if self.is_ending {
+            writer.append(&self.record.trailer).and_then(|()| writer.close())?;
         }
+        self.change = writer.confirm(store, (self.stage == Stage::InUse).then(|| self.path()))?;
+        match (self.is_ending, self.change) {
+            (false, None) => self.writer = Some(writer),
+            // For its lease's sake. Whatever comes of that, the file is no longer ours.
+            (false, Some(_)) => drop(writer.close()),
+            (true, _) => {}
+        }
+        self.is_ending |= self.change.is_some();
+        Ok(())
     }
 
     /// Gives it the in-use name. Its first acknowledgement must be durable.
@@ -140,6 +181,9 @@ impl OpenFile {
             Err(trouble) if trouble.verdict == Verdict::Taken => Stage::Hidden,
             Err(trouble) => return Err(trouble),
         };
+        if self.stage == Stage::InUse && names.staging != names.in_use {
+            self.writer.iter_mut().for_each(|writer| writer.set_path(&names.in_use));
+        }
         Ok(())
     }
 

@@ -3,26 +3,31 @@
 //! Each is cut back to its acknowledged events and given its final name. One that can't be just
 //! now holds nothing else up, since it is never written to again.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::access::{Access, Origin};
 use super::finish::{Complete, Finisher};
+use super::packer::{self, Loose};
 use super::pool::Pool;
 use super::record::{self, Stored};
-use super::store::{self, Store, Trouble, Verdict};
+use super::store::{self, Store, Trouble, Verdict, holds};
 use crate::channel::Consumer;
 use crate::component::Failure;
 use crate::host::Host;
-use crate::sink::growing::Extent;
+use crate::sink::reach::{Quarantine, Reach};
 
 pub(super) struct Leftovers(Vec<Stored>);
 
 /// What mending found.
 enum Found {
     At(String),
+    /// It is yet to be repacked.
+    Loose(Loose),
     /// It was finished, or never held an acknowledged event.
     NothingToDo,
-    Missing,
+    /// Another program has changed it. It has this name, if it is still ours to finish.
+    Changed(Option<String>, Reach),
 }
 
 impl Leftovers {
@@ -38,6 +43,10 @@ impl Leftovers {
         self.0.len()
     }
 
+    pub fn extend(&mut self, files: Vec<Stored>) {
+        self.0.extend(files);
+    }
+
     /// The acknowledged bytes in the files that came from `origin`'s kind of place.
     pub fn bytes_like(&self, origin: &Origin) -> u64 {
         let kind = std::mem::discriminant(&origin.place);
@@ -47,10 +56,12 @@ impl Leftovers {
     }
 
     /// Finishes what it can, and says what holds up the rest. `own` is the running sink's store. If
-    /// that does not work, there is no use in going on, and the outer result says so.
+    /// that does not work, there is no use in going on, and the outer result says so. Its files that
+    /// need repacking go to `loose`.
     pub fn finish(
         &mut self,
         own: Option<(&Access, &dyn Store)>,
+        loose: &mut Vec<Loose>,
         pool: Pool,
         host: &Host,
         consumer: &mut Consumer,
@@ -58,18 +69,22 @@ impl Leftovers {
         let (mut untried, mut obstacle) = (std::mem::take(&mut self.0), None::<Trouble>);
         while let Some(origin) = untried.first().map(|file| file.record.origin.clone()) {
             let mut files = Vec::from_iter(untried.extract_if(.., |it| it.record.origin == origin));
-            let mut finish_on = |store: &dyn Store, consumer: &mut Consumer| {
-                finish_files(&mut files, Finisher { store, pool, host, consumer })
-            };
             let outcome = match own.filter(|(own, _)| own.origin.place == origin.place) {
-                Some((_, store)) => match finish_on(store, consumer)? {
+                Some((_, store)) => match finish_files(
+                    &mut files,
+                    loose,
+                    &mut Finisher { store, pool, host, consumer },
+                )? {
                     Err(trouble) if trouble.verdict == Verdict::Unclear => {
                         return Err(trouble.into());
                     }
                     outcome => outcome,
                 },
                 None => match open(origin, own.map(|(own, _)| own), host, consumer) {
-                    Ok(store) => finish_on(&*store, consumer)?,
+                    Ok(store) => finish_all(
+                        &mut files,
+                        &mut Finisher { store: &*store, pool, host, consumer },
+                    )?,
                     Err(trouble) => Err(trouble),
                 },
             };
@@ -117,15 +132,33 @@ fn graver(one: Option<Trouble>, other: Option<Trouble>) -> Option<Trouble> {
     one.into_iter().chain(other).max_by_key(gravity)
 }
 
-/// Leaves in `files` those that are not finished.
+/// As `finish_files`, and waits for the repacking.
+fn finish_all(
+    files: &mut Vec<Stored>,
+    finisher: &mut Finisher<'_>,
+) -> Result<store::Result<()>, Failure> {
+    let mut loose = Vec::new();
+    let mut obstacle = finish_files(files, &mut loose, finisher)?.err();
+    for file in loose {
+        let copied = packer::copy(file, finisher.store, &AtomicBool::new(false));
+        let (_, unfinished) = packer::settle(vec![copied], false, finisher)?;
+        files.extend(unfinished.files);
+        obstacle = graver(obstacle, unfinished.obstacle);
+    }
+    Ok(obstacle.map_or(Ok(()), Err))
+}
+
+/// Leaves in `files` those that are neither finished nor moved to `loose`.
 fn finish_files(
     files: &mut Vec<Stored>,
-    mut finisher: Finisher<'_>,
+    loose: &mut Vec<Loose>,
+    finisher: &mut Finisher<'_>,
 ) -> Result<store::Result<()>, Failure> {
-    let store = finisher.store;
+    let (store, quarantine) =
+        (finisher.store, Quarantine::of(&*finisher.host.disk, finisher.consumer));
     let mut findings = Vec::from_iter(files.iter().map(|_| None));
     let mended = finisher.pool.each(files.iter().zip(&mut findings), |(file, finding)| {
-        match mend(file, store) {
+        match mend(file, store, &quarantine) {
             Err(trouble) if trouble.verdict == Verdict::Unclear => return Err(trouble),
             found => *finding = Some(found),
         }
@@ -140,16 +173,15 @@ fn finish_files(
         let path = match finding {
             Ok(Found::At(path)) => Some(path),
             Ok(Found::NothingToDo) => None,
-            Ok(Found::Missing) => {
-                tracing::warn!(
-                    "{:?} was moved, changed or removed before it was known to be finished; \
-                     whatever it held after byte {} will be delivered again",
-                    file.record.names.finished(),
-                    file.extent.unwrap_or_default().len
-                );
-                let waiting = finisher.consumer.channel().stats().waiting;
-                finisher.consumer.count_possible_duplicates(waiting);
-                None
+            Ok(Found::Loose(file)) => {
+                loose.push(file);
+                continue;
+            }
+            Ok(Found::Changed(path, reach)) => {
+                let (name, extent) =
+                    (file.record.names.finished(), file.extent.unwrap_or_default());
+                reach.report(name.as_ref(), &extent, finisher.consumer);
+                path
             }
             Err(trouble) => {
                 obstacle = graver(obstacle, Some(trouble));
@@ -160,14 +192,18 @@ fn finish_files(
     }
     obstacle = graver(obstacle, finisher.finish(&mut complete)?.err());
     let done = complete.iter().filter(|file| file.path.is_none());
-    let done =
-        std::collections::BTreeSet::from_iter(done.map(|it| it.record.names.staging.clone()));
+    let done = done.map(|it| &*it.record).chain(loose.iter().map(|it| &it.record));
+    let done = std::collections::BTreeSet::from_iter(done.map(|it| it.names.staging.clone()));
     files.retain(|file| !done.contains(&file.record.names.staging));
     Ok(obstacle.map_or(Ok(()), Err))
 }
 
 /// Finds the file, and makes it hold exactly its acknowledged events.
-fn mend(Stored { record, extent }: &Stored, store: &dyn Store) -> store::Result<Found> {
+fn mend(
+    Stored { record, extent, repacking }: &Stored,
+    store: &dyn Store,
+    quarantine: &Quarantine<'_>,
+) -> store::Result<Found> {
     let names = &record.names;
     if extent.is_some_and(|extent| extent.len == 0) {
         match store.len_of(&names.staging) {
@@ -180,13 +216,36 @@ fn mend(Stored { record, extent }: &Stored, store: &dyn Store) -> store::Result<
     }
 
     // In the order of its life, so that a late rename can't slip past.
+    store.remove(&names.aside())?;
     let mut paths = vec![&names.staging, &names.in_use];
     paths.dedup();
+    let mut reach = Reach::default();
     for path in paths {
         let Some(len) = store.reclaim(path)? else { continue };
-        match extent {
-            Some(extent) if holds(store, path, len, extent)? => {
+        let copy = repacking.and_then(|it| it.copy);
+        if let Some(copy) = copy.filter(|copy| len == copy.len + record.trailer.len() as u64)
+            && holds(store, path, len, &copy)?
+        {
+            return Ok(Found::At(path.clone()));
+        }
+        reach = store.reach(path)?;
+        match *extent {
+            Some(extent) if holds(store, path, len, &extent)? => {
+                let added = extent.len..len;
+                if reach.falls_short_of(len)
+                    && !quarantine.takes(path.as_ref(), added, repacking.is_some())?
+                {
+                    return Ok(Found::Changed(Some(path.clone()), reach));
+                }
                 store.cut(path, extent.len, &record.trailer, &names.aside())?;
+                if let Some(repacking) = *repacking {
+                    let (record, path) = (record.clone(), path.clone());
+                    return Ok(Found::Loose(Loose { record, extent, repacking, path }));
+                }
+            }
+            // No sink of ours gives an empty file the in-use name, so it was truncated.
+            Some(extent) if len == 0 && !reach.falls_short_of(extent.len) && reach.0.is_some() => {
+                return store.remove(path).map(|()| Found::Changed(None, reach));
             }
             // Another writer may have the in-use name by now.
             Some(_) if *path != names.staging => continue,
@@ -203,9 +262,5 @@ fn mend(Stored { record, extent }: &Stored, store: &dyn Store) -> store::Result<
         return Ok(Found::At(path.clone()));
     }
     let is_finished = extent.is_none() || store.len_of(&names.finished())?.is_some();
-    Ok(if is_finished { Found::NothingToDo } else { Found::Missing })
-}
-
-fn holds(store: &dyn Store, path: &str, len: u64, extent: &Extent) -> store::Result<bool> {
-    Ok(len >= extent.len && extent.ends_with(&store.read(path, extent.tail())?))
+    Ok(if is_finished { Found::NothingToDo } else { Found::Changed(None, reach) })
 }

@@ -5,7 +5,7 @@
 //! 1. The names of its new files are committed.
 //! 2. The files are created, written and synced.
 //! 3. The events are acknowledged together with the files' lengths.
-//! 4. Files that have ended are renamed, and then forgotten.
+//! 4. Files that have ended are renamed, and then forgotten. Loose ones go to the [`packer`] first.
 //!
 //! Whatever the log still mentions at the next start is one of the [`leftovers`].
 
@@ -17,6 +17,7 @@ mod finish;
 mod leftovers;
 mod misplaced;
 mod names;
+mod packer;
 mod pool;
 mod record;
 mod schemas;
@@ -33,14 +34,16 @@ pub(crate) use config::{Config, KEYS, configure};
 use file::{OpenFile, Stage};
 use finish::{Complete, Finisher};
 use leftovers::{Attempts, Leftovers};
+use packer::{Loose, Packer};
 use pool::Pool;
 use record::HIGHEST_KEY;
 pub(super) use schemas::SchemaSites;
 #[cfg(all(any(test, fuzzing), feature = "hdfs", feature = "kafka", feature = "s3"))]
 pub(crate) use store::fuzz_settings;
-use store::{Store, Verdict, folders_of};
+use store::{Store, Trouble, Verdict, folders_of};
 
-use super::growing::Extent;
+use super::growing::{Change, Extent};
+use super::repack::Repacking;
 use crate::channel::{Consumer, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::host::{Host, Throttle};
@@ -67,7 +70,9 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
     let highest = consumer.state()?.get(HIGHEST_KEY).map(|it| record::decode(it)).transpose()?;
     let mut sink = Hdfs {
         buckets: Buckets::new(&config, host, highest.unwrap_or(0))?,
-        store: store::open(&config.access, host, Some(consumer.channel()))?,
+        store: store::open(&config.access, host, Some(consumer.channel()))?.into(),
+        packer: Packer::default(),
+        repacking: config.format.packing().map(|it| Repacking::new(it, config.access.file_mode)),
         pool: Pool::new(host, config.threads),
         leftovers: Leftovers::of(consumer)?,
         attempts: Attempts::new(config.retry_interval),
@@ -79,12 +84,19 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
         context,
     };
     sink.finish_leftovers()?;
+    sink.repack(false)?;
     Ok(sink)
 }
 
 /// Finishes the files of a sink that has left the configuration.
 pub(super) fn finish_leftover(host: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
-    match Leftovers::of(consumer)?.finish(None, Pool::new(host, 10), host, consumer)? {
+    match Leftovers::of(consumer)?.finish(
+        None,
+        &mut Vec::new(),
+        Pool::new(host, 10),
+        host,
+        consumer,
+    )? {
         Some(obstacle) => Err(obstacle.into()),
         None => Ok(consumer.record(Edits::new().remove(HIGHEST_KEY))?.wait()?),
     }
@@ -93,7 +105,10 @@ pub(super) fn finish_leftover(host: &Host, consumer: &mut Consumer) -> Result<()
 pub(crate) struct Hdfs {
     config: Config,
     buckets: Buckets,
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
+    packer: Packer,
+    /// What the log says of a new file, if the format is compressed.
+    repacking: Option<Repacking>,
     pool: Pool,
     leftovers: Leftovers,
     attempts: Attempts,
@@ -108,20 +123,27 @@ pub(crate) struct Hdfs {
 impl Sink for Hdfs {
     fn step(&mut self) -> Result<Progress, Failure> {
         let delivered = self.catch_up().and_then(|()| self.deliver());
+        let delivered = delivered.and_then(|delivered| self.repack(false).map(|()| delivered));
         let delivered =
             delivered.inspect_err(|_| self.context.metrics.write_failures.increment())?;
         Ok(if delivered { Progress::Busy } else { self.idle() })
     }
 
     fn tend(&mut self) -> Result<Progress, Failure> {
-        self.catch_up().map(|()| self.idle())
+        self.catch_up().and_then(|()| self.repack(false)).map(|()| self.idle())
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
         self.buckets.end_due(Duration::MAX);
         self.commit()?;
         self.attempts.due = Duration::ZERO;
-        self.finish_leftovers()
+        self.finish_leftovers()?;
+        while !self.packer.is_idle() {
+            self.packer.wait();
+            // Only a file channel brings the sink back to a file.
+            self.repack(!self.context.consumer.channel().is_durable())?;
+        }
+        Ok(())
     }
 }
 
@@ -131,6 +153,9 @@ impl Hdfs {
     }
 
     fn idle(&self) -> Progress {
+        if self.packer.has_copies() {
+            return Progress::Busy;
+        }
         let (now, has_leftovers) = (self.uptime(), self.leftovers.len() > 0);
         let timers = [
             self.buckets.next_deadline(),
@@ -162,8 +187,34 @@ impl Hdfs {
         }
         let SinkContext { consumer, host, .. } = &mut self.context;
         let own = Some((&self.config.access, &*self.store));
-        let obstacle = self.leftovers.finish(own, self.pool, host, consumer)?;
-        let (now, count) = (host.clock.uptime(), self.leftovers.len());
+        let mut loose = Vec::new();
+        let obstacle = self.leftovers.finish(own, &mut loose, self.pool, host, consumer)?;
+        loose.into_iter().for_each(|file| self.packer.push(file));
+        self.put_off_leftovers(obstacle);
+        Ok(())
+    }
+
+    /// Has copies made of the loose files, and finishes those that have one.
+    fn repack(&mut self, is_last_chance: bool) -> Result<(), Failure> {
+        let SinkContext { consumer, host, wake, .. } = &mut self.context;
+        self.packer.start(&self.store, host, wake)?;
+        let copies = self.packer.collect()?;
+        if copies.is_empty() {
+            return Ok(());
+        }
+        self.packer.start(&self.store, host, wake)?;
+        let mut finisher = Finisher { store: &*self.store, pool: self.pool, host, consumer };
+        let (highest, unfinished) = packer::settle(copies, is_last_chance, &mut finisher)?;
+        self.buckets.numbering.pass(highest);
+        if !unfinished.files.is_empty() {
+            self.leftovers.extend(unfinished.files);
+            self.put_off_leftovers(unfinished.obstacle);
+        }
+        Ok(())
+    }
+
+    fn put_off_leftovers(&mut self, obstacle: Option<Trouble>) {
+        let (now, count) = (self.uptime(), self.leftovers.len());
         self.unfinished.set(count as u64);
         self.attempts.put_off(now);
         // Recovering a lease takes a few seconds after every crash.
@@ -176,7 +227,6 @@ impl Hdfs {
                 "{count} files are not finished yet, and will be tried again: {obstacle}"
             );
         }
-        Ok(())
     }
 
     /// Delivers one group of events, and says whether there were any.
@@ -186,12 +236,19 @@ impl Hdfs {
         }
         let (count, dead) = self.gather()?;
         self.context.metrics.count_take(count, self.config.batch_size);
-        self.commit()?;
-        self.context.metrics.events_drained.add((count - dead) as u64);
+        if self.commit()? {
+            self.context.metrics.events_drained.add((count - dead) as u64);
+        }
         Ok(count > 0)
     }
 
     fn is_held(&self) -> bool {
+        let spooled = || self.packer.bytes() + self.buckets.open_bytes();
+        if !self.packer.is_idle()
+            && (self.packer.is_behind() || spooled() > self.config.spool_capacity)
+        {
+            return true;
+        }
         self.held_until.is_some_and(|until| {
             let stats = self.context.consumer.channel().stats();
             self.uptime() < until && stats.waiting < EVENTS_WORTH_A_FILE.min(stats.capacity / 2)
@@ -222,22 +279,24 @@ impl Hdfs {
         Ok((count, dead))
     }
 
-    /// Takes the open take, and the files that are touched or ending, through all the steps.
-    fn commit(&mut self) -> Result<(), Failure> {
-        let is_concerned = |file: &OpenFile| file.is_touched || file.is_ending;
+    /// Takes the open take, and the files that are touched or ending, through all the steps. It gives
+    /// `false` if the events went back to the channel instead.
+    fn commit(&mut self) -> Result<bool, Failure> {
+        let is_concerned = |file: &OpenFile| file.is_touched() || file.is_ending;
         if self.context.consumer.taken() == 0 && !self.buckets.files.iter().any(is_concerned) {
-            return Ok(());
+            return Ok(true);
         }
         self.create_files().inspect_err(|_| self.context.metrics.connections_failed.increment())?;
 
         let Buckets { files, encoders, .. } = &mut self.buckets;
         let (encoders, keeps_buffer) = (&*encoders, files.len() <= self.config.threads);
         let concerned = files.iter_mut().filter(|file| is_concerned(file));
-        self.pool.each(concerned, |file| file.flush(encoders, keeps_buffer))?;
-        let mut edits = Edits::new();
-        for file in files.iter_mut().filter(|file| file.is_touched) {
+        self.pool.each(concerned, |file| file.flush(encoders, &*self.store, keeps_buffer))?;
+        let is_kept = self.give_way()?;
+        let (files, mut edits) = (&mut self.buckets.files, Edits::new());
+        for file in files.iter_mut().filter(|file| file.is_touched()) {
             file.record.store_extent(file.extent(), &mut edits);
-            file.is_touched = false;
+            file.unacknowledged = 0;
         }
         let ticket = self.context.consumer.submit(&edits)?;
 
@@ -248,7 +307,31 @@ impl Hdfs {
             self.rename_files()?;
         }
         self.buckets.drop_ended();
-        Ok(())
+        Ok(is_kept)
+    }
+
+    /// Reports the files that another program has changed, and says whether the group can be
+    /// acknowledged all the same.
+    fn give_way(&mut self) -> Result<bool, Failure> {
+        let (files, consumer) = (&mut self.buckets.files, &mut self.context.consumer);
+        let mut is_kept = true;
+        for file in files.iter_mut() {
+            let Some(change) = file.change else { continue };
+            let unacknowledged = std::mem::take(&mut file.unacknowledged);
+            change.report(file.path().as_ref(), unacknowledged, consumer);
+            is_kept &= unacknowledged == 0;
+        }
+        if is_kept {
+            return Ok(true);
+        }
+        consumer.rollback();
+        if files.iter().any(OpenFile::is_touched) {
+            // The next start cuts them.
+            files.retain(|file| file.change.is_some());
+            self.rename_files()?;
+            return Err("one file of a group was changed, so the others are cut back".into());
+        }
+        Ok(false)
     }
 
     /// Before any other file is synced, so that an unwritable bucket wastes little.
@@ -263,6 +346,9 @@ impl Hdfs {
         for file in &planned {
             file.record.store(&mut edits);
             file.record.store_extent(Extent::default(), &mut edits);
+            if let Some(repacking) = &self.repacking {
+                file.record.store_repacking(Some(repacking), &mut edits);
+            }
         }
         let ticket = self.context.consumer.record(&edits)?;
         if !planted!(CreatedBeforeItIsCommitted) {
@@ -294,14 +380,25 @@ impl Hdfs {
                 );
             }
         }
-        let ending = files.iter_mut().filter(|file| file.is_ending);
-        let mut complete = Vec::from_iter(
-            ending.map(|it| Complete { path: Some(it.path().to_owned()), record: &mut it.record }),
-        );
+        let (mut complete, mut closed) = (Vec::new(), 0);
+        for file in files.iter_mut().filter(|file| file.is_ending) {
+            let (path, extent) = (file.path().to_owned(), file.extent());
+            closed += 1;
+            if let Some(repacking) = self.repacking.filter(|_| file.is_loose()) {
+                self.packer.push(Loose { record: file.record.clone(), extent, repacking, path });
+                continue;
+            }
+            let path = match file.change {
+                None | Some(Change::Altered) => Some(path),
+                Some(Change::Moved) => None,
+                Some(Change::Emptied) => store.remove(&path).map(|()| None)?,
+            };
+            complete.push(Complete { path, record: &mut file.record });
+        }
         if !complete.is_empty() {
             Finisher { store, pool: self.pool, host, consumer }.finish(&mut complete)??;
         }
-        metrics.connections_closed.add(complete.len() as u64);
+        metrics.connections_closed.add(closed);
         complete.iter().for_each(|file| self.buckets.numbering.pass(file.record.names.number));
         Ok(())
     }

@@ -14,6 +14,7 @@ use super::config::Config;
 use super::store::folder_of;
 
 const STAGING_PREFIX: &str = ".flumers-";
+const DEFAULT_PREFIX: &str = "FlumeData";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_KEY_BYTES: usize = 1024;
 
@@ -38,12 +39,15 @@ impl Names {
         token: [u8; 16],
     ) -> Result<Names, &'static str> {
         let Config { in_use_prefix, in_use_suffix, suffix, .. } = config;
+        // Without its header, a prefix would leave a name that starts with a dot, which jobs skip.
+        let is_empty = prefix.is_empty() || prefix.ends_with('/');
+        let prefix = format!("{prefix}{}", if is_empty { DEFAULT_PREFIX } else { "" });
         let open_name = format!("{in_use_prefix}{prefix}.{number}{suffix}{in_use_suffix}");
         if open_name.split('/').any(|part| part == "..") {
             return Err("its file's name would lead out of the folder");
         }
         let tidy = |name: &str| tidy(&format!("{folder}/{name}"), config.is_absolute);
-        // The digit keeps an empty prefix from being tidied away.
+        // The digit keeps a prefix of dots from being tidied away.
         let mut stem = tidy(&format!("{prefix}.0"));
         stem.pop();
         let hidden = format!("{STAGING_PREFIX}{:032x}", u128::from_be_bytes(token));
@@ -62,7 +66,7 @@ impl Names {
         format!("{}{}{}", self.stem, self.number, self.suffix)
     }
 
-    /// Where a copy is made, if cutting takes one.
+    /// Where a copy is made, if cutting or repacking takes one.
     pub fn aside(&self) -> String {
         format!("{}.copy", self.staging)
     }

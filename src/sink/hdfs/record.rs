@@ -9,11 +9,13 @@ use super::access::Origin;
 use super::names::Names;
 use crate::channel::{Edits, Marks};
 use crate::sink::growing::Extent;
+use crate::sink::repack::Repacking;
 use crate::wal;
 
 pub(super) const HIGHEST_KEY: &[u8] = b"hdfs/number";
 const FILE_KEY: &str = "hdfs/file/";
 const EXTENT_KEY: &str = "hdfs/extent/";
+const REPACK_KEY: &str = "hdfs/repack/";
 
 /// All that finishing a file takes, but for its extent, which changes with every group and so has a
 /// key of its own. It is stored: `docs/hdfs.md` has its bytes.
@@ -29,6 +31,8 @@ pub(super) struct Stored {
     pub record: Record,
     /// `None` if a newer one may have been lost to damage.
     pub extent: Option<Extent>,
+    /// `None` if it is finished as it is.
+    pub repacking: Option<Repacking>,
 }
 
 impl Record {
@@ -40,8 +44,15 @@ impl Record {
         edits.set(self.key(EXTENT_KEY), encode(&extent));
     }
 
+    pub fn store_repacking(&self, repacking: Option<&Repacking>, edits: &mut Edits) {
+        match repacking {
+            Some(repacking) => edits.set(self.key(REPACK_KEY), encode(repacking)),
+            None => edits.remove(self.key(REPACK_KEY)),
+        };
+    }
+
     pub fn forget(&self, edits: &mut Edits) {
-        edits.remove(self.key(FILE_KEY)).remove(self.key(EXTENT_KEY));
+        edits.remove(self.key(FILE_KEY)).remove(self.key(EXTENT_KEY)).remove(self.key(REPACK_KEY));
     }
 
     fn key(&self, kind: &str) -> Vec<u8> {
@@ -49,7 +60,7 @@ impl Record {
     }
 }
 
-/// The files in a sink's state, oldest first, and the edits that drop the extents of files whose
+/// The files in a sink's state, oldest first, and the edits that drop the other keys of files whose
 /// records were lost to damage.
 pub(super) fn stored(
     state: &Marks,
@@ -57,13 +68,17 @@ pub(super) fn stored(
 ) -> Result<(Vec<Stored>, Edits), &'static str> {
     let with =
         |kind: &'static str| state.iter().filter(move |it| it.0.starts_with(kind.as_bytes()));
-    let mut strays = BTreeSet::from_iter(with(EXTENT_KEY).map(|(key, _)| key));
+    let mut strays =
+        BTreeSet::from_iter(with(EXTENT_KEY).chain(with(REPACK_KEY)).map(|(key, _)| key));
     let mut files = Vec::new();
     for (_, value) in with(FILE_KEY) {
         let record: Record = decode(value)?;
         let key = record.key(EXTENT_KEY);
         let extent = state.get(&key).filter(|_| !doubted.contains(&key));
-        files.push(Stored { extent: extent.map(|it| decode(it)).transpose()?, record });
+        let extent = extent.map(|it| decode(it)).transpose()?;
+        let repacking = state.get(&record.key(REPACK_KEY)).map(|it| decode(it)).transpose()?;
+        strays.remove(&record.key(REPACK_KEY));
+        files.push(Stored { record, extent, repacking });
         strays.remove(&key);
     }
     files.sort_by_key(|file| file.record.names.number);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::run::Run;
+use super::run::{Run, gzip_len};
 use crate::support::{Hadoop, Process, count_from_env};
 
 const A_MOMENT: Duration = Duration::from_millis(300);
@@ -26,6 +26,37 @@ fn kills_lose_and_repeat_nothing() {
     println!("HDFS: {kills} kills, {}", run.finish(run.start()));
     let file = run.files().into_keys().next().unwrap();
     assert!(hadoop.ask(&format!("owner {file}")).ends_with(" rw-r--r-- 2"));
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn compressed_files_are_repacked_through_kills() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/repacked");
+    run.set("hdfs.fileType = CompressedStream; hdfs.codeC = gzip");
+    run.kill_often(3);
+    run.finish(run.start());
+    for (path, len) in run.files() {
+        assert!(len <= gzip_len(&hadoop.read(&path)) * 115 / 100, "{path} has {len} bytes");
+    }
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn an_open_file_that_is_moved_away_gets_no_further_acknowledgement() {
+    let hadoop = Hadoop::shared();
+    let mut run = hadoop.run("/moved");
+    run.set("hdfs.filePrefix = f; hdfs.rollInterval = 0");
+    let mut agent = run.start();
+    run.write_until_delivering(&mut agent);
+    hadoop.ask(&format!("rename {} /trash", run.files().into_keys().next().unwrap()));
+    run.write_until_delivering(&mut agent);
+    agent.stop();
+    assert!(agent.stderr().contains("may arrive twice"), "{}", agent.stderr());
+    let [(path, _)] = &Vec::from_iter(run.files())[..] else { panic!("{:?}", run.files()) };
+    let (moved, next) = (hadoop.read("/trash"), hadoop.read(path));
+    let last_line = moved.trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap();
+    assert!(memchr::memmem::find(&next, last_line).is_some());
 }
 
 #[test]

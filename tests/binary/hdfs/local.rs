@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use super::run::{Destination, Run};
+use super::run::{Destination, Run, gzip_len};
 use crate::support::{Scratch, count_from_env};
 
 struct Local;
@@ -32,6 +32,9 @@ fn kills_lose_and_repeat_nothing_on_a_local_path() {
     run.set("hdfs.fileType = CompressedStream; hdfs.codeC = gzip");
     run.kill_often(kills);
     println!("local path: {kills} kills, {}", run.finish(run.start()));
+    for (path, len) in run.files() {
+        assert!(len <= gzip_len(&Local.read(&path)) * 115 / 100, "{path} has {len} bytes");
+    }
 }
 
 #[test]

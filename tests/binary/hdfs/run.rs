@@ -50,6 +50,12 @@ pub fn is_unfinished(path: &str) -> bool {
     path.ends_with(".tmp") || path.contains("/.flumers-")
 }
 
+/// What `text` comes to when it is compressed at once.
+pub fn gzip_len(text: &[u8]) -> u64 {
+    let mut packed = flate2::bufread::GzEncoder::new(text, flate2::Compression::default());
+    std::io::copy(&mut packed, &mut std::io::sink()).unwrap()
+}
+
 impl<'a> Run<'a> {
     /// Writes to `root` and `folder` together.
     pub fn new(destination: &'a dyn Destination, root: &str, folder: &str) -> Run<'a> {

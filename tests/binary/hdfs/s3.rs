@@ -9,7 +9,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
-use super::run::{Destination, Run};
+use super::run::{Destination, Run, gzip_len};
 use crate::support::{Process, Scratch, count_from_env, free_port};
 
 const KEY: &str = "tester";
@@ -82,7 +82,11 @@ impl Destination for Minio {
 
     fn read(&self, path: &str) -> Vec<u8> {
         let read = async { self.client.get(&path.into()).await?.bytes().await };
-        self.runtime.block_on(read).unwrap().into()
+        let stored = self.runtime.block_on(read).unwrap();
+        if !path.ends_with(".gz") {
+            return stored.into();
+        }
+        std::io::read_to_string(flate2::bufread::MultiGzDecoder::new(&stored[..])).unwrap().into()
     }
 }
 
@@ -107,6 +111,21 @@ fn kills_and_a_server_restart_lose_and_repeat_nothing() {
     agent.wait_for_log("cannot upload \"s3a://logs/app/");
     let _server = minio.start();
     println!("S3: {kills} kills and a server restart, {}", run.finish(agent));
+    assert_eq!(spooled_bytes(&run), 0);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn compressed_files_are_repacked_through_kills() {
+    let minio = Minio::new();
+    let _server = minio.start();
+    let mut run = minio.run("s3a://logs", SECRET);
+    run.set("hdfs.fileType = CompressedStream; hdfs.codeC = gzip");
+    run.kill_often(3);
+    run.finish(run.start());
+    for (path, len) in run.files() {
+        assert!(len <= gzip_len(&minio.read(&path)) * 115 / 100, "{path} has {len} bytes");
+    }
     assert_eq!(spooled_bytes(&run), 0);
 }
 

@@ -163,6 +163,7 @@ public class Cluster {
         fs.mkdirs(path);
         fs.setPermission(path, new FsPermission(words[2]));
       }
+      case "rename" -> fs.rename(path, new Path(words[2]));
       case "delete" -> fs.delete(path, true);
       case "quota" -> fs.setQuota(path, Long.parseLong(words[2]), Long.parseLong(words[3]));
       case "erasure-code" -> {

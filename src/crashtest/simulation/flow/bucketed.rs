@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Destination, StartSink, sink};
+use super::{Destination, StartSink, avro_file, sink};
 use crate::crashtest::simulation::world::{Verdict, World, require};
 use crate::disk::Kind;
 use crate::sink::hdfs;
@@ -31,8 +31,13 @@ pub(in crate::crashtest::simulation) fn bucketed(
         format!("rollSize = {}", world.pick(&[0, 0, 4000])),
         format!("idleTimeout = {}", world.pick(&[0, 2])),
         format!("maxOpenFiles = {}", world.pick(&[1, 2, 9])),
-        match world.pick(&["", "", "gzip", "lzop"]) {
+        "retryInterval = 5".into(),
+        match world.pick(&["", "", "", "gzip", "lzop", "avro"]) {
             "" => "fileType = DataStream".into(),
+            "avro" => format!(
+                "fileType = DataStream\nhdfs.fileSuffix = .avro\n{}",
+                avro_file::settings("")
+            ),
             codec => format!("fileType = CompressedStream\nhdfs.codeC = {codec}"),
         },
         in_use.into(),
@@ -46,7 +51,9 @@ pub(in crate::crashtest::simulation) fn bucketed(
 impl Destination for Bucketed {
     fn read(&self, world: &World) -> Verdict<Vec<Vec<u8>>> {
         let mut files = Vec::new();
-        for path in files_under(world, &self.root) {
+        // A copy is nothing until it has taken its file's place.
+        let is_copy = |path: &PathBuf| path.extension().is_some_and(|it| it == "copy");
+        for path in files_under(world, &self.root).into_iter().filter(|path| !is_copy(path)) {
             let stored = world.read(&path)?;
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let is_finished = self.has_in_use_names && !is_in_use(&path);
@@ -58,6 +65,7 @@ impl Destination for Bucketed {
             let text = match () {
                 () if name.contains(".gz") => gunzip(&stored),
                 () if name.contains(".lzo") => unlzop(&stored, is_finished),
+                () if name.contains(".avro") => avro_file::lines_in(&stored),
                 () => Some(stored),
             };
             let is_whole = text.as_ref().is_some_and(|text| text.ends_with(b"\n"));

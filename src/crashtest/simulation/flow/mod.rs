@@ -3,6 +3,7 @@
 //! A source joins with a [`Feed`] and a sink with a [`Destination`]. Whatever fails is dropped and
 //! started again, as the supervisor does.
 
+mod avro_file;
 mod bucketed;
 mod counted;
 mod lines;
@@ -330,6 +331,10 @@ impl Workload for Flow {
                 let lines = memchr::memchr_iter(b'\n', &arrived).count();
                 world.coverage.add("lines delivered", lines as u64);
                 world.coverage.add("output files", pieces.len() as u64);
+                let renamed = world.machine.disk.renamed();
+                let copies =
+                    renamed.iter().filter(|it| it.extension().is_some_and(|it| it == "copy"));
+                world.coverage.add("output files repacked", copies.count() as u64);
             }
         }
         Ok(Settling::Done)

@@ -138,7 +138,11 @@ impl Store for Cluster {
         }
         copy.append(trailer)?;
         copy.close()?;
-        self.call("replace", path, self.client.rename(aside, path, true))
+        self.replace(aside, path)
+    }
+
+    fn replace(&self, copy: &str, path: &str) -> Result<()> {
+        self.call("replace", path, self.client.rename(copy, path, true))
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
@@ -176,7 +180,7 @@ impl Writer for OpenFile {
         })
     }
 
-    fn close(mut self: Box<Self>) -> Result<()> {
+    fn close(&mut self) -> Result<()> {
         self.remote.call("close", &self.path, judge, self.writer.close())
     }
 }

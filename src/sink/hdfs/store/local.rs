@@ -1,6 +1,5 @@
 //! A folder of this machine.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,24 +7,31 @@ use std::sync::Arc;
 use super::{Result, Store, Writer, folder_of};
 use crate::disk::{Access, Disk, Doing, Mode, OrAbsent};
 use crate::host::Host;
-use crate::sink::growing::{self, GrowingFile};
+use crate::sink::file_mode::FileMode;
+use crate::sink::growing::{self, Change, GrowingFile};
+use crate::sink::reach::Reach;
 
-pub(super) struct Local(Arc<dyn Disk>);
+/// The disk, and who may read what is created on it.
+pub(super) struct Local(Arc<dyn Disk>, Access);
 
 impl Local {
-    pub fn new(host: &Host) -> Local {
-        Local(host.disk.clone())
+    pub fn new(host: &Host, access: Access) -> Local {
+        Local(host.disk.clone(), access)
     }
 
     fn create_folder_of(&self, path: &str) -> Result<()> {
-        Ok(self.0.create_dirs(folder_of(path).as_ref(), Access::Shared)?)
+        Ok(self.0.create_dirs(folder_of(path).as_ref(), self.1)?)
     }
 }
 
 impl Store for Local {
     fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
         self.create_folder_of(path)?;
-        Ok(Box::new(GrowingFile::create(&*self.0, path.as_ref())?))
+        Ok(Box::new(GrowingFile::create(&self.0, path.as_ref(), self.1)?))
+    }
+
+    fn create_copy(&self, path: &str, mode: FileMode) -> Result<Box<dyn Writer>> {
+        Local(self.0.clone(), mode.access()).create(path)
     }
 
     fn len_of(&self, path: &str) -> Result<Option<u64>> {
@@ -33,13 +39,13 @@ impl Store for Local {
         Ok(self.0.stat(path).doing("inspect", path).or_absent()?.map(|stat| stat.len))
     }
 
+    fn reach(&self, path: &str) -> Result<Reach> {
+        let note = self.0.open(path.as_ref(), Mode::Read).and_then(|file| file.note());
+        Ok(Reach(note.doing("inspect", path.as_ref())?))
+    }
+
     fn read(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
-        let (path, mut bytes) = (Path::new(path), vec![0; (range.end - range.start) as usize]);
-        let file = self.0.open(path, Mode::Read).doing("open", path)?;
-        if file.read_full_at(&mut bytes, range.start).doing("read", path)? < bytes.len() {
-            Err(ErrorKind::UnexpectedEof.into()).doing("read", path)?;
-        }
-        Ok(bytes)
+        Ok(growing::read(&*self.0, path.as_ref(), range)?)
     }
 
     fn cut(&self, path: &str, len: u64, trailer: &[u8], _: &str) -> Result<()> {
@@ -53,6 +59,10 @@ impl Store for Local {
             self.create_folder_of(to)?;
         }
         Ok(self.0.rename_to_new(from.as_ref(), to.as_ref()).doing("rename", from.as_ref())?)
+    }
+
+    fn replace(&self, copy: &str, path: &str) -> Result<()> {
+        Ok(self.0.rename(copy.as_ref(), path.as_ref()).doing("replace", path.as_ref())?)
     }
 
     fn remove(&self, path: &str) -> Result<()> {
@@ -76,7 +86,19 @@ impl Writer for GrowingFile {
         Ok(true)
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        Ok(GrowingFile::sync(&self)?)
+    fn close(&mut self) -> Result<()> {
+        Ok(GrowingFile::sync(self)?)
+    }
+
+    fn set_path(&mut self, path: &str) {
+        GrowingFile::set_path(self, path.as_ref());
+    }
+
+    fn look(&self) -> Result<Option<Change>> {
+        Ok(GrowingFile::look(self)?)
+    }
+
+    fn confirm(&mut self, _: &dyn Store, _: Option<&str>) -> Result<Option<Change>> {
+        Ok(GrowingFile::confirm(self)?)
     }
 }

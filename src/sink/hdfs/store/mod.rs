@@ -21,6 +21,9 @@ use super::access::{Access, Place};
 use crate::channel::Channel;
 use crate::disk::DiskError;
 use crate::host::Host;
+use crate::sink::file_mode::FileMode;
+use crate::sink::growing::{Change, Extent};
+use crate::sink::reach::Reach;
 
 #[cfg(feature = "hdfs")]
 pub(super) use cluster_security::{check as check_cluster_security, uses_kerberos};
@@ -36,12 +39,22 @@ pub(super) trait Store: Send + Sync {
     /// Creates a file that does not exist, and the folders that lead to it.
     fn create(&self, path: &str) -> Result<Box<dyn Writer>>;
 
+    /// As `create`, for the copy of a file that has `mode` if it is local.
+    fn create_copy(&self, path: &str, _mode: FileMode) -> Result<Box<dyn Writer>> {
+        self.create(path)
+    }
+
     /// `None` if the file does not exist. The length of an open file may be too low.
     fn len_of(&self, path: &str) -> Result<Option<u64>>;
 
     /// Takes a file over from a writer that is gone, and gives its length if it exists.
     fn reclaim(&self, path: &str) -> Result<Option<u64>> {
         self.len_of(path)
+    }
+
+    /// How far the sink had written a file that exists, where other programs could add to it.
+    fn reach(&self, _path: &str) -> Result<Reach> {
+        Ok(Reach::default())
     }
 
     /// The range must lie within the file.
@@ -53,6 +66,9 @@ pub(super) trait Store: Send + Sync {
 
     /// Never replaces a file: that is [`Verdict::Taken`].
     fn rename(&self, from: &str, to: &str) -> Result<()>;
+
+    /// Atomically puts a closed copy in the place of a closed file.
+    fn replace(&self, copy: &str, path: &str) -> Result<()>;
 
     /// Removes a file, if it exists.
     fn remove(&self, path: &str) -> Result<()>;
@@ -71,7 +87,22 @@ pub(super) trait Writer: Send {
     fn sync(&mut self) -> Result<bool>;
 
     /// Makes the bytes durable, and ends the file.
-    fn close(self: Box<Self>) -> Result<()>;
+    fn close(&mut self) -> Result<()>;
+
+    /// Follows a rename by the sink itself.
+    fn set_path(&mut self, _path: &str) {}
+
+    /// What another program has done to the file, where finding out costs little.
+    fn look(&self) -> Result<Option<Change>> {
+        Ok(None)
+    }
+
+    /// As `look`, once the bytes are durable. `shown` is its name, if that is not a hidden one.
+    fn confirm(&mut self, store: &dyn Store, shown: Option<&str>) -> Result<Option<Change>> {
+        // HDFS lets a writer go on in a file that has been moved, to the trash say.
+        let len = shown.map(|path| store.len_of(path)).transpose()?;
+        Ok((len == Some(None)).then_some(Change::Moved))
+    }
 }
 
 /// A failed call.
@@ -121,7 +152,7 @@ pub(super) fn open(
     channel: Option<&Channel>,
 ) -> Result<Box<dyn Store>> {
     match &access.origin.place {
-        Place::Local => Ok(Box::new(local::Local::new(host))),
+        Place::Local => Ok(Box::new(local::Local::new(host, access.file_mode.access()))),
         #[cfg(feature = "hdfs")]
         Place::Cluster(url) => Ok(Box::new(cluster::Cluster::new(url, access)?)),
         #[cfg(feature = "s3")]
@@ -137,6 +168,11 @@ pub(crate) fn fuzz_settings(bytes: &[u8]) {
     cluster_security::fuzz(bytes);
     s3_settings::fuzz(bytes);
     super::site::parse_umask(&String::from_utf8_lossy(bytes));
+}
+
+/// Whether a file of `len` bytes has `extent`, and perhaps more.
+pub(super) fn holds(store: &dyn Store, path: &str, len: u64, extent: &Extent) -> Result<bool> {
+    Ok(len >= extent.len && extent.ends_with(&store.read(path, extent.tail())?))
 }
 
 /// The folders of `paths`, each once.

@@ -54,7 +54,7 @@ impl Bucket {
         };
         Ok(Bucket {
             clients,
-            spool: Local::new(host),
+            spool: Local::new(host, disk::Access::Private),
             spool_dir: std::path::absolute(&spool_dir).unwrap_or(spool_dir),
             disk: host.disk.clone(),
             remote,
@@ -166,6 +166,10 @@ impl Store for Bucket {
 
     fn cut(&self, path: &str, len: u64, trailer: &[u8], aside: &str) -> Result<()> {
         self.spool.cut(&self.spooled(path), len, trailer, aside)
+    }
+
+    fn replace(&self, copy: &str, path: &str) -> Result<()> {
+        self.spool.replace(&self.spooled(copy), &self.spooled(path))
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {

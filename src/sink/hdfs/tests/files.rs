@@ -108,6 +108,15 @@ fn an_event_that_can_have_no_path_is_a_dead_letter() {
 }
 
 #[test]
+fn a_missing_header_hides_no_file() {
+    let mut rig = rig("filePrefix = %{k}");
+    rig.put_words("a");
+    rig.run();
+    rig.stop();
+    assert_eq!(rig.listing(), ["FlumeData.T00000: a"]);
+}
+
+#[test]
 fn the_names_of_another_writer_are_left_to_it() {
     let mut rig = rig("");
     rig.append(&format!("/out/f.{START}"), "their finished");

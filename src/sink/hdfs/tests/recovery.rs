@@ -9,7 +9,7 @@ fn crashed() -> Rig {
     rig.put(keyed("a1 b1 a2"));
     rig.run();
     rig.kill();
-    rig.append(&format!("/out/a/f.{START}.tmp"), "tor");
+    rig.tear(&format!("/out/a/f.{START}.tmp"), "tor");
     rig
 }
 

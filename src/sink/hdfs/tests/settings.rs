@@ -72,6 +72,13 @@ fn a_bad_setting_is_named_and_a_secret_is_not() {
         ("hdfs.path = file:/x", "after 10 events, which makes many small"),
         ("hdfs.path = file:/x\nhdfs.rollCount = 0", "after 1024 bytes"),
         ("hdfs.path = /x", "this is a local path"),
+        ("hdfs.path = /x\nhdfs.proxyUser = u", "the settings are for HDFS"),
+        ("hdfs.path = hdfs//nn/logs", "lacks part of its `scheme://`"),
+        ("hdfs.path = 10.0.0.1:8020/logs", "lacks part of its `scheme://`"),
+        ("hdfs.path = file:/x\nhdfs.fileMode = rw-r--r--", "in octal"),
+        ("hdfs.path = file:/x\nhdfs.fileMode = 0440", "read and write"),
+        #[cfg(feature = "hdfs")]
+        ("hdfs.path = hdfs://nn/x\nhdfs.fileMode = 0600", "for local paths"),
         #[cfg(feature = "hdfs")]
         ("hdfs.path = hdfs://nn/%H:%M", "allows no `:`"),
     ] {

@@ -1,0 +1,108 @@
+//! Compresses one piece, of any length.
+
+use std::io::{self, Write};
+
+use bzip2::write::BzEncoder;
+use flate2::Compression;
+use flate2::write::{GzEncoder, ZlibEncoder};
+
+use super::{Codec, lzo, lzop, put_len};
+
+pub(crate) enum Compressor {
+    Gzip(GzEncoder<Vec<u8>>),
+    Zlib(ZlibEncoder<Vec<u8>>),
+    Bzip2(BzEncoder<Vec<u8>>),
+    #[cfg(feature = "zstd")]
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Blocks(Blocks),
+}
+
+/// A codec whose blocks each stand alone.
+pub(crate) struct Blocks {
+    len: usize,
+    put: fn(&[u8], &mut Vec<u8>) -> io::Result<()>,
+    /// Less than a block.
+    pending: Vec<u8>,
+}
+
+impl Compressor {
+    /// Knowing the piece's `len` lets zstd set up less for a short one.
+    #[cfg_attr(not(feature = "zstd"), expect(unused_variables))]
+    pub fn new(codec: Codec, len: Option<usize>) -> io::Result<Compressor> {
+        // A block must fit its reader's buffer even if it grows. Hadoop's has 64 KiB for LZO, and
+        // 256 KiB for the others. Snappy gains nothing beyond 64 KiB.
+        let blocks = |kib: usize, put| {
+            Compressor::Blocks(Blocks { len: kib << 10, put, pending: Vec::new() })
+        };
+        Ok(match codec {
+            Codec::Gzip => Compressor::Gzip(GzEncoder::new(Vec::new(), Compression::default())),
+            Codec::Default | Codec::Deflate => {
+                Compressor::Zlib(ZlibEncoder::new(Vec::new(), Compression::default()))
+            }
+            Codec::Bzip2 => {
+                Compressor::Bzip2(BzEncoder::new(Vec::new(), bzip2::Compression::best()))
+            }
+            #[cfg(feature = "zstd")]
+            Codec::Zstd => {
+                let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.set_pledged_src_size(len.map(|len| len as u64))?;
+                Compressor::Zstd(encoder)
+            }
+            #[cfg(not(feature = "zstd"))]
+            Codec::Zstd => return Err(io::Error::other(crate::config::lacks_feature("zstd"))),
+            Codec::Snappy => blocks(64, |raw, out| {
+                put_hadoop_block(raw, &snap::raw::Encoder::new().compress_vec(raw)?, out)
+            }),
+            Codec::Lz4 => {
+                blocks(248, |raw, out| put_hadoop_block(raw, &lz4_flex::block::compress(raw), out))
+            }
+            Codec::Lzo => blocks(60, |raw, out| put_hadoop_block(raw, &lzo(raw)?, out)),
+            Codec::Lzop => blocks(60, lzop::put_block),
+        })
+    }
+
+    /// Adds to `out` whatever is ready.
+    pub fn push(&mut self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        out.append(match self {
+            Compressor::Gzip(it) => it.write_all(raw).map(|()| it.get_mut())?,
+            Compressor::Zlib(it) => it.write_all(raw).map(|()| it.get_mut())?,
+            Compressor::Bzip2(it) => it.write_all(raw).map(|()| it.get_mut())?,
+            #[cfg(feature = "zstd")]
+            Compressor::Zstd(it) => it.write_all(raw).map(|()| it.get_mut())?,
+            Compressor::Blocks(blocks) => return blocks.push(raw, out),
+        });
+        Ok(())
+    }
+
+    pub fn finish(self, out: &mut Vec<u8>) -> io::Result<()> {
+        out.extend(match self {
+            Compressor::Gzip(it) => it.finish()?,
+            Compressor::Zlib(it) => it.finish()?,
+            Compressor::Bzip2(it) => it.finish()?,
+            #[cfg(feature = "zstd")]
+            Compressor::Zstd(it) => it.finish()?,
+            Compressor::Blocks(blocks) if blocks.pending.is_empty() => return Ok(()),
+            Compressor::Blocks(blocks) => return (blocks.put)(&blocks.pending, out),
+        });
+        Ok(())
+    }
+}
+
+impl Blocks {
+    fn push(&mut self, mut raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+        while let Some(rest) = raw.split_off(..self.len - self.pending.len()) {
+            self.pending.extend_from_slice(rest);
+            (self.put)(&self.pending, out)?;
+            self.pending.clear();
+        }
+        self.pending.extend_from_slice(raw);
+        Ok(())
+    }
+}
+
+fn put_hadoop_block(raw: &[u8], packed: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    put_len(out, raw.len());
+    put_len(out, packed.len());
+    out.extend_from_slice(packed);
+    Ok(())
+}

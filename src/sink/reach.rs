@@ -1,0 +1,77 @@
+//! Whose the bytes are that follow a file's committed length, after a crash.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::growing::{self, Extent};
+use crate::channel::Consumer;
+use crate::disk::{Access, Disk, DiskError};
+
+/// Another program's bytes stay where they are if there are more of them.
+const MOST_MOVED: u64 = 32 << 20;
+
+/// How far the sink had written a file when it ended, by the file's note.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reach(pub Option<u64>);
+
+impl Reach {
+    /// Whether a file of `len` bytes holds some that the sink did not write.
+    pub fn falls_short_of(self, len: u64) -> bool {
+        self.0.is_some_and(|reach| reach < len)
+    }
+
+    /// Whether the sink may have written events that it did not acknowledge.
+    pub fn may_pass(self, extent: &Extent) -> bool {
+        self.0 != Some(extent.len)
+    }
+
+    /// Says that a file could not be cut back to `extent`, and counts what may repeat.
+    pub fn report(self, path: &Path, extent: &Extent, consumer: &mut Consumer) {
+        let what = format!("{path:?} was moved or changed before it was known to be finished");
+        if self.may_pass(extent) {
+            let len = extent.len;
+            tracing::warn!("{what}; whatever it held after byte {len} will be delivered again");
+            consumer.count_possible_duplicates(consumer.channel().stats().waiting);
+        } else {
+            tracing::warn!("{what}; it is not cut, and no event repeats");
+        }
+    }
+}
+
+/// The folder of a file channel that holds copies for the operator.
+pub(crate) struct Quarantine<'a> {
+    disk: &'a dyn Disk,
+    dir: Option<PathBuf>,
+}
+
+impl<'a> Quarantine<'a> {
+    pub fn of(disk: &'a dyn Disk, consumer: &Consumer) -> Quarantine<'a> {
+        Quarantine { disk, dir: consumer.channel().home().map(|home| home.join("quarantine")) }
+    }
+
+    /// Takes another program's bytes at the end of a local file if they would spoil it, which all
+    /// but whole lines of text do. It says whether they may now be cut.
+    pub fn takes(
+        &self,
+        path: &Path,
+        bytes: Range<u64>,
+        is_compressed: bool,
+    ) -> Result<bool, DiskError> {
+        let Some(dir) = self.dir.as_ref().filter(|_| bytes.end - bytes.start <= MOST_MOVED) else {
+            return Ok(false);
+        };
+        let added = growing::read(self.disk, path, bytes)?;
+        if added.ends_with(b"\n") && !is_compressed {
+            return Ok(false);
+        }
+        // Named by what it is, so that a second recovery writes the same file.
+        let place = crc32fast::hash(path.as_os_str().as_encoded_bytes());
+        let kept = dir.join(format!("added-{place:08x}-{:08x}", crc32fast::hash(&added)));
+        self.disk.create_dirs(dir, Access::Private)?;
+        self.disk.replace(&kept, &added, Access::Private)?;
+        tracing::warn!(
+            "another program has added to {path:?}; what would spoil it is moved to {kept:?}"
+        );
+        Ok(true)
+    }
+}
