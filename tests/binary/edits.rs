@@ -204,7 +204,6 @@ fn taildir_sources_that_are_renamed_split_and_merged_repeat_nothing() {
         let mut agent = scratch.start_agent(&conf(&format!("a1.sources = {names}\n{sources}")));
         agent.wait_until("it delivers", |_| text_in(&scratch.path("out")).len() >= expected.len());
         agent.kill();
-        layout.iter().for_each(|it| _ = fs::remove_file(scratch.path(format!("{}.json", it.0))));
         if round == 0 {
             remove_labels(&scratch);
         }

@@ -22,6 +22,7 @@ mod kafka;
 mod kills;
 mod launch;
 mod live;
+mod logrotate;
 mod migrate;
 mod monitoring;
 mod network;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::support::{Process, Scratch};
 
-fn conf(pattern: &str, source_keys: &[&str]) -> String {
+pub fn conf(pattern: &str, source_keys: &[&str]) -> String {
     let keys: String = source_keys.iter().map(|key| format!("a1.sources.r.{key}\n")).collect();
     format!(
         "a1.sources = r\na1.channels = c\na1.sinks = k
@@ -27,7 +27,7 @@ fn conf(pattern: &str, source_keys: &[&str]) -> String {
     )
 }
 
-fn scratch() -> Scratch {
+pub fn scratch() -> Scratch {
     let scratch = Scratch::new();
     ["logs", "out"].iter().for_each(|folder| fs::create_dir(scratch.path(folder)).unwrap());
     scratch

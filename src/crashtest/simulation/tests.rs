@@ -48,6 +48,7 @@ const EXERCISED: &[&str] = &[
     "fan-out: sources that put past capacity",
     "fan-out: rejected events in a dead-letter store",
     "files torn by a power cut",
+    "generations packed",
     "halts on damage",
     "imports finished",
     "imports resumed",

@@ -3,17 +3,23 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::group::Group;
+use super::group::{Group, folder_like_regex};
 use super::records::Multiline;
 use crate::config::{Invalid, Millis, Names, Promise, Section, keys};
+use crate::format::charset::Charset;
 use crate::format::java_regex::JavaRegex;
 
 keys! {
     /// The names of the file groups, separated by blanks.
     GROUPS: Names = "filegroups";
-    /// A folder, then a regular expression for the whole name of a file. A folder named `**`
-    /// stands for any number of folders.
+    /// A folder, then a regular expression for the whole name of a file. In the folder, `*`
+    /// stands for any characters, `?` for one, and `**` for any number of folders.
     GROUP: Option<String> = "filegroups.<group>", name_pattern();
+    /// More folders that logs are rotated into, separated by blanks. As with logrotate's `olddir`,
+    /// a relative one starts from the log's own folder.
+    OLD_DIRS: Option<Names> = "oldDirs";
+    /// The character set of files that have no byte-order mark. Events are in UTF-8.
+    CHARSET: Charset = "inputCharset", default("UTF-8");
     /// A header for every event of a group.
     HEADERS: String = "headers.<group>.<key>", verbatim();
     /// Where positions are exported in Flume's format, and imported from.
@@ -54,6 +60,8 @@ keys! {
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub(super) groups: Vec<Group>,
+    pub(super) old_dirs: Vec<PathBuf>,
+    pub(super) charset: Charset,
     pub(super) position_file: PathBuf,
     pub(super) write_interval: Duration,
     pub(super) file_header: Option<String>,
@@ -77,6 +85,13 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
         let Some(pattern) = section.get(GROUP.of(&name))? else {
             return Err(section.error(GROUPS, format_args!("`filegroups.{name}` is not set")));
         };
+        if let Some(folder) = folder_like_regex(&pattern) {
+            let message = format_args!(
+                "the folder `{folder}` looks like a regular expression, but only the file's name is \
+                 one: in folders, write `*` for any characters and `**` for any number of folders"
+            );
+            section.warn(GROUP.of(&name), message);
+        }
         let headers = section.family(HEADERS.of(&name))?.into_iter().collect();
         let group = Group::new(&name, &pattern, headers);
         groups.push(group.map_err(|reason| section.error(GROUP.of(&name), reason))?);
@@ -93,9 +108,12 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let position_file = std::path::absolute(section.get(POSITION_FILE)?)
         .map_err(|error| section.error(POSITION_FILE, error))?;
     section.claim(POSITION_FILE, &position_file)?;
+    let old_dirs = section.get(OLD_DIRS)?.unwrap_or_default();
     let batches = usize::try_from(section.get(MAX_BATCH_COUNT)?).ok().filter(|count| *count > 0);
     Ok(Config {
         groups,
+        old_dirs: old_dirs.iter().map(|name| name.trim_end_matches(',').into()).collect(),
+        charset: section.get(CHARSET)?,
         position_file,
         write_interval: section.get(WRITE_INTERVAL)?,
         file_header: section.get(FILE_HEADER)?.then_some(section.get(FILE_HEADER_KEY)?),

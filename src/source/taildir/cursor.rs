@@ -9,16 +9,21 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Fingerprint, Head, Window};
-use super::stream::{FileId, Identity, Role, StreamId};
+use super::stream::{FileId, Identity, Packed, Role, StreamId};
+use super::trail::{Stretch, Trail};
 use crate::channel::{Edits, Marks};
 use crate::source::positions::{CursorKind, Position};
 
 const VERSION: u8 = 1;
 const VERSION_KEY: &[u8] = b"v";
 const EXPORTS_KEY: &[u8] = b"x";
+const SIGNER_KEY: &[u8] = b"i";
 const GROUP: u8 = b'g';
 const FILE: u8 = b'f';
 const POSITION: u8 = b'p';
+const SPLIT: u8 = b's';
+const TRAIL: u8 = b't';
+const GONE: u8 = b'r';
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -29,13 +34,22 @@ pub(super) struct UnknownCursor;
 /// A position file's length and checksum.
 pub(super) type ExportHash = [u8; 8];
 
+/// Tells the position files that are exported from one cursor from those of any other.
+pub(super) type Signer = [u8; 4];
+
 #[derive(Debug, Default)]
 pub(super) struct Cursor {
     pub streams: BTreeMap<StreamId, (Identity, Fingerprint)>,
-    /// The groups that have been started, so that `skipToEnd` is spent for them.
-    pub groups: Vec<String>,
-    /// Of each position file that this source wrote or took over, and that may still be on disk.
+    pub splits: BTreeMap<StreamId, u64>,
+    pub trails: BTreeMap<StreamId, Vec<Stretch>>,
+    /// Streams whose files are gone.
+    pub gone: BTreeMap<StreamId, (Identity, Fingerprint)>,
+    /// The groups that have been started, so that `skipToEnd` is spent for them, with their patterns.
+    pub groups: BTreeMap<String, String>,
+    /// Of each position file that this source took over, and that may still be on disk.
     pub exports: Vec<ExportHash>,
+    /// A cursor that has none knows nothing of archives either.
+    pub signer: Option<Signer>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,25 +69,54 @@ struct StoredFile {
     head: Vec<[u8; 2]>,
 }
 
+/// Follows a [`StoredFile`], if anything does.
+#[derive(Default, Serialize, Deserialize)]
+struct StoredSequel {
+    reached: u64,
+    /// The end of the file, then that of its content.
+    packed: Option<[(u64, u32); 2]>,
+}
+
 impl Cursor {
     pub fn decode(marks: &Marks) -> Result<Cursor, UnknownCursor> {
         if !marks.is_empty() && marks.get(VERSION_KEY).is_none_or(|version| *version != [VERSION]) {
             return Err(UnknownCursor);
         }
         let exports = marks.get(EXPORTS_KEY).map_or(&[][..], |hashes| hashes.as_chunks().0);
-        let mut cursor = Cursor { exports: exports.to_vec(), ..Cursor::default() };
+        let signer = marks.get(SIGNER_KEY).and_then(|signer| signer[..].try_into().ok());
+        let mut cursor = Cursor { exports: exports.to_vec(), signer, ..Cursor::default() };
         for (key, value) in marks {
-            match key.split_first() {
-                Some((&GROUP, name)) => cursor.groups.push(String::from_utf8_lossy(name).into()),
-                Some((&FILE, id)) => {
-                    let id = StreamId(u64::from_be_bytes(id.try_into().or(Err(UnknownCursor))?));
-                    let position = marks.get(&key_of(POSITION, id)).ok_or(UnknownCursor)?;
-                    cursor.streams.insert(id, decode_stream(value, position).ok_or(UnknownCursor)?);
-                }
-                _ => {}
-            }
+            cursor.add(key, value, marks).ok_or(UnknownCursor)?;
         }
         Ok(cursor)
+    }
+
+    fn add(&mut self, key: &[u8], value: &[u8], marks: &Marks) -> Option<()> {
+        let id = |bytes: &[u8]| Some(StreamId(u64::from_be_bytes(bytes.try_into().ok()?)));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        match key.split_first() {
+            Some((&GROUP, name)) => _ = self.groups.insert(text(name), text(value)),
+            Some((&FILE, rest)) => {
+                let position = marks.get(&key_of(POSITION, id(rest)?))?;
+                self.streams.insert(id(rest)?, decode_stream(value, position)?);
+            }
+            Some((&GONE, rest)) => {
+                let (position, file) = value.split_at_checked(12)?;
+                self.gone.insert(id(rest)?, decode_stream(file, position)?);
+            }
+            Some((&SPLIT, rest)) => {
+                self.splits.insert(id(rest)?, u64::from_le_bytes(value.try_into().ok()?));
+            }
+            Some((&TRAIL, rest)) => {
+                let ((rest, start), (end, sums)) =
+                    (rest.split_last_chunk()?, value.split_first_chunk()?);
+                let (start, end) = (u64::from_be_bytes(*start), u64::from_le_bytes(*end));
+                let sums = sums.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
+                self.trails.entry(id(rest)?).or_default().push(Stretch { start, end, sums });
+            }
+            _ => {}
+        }
+        Some(())
     }
 }
 
@@ -92,6 +135,7 @@ pub(in crate::source) const KIND: CursorKind = CursorKind {
             if only.is_none_or(|path| identity.path.to_string_lossy() == path) {
                 set_file(&mut edits, id, &identity, &start.head);
                 set_position(&mut edits, id, start.tail);
+                set_split(&mut edits, id, None);
             }
         }
         Some(edits)
@@ -108,7 +152,13 @@ fn logs_of(marks: &Marks) -> Option<impl Iterator<Item = (StreamId, Identity, Fi
 fn decode_stream(file: &[u8], position: &[u8]) -> Option<(Identity, Fingerprint)> {
     // The limit keeps a wrong length from being allocated.
     let format = bincode::config::standard().with_limit::<{ 1 << 16 }>();
-    let (file, _): (StoredFile, _) = bincode::serde::decode_from_slice(file, format).ok()?;
+    let bytes = file;
+    let (file, len): (StoredFile, _) = bincode::serde::decode_from_slice(bytes, format).ok()?;
+    let sequel = match &bytes[len..] {
+        [] => StoredSequel::default(),
+        rest => bincode::serde::decode_from_slice(rest, format).ok()?.0,
+    };
+    let window = |(end, checksum)| Window { end, checksum };
     let (end, checksum) = position.split_first_chunk()?;
     let checksum = u32::from_le_bytes(checksum.try_into().ok()?);
     let path =
@@ -118,6 +168,10 @@ fn decode_stream(file: &[u8], position: &[u8]) -> Option<(Identity, Fingerprint)
     let identity = Identity {
         role: file.role,
         is_remnant: file.is_remnant,
+        reached: sequel.reached,
+        packed: sequel
+            .packed
+            .map(|[raw, content]| Packed { raw: window(raw), content: window(content) }),
         rank: file.rank,
         file: FileId { device: file.device, inode: file.inode },
         born: file.born.map(time),
@@ -143,8 +197,12 @@ pub(super) fn set_version(edits: &mut Edits) {
     edits.set(VERSION_KEY, [VERSION]);
 }
 
-pub(super) fn set_group(edits: &mut Edits, name: &str) {
-    edits.set([&[GROUP], name.as_bytes()].concat(), []);
+pub(super) fn set_signer(edits: &mut Edits, signer: Signer) {
+    edits.set(SIGNER_KEY, signer);
+}
+
+pub(super) fn set_group(edits: &mut Edits, name: &str, pattern: &str) {
+    edits.set([&[GROUP], name.as_bytes()].concat(), pattern);
 }
 
 pub(super) fn set_exports(edits: &mut Edits, hashes: &[ExportHash]) {
@@ -152,6 +210,10 @@ pub(super) fn set_exports(edits: &mut Edits, hashes: &[ExportHash]) {
 }
 
 pub(super) fn set_file(edits: &mut Edits, id: StreamId, identity: &Identity, head: &Head) {
+    edits.set(key_of(FILE, id), encode_file(identity, head));
+}
+
+fn encode_file(identity: &Identity, head: &Head) -> Vec<u8> {
     let bytes = |path: Option<&Path>| path.map_or(vec![], |it| it.as_os_str().as_bytes().to_vec());
     let nanos = |time: SystemTime| {
         time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
@@ -169,13 +231,48 @@ pub(super) fn set_file(edits: &mut Edits, id: StreamId, identity: &Identity, hea
         target: bytes(identity.target.as_deref()),
         head: head.0.iter().map(|piece| piece.to_le_bytes()).collect(),
     };
-    let encoded = bincode::serde::encode_to_vec(file, bincode::config::standard());
-    edits.set(key_of(FILE, id), encoded.expect("numbers and bytes always encode"));
+    let packed = identity.packed.map(|it| [it.raw, it.content].map(|it| (it.end, it.checksum)));
+    let sequel = StoredSequel { reached: identity.reached, packed };
+    let encoded = bincode::serde::encode_to_vec((file, sequel), bincode::config::standard());
+    encoded.expect("numbers and bytes always encode")
 }
 
 pub(super) fn set_position(edits: &mut Edits, id: StreamId, tail: Window) {
-    let value = [&tail.end.to_le_bytes()[..], &tail.checksum.to_le_bytes()].concat();
-    edits.set(key_of(POSITION, id), value);
+    edits.set(key_of(POSITION, id), encode_position(tail));
+}
+
+fn encode_position(tail: Window) -> Vec<u8> {
+    [&tail.end.to_le_bytes()[..], &tail.checksum.to_le_bytes()].concat()
+}
+
+pub(super) fn set_split(edits: &mut Edits, id: StreamId, start: Option<u64>) {
+    match start {
+        Some(start) => edits.set(key_of(SPLIT, id), start.to_le_bytes()),
+        None => edits.remove(key_of(SPLIT, id)),
+    };
+}
+
+pub(super) fn set_trail(edits: &mut Edits, id: StreamId, trail: &mut Trail) {
+    for (start, stretch) in trail.take_unsaved() {
+        let key = [&[TRAIL][..], &id.0.to_be_bytes(), &start.to_be_bytes()].concat();
+        match stretch {
+            Some(Stretch { end, sums, .. }) => {
+                let sums = sums.iter().flat_map(|sum| sum.to_le_bytes());
+                edits.set(key, Vec::from_iter(end.to_le_bytes().into_iter().chain(sums)))
+            }
+            None => edits.remove(key),
+        };
+    }
+}
+
+pub(super) fn set_gone(edits: &mut Edits, id: StreamId, gone: Option<&(Identity, Fingerprint)>) {
+    match gone {
+        Some((identity, print)) => {
+            let value = [encode_position(print.tail), encode_file(identity, &print.head)];
+            edits.set(key_of(GONE, id), value.concat())
+        }
+        None => edits.remove(key_of(GONE, id)),
+    };
 }
 
 /// Moves streams to another cursor, under new numbers. That one also learns the groups that have
@@ -183,16 +280,18 @@ pub(super) fn set_position(edits: &mut Edits, id: StreamId, tail: Window) {
 pub(super) fn move_streams(from: &mut Marks, to: &mut Marks, ids: &BTreeMap<StreamId, StreamId>) {
     from.retain(|key, value| {
         let of_stream = key.split_first().filter(|(kind, _)| **kind != GROUP);
-        let Some((kind, Ok(id))) = of_stream.map(|(kind, id)| (*kind, id.try_into())) else {
+        let Some((kind, Some((id, rest)))) =
+            of_stream.map(|(kind, it)| (*kind, it.split_first_chunk()))
+        else {
             to.entry(key.clone()).or_insert_with(|| value.clone());
             return true;
         };
-        let new_id = ids.get(&StreamId(u64::from_be_bytes(id)));
-        to.extend(new_id.map(|id| (key_of(kind, *id), value.clone())));
+        let new_id = ids.get(&StreamId(u64::from_be_bytes(*id)));
+        to.extend(new_id.map(|id| ([&key_of(kind, *id), rest].concat(), value.clone())));
         new_id.is_none()
     });
 }
 
 pub(super) fn retire(edits: &mut Edits, id: StreamId) {
-    edits.remove(key_of(FILE, id)).remove(key_of(POSITION, id));
+    edits.remove(key_of(FILE, id)).remove(key_of(POSITION, id)).remove(key_of(SPLIT, id));
 }

@@ -1,6 +1,6 @@
 //! What every part of the source shares: settings, the machine, counters and warnings.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
@@ -36,11 +36,13 @@ impl Mishap {
 
     fn remedy(self) -> &'static str {
         match self {
-            Mishap::Archive => "leave archives out of the file group's pattern",
-            Mishap::Hole => "have its writer append, or rotate it by renaming",
+            Mishap::Archive => "leave such files out of the file group's pattern",
+            Mishap::Hole => {
+                "a crash leaves those, and so does copytruncate unless the writer appends"
+            }
             Mishap::Restarted | Mishap::Shortened => "see whether something rewrites it in place",
             Mishap::Split => "raise `maxLineLength` and the channel's `maxEventSize` to avoid that",
-            Mishap::Vanished => "keep rotated files for longer",
+            Mishap::Vanished => "keep rotated files for longer, and name their folder in `oldDirs`",
             Mishap::Unmatched => "simplify the file group's pattern",
         }
     }
@@ -50,6 +52,8 @@ pub(super) struct Env {
     pub config: Config,
     pub host: Host,
     pub metrics: Arc<SourceMetrics>,
+    /// Lines that are about to be read again, and are not yet counted in the channels.
+    repeats: Cell<u64>,
     mishaps: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
     failures: RefCell<Throttle>,
 }
@@ -57,7 +61,8 @@ pub(super) struct Env {
 impl Env {
     pub fn new(config: Config, host: Host, metrics: Arc<SourceMetrics>) -> Env {
         Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
-        Env { config, host, metrics, mishaps: RefCell::default(), failures: RefCell::default() }
+        let (repeats, mishaps, failures) = Default::default();
+        Env { config, host, metrics, repeats, mishaps, failures }
     }
 
     pub fn now(&self) -> Duration {
@@ -81,8 +86,12 @@ impl Env {
         })
     }
 
-    pub fn report_archive(&self, path: &Path) {
-        self.report(Mishap::Archive, path, "is compressed, and is skipped");
+    pub fn note_repeats(&self, lines: u64) {
+        self.repeats.set(self.repeats.get() + lines);
+    }
+
+    pub fn take_repeats(&self) -> u64 {
+        self.repeats.take()
     }
 
     pub fn report_failure(&self, error: &DiskError) {

@@ -8,6 +8,8 @@ use crate::disk::File;
 pub(super) const HEAD_BYTES: usize = 4096;
 /// The length of a [`Window`], and of the longest piece of a [`Head`].
 pub(super) const WINDOW_BYTES: usize = 256;
+/// Agreement on less than this might be no more than a common banner.
+pub(super) const PROOF_BYTES: u64 = HEAD_BYTES as u64;
 const MAX_PIECES: usize = 256;
 
 /// A place in a file, and the checksum of the bytes just before it.
@@ -56,6 +58,17 @@ impl Head {
     /// Whether one is the start of the other.
     pub fn agrees_with(&self, other: &Head) -> bool {
         self.0.iter().zip(&other.0).all(|(ours, theirs)| ours == theirs)
+    }
+
+    /// How many of its pieces a file that starts with `bytes` has, and their length.
+    pub fn agreement(&self, bytes: &[u8]) -> (usize, u64) {
+        let same =
+            pieces(bytes).zip(&self.0).take_while(|(it, sum)| crc32fast::hash(it) as u16 == **sum);
+        same.fold((0, 0), |(count, len), (piece, _)| (count + 1, len + piece.len() as u64))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= MAX_PIECES
     }
 
     pub fn first(&self) -> Option<u16> {

@@ -7,17 +7,25 @@ use crate::disk::parent_of;
 use crate::event::Headers;
 use crate::format::java_regex::JavaRegex;
 
-const ANY_DEPTH: &str = "**";
+/// One of a pattern's folders.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Part {
+    /// `*` stands for any characters, and `?` for one.
+    Name(Vec<char>),
+    /// `**`
+    AnyDepth,
+}
 
 #[derive(Clone, Debug)]
 pub(super) struct Group {
     pub name: String,
     pub headers: Headers,
-    /// The folder before the first `**`.
+    /// The folder before the first wildcard.
     pub root: PathBuf,
-    /// The folders from the first `**` on.
-    below: PathBuf,
+    /// The folders from the first wildcard on.
+    below: Vec<Part>,
     file_name: JavaRegex,
+    pattern: String,
 }
 
 impl Group {
@@ -32,36 +40,87 @@ impl Group {
                 false => format!("bad regular expression for the file name: {error}"),
             })?;
         let folder = std::path::absolute(Path::new(".").join(folder)).map_err(|e| e.to_string())?;
-        let root = folder.iter().take_while(|part| *part != ANY_DEPTH).collect();
-        let below = folder.iter().skip_while(|part| *part != ANY_DEPTH).collect();
-        Ok(Group { name: name.into(), headers, root, below, file_name })
+        let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?']);
+        let part = |name: &OsStr| match &*name.to_string_lossy() {
+            "**" => Part::AnyDepth,
+            name => Part::Name(name.chars().collect()),
+        };
+        Ok(Group {
+            name: name.into(),
+            headers,
+            root: folder.iter().take_while(is_literal).collect(),
+            below: folder.iter().skip_while(is_literal).map(part).collect(),
+            pattern: format!("{}", folder.join(file_name.as_str()).display()),
+            file_name,
+        })
     }
 
-    /// As it was written, from the root.
-    pub fn pattern(&self) -> String {
-        self.root.join(&self.below).join(self.file_name.as_str()).to_string_lossy().into()
+    /// With an absolute folder.
+    pub fn pattern(&self) -> &str {
+        &self.pattern
     }
 
-    pub fn is_recursive(&self) -> bool {
-        !self.below.as_os_str().is_empty()
+    /// Whether files that it takes may be in this folder, or below it. A link to a folder is not
+    /// followed from `**` on, since links can loop.
+    pub fn reaches(&self, folder: &Path, is_link: bool) -> bool {
+        let depth = folder.iter().count().saturating_sub(self.root.iter().count());
+        let has_any_depth = || self.below.iter().take(depth).any(|it| *it == Part::AnyDepth);
+        self.places_after(folder).contains(&true) && !(is_link && has_any_depth())
+    }
+
+    pub fn takes_from(&self, folder: &Path) -> bool {
+        if self.below.is_empty() {
+            return folder == self.root;
+        }
+        self.places_after(folder).last() == Some(&true)
     }
 
     /// It fails if the pattern is too costly to try on this name.
     pub fn matches(&self, path: &Path) -> Result<bool, String> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_below = parent_of(path)
-            .strip_prefix(&self.root)
-            .is_ok_and(|rest| folders_match(&Vec::from_iter(&self.below), &Vec::from_iter(rest)));
-        Ok(is_below && self.file_name.matches(&name).map_err(|error| error.to_string())?)
+        Ok(self.takes_from(parent_of(path))
+            && self.file_name.matches(&name).map_err(|error| error.to_string())?)
+    }
+
+    fn places_after(&self, folder: &Path) -> Vec<bool> {
+        let Ok(names) = folder.strip_prefix(&self.root) else { return Vec::new() };
+        places_after(&self.below, names, &Part::AnyDepth, |part, name| {
+            let (Part::Name(pattern), name) = (part, name.to_string_lossy()) else { return false };
+            let fits = |wanted: &char, found: &char| *wanted == '?' || wanted == found;
+            places_after(pattern, name.chars(), &'*', fits).last() == Some(&true)
+        })
     }
 }
 
-fn folders_match(pattern: &[&OsStr], folders: &[&OsStr]) -> bool {
-    match pattern {
-        [] => folders.is_empty(),
-        [first, rest @ ..] if *first == ANY_DEPTH => {
-            (0..=folders.len()).any(|skipped| folders_match(rest, &folders[skipped..]))
+/// For each place in `pattern`, its end included, whether `items` can lead there. `any` stands for
+/// any number of items.
+fn places_after<P: PartialEq, I>(
+    pattern: &[P],
+    items: impl IntoIterator<Item = I>,
+    any: &P,
+    fits: impl Fn(&P, &I) -> bool,
+) -> Vec<bool> {
+    let skip_any = |places: &mut [bool]| {
+        (0..pattern.len()).for_each(|at| places[at + 1] |= places[at] && pattern[at] == *any)
+    };
+    let mut places = vec![false; pattern.len() + 1];
+    places[0] = true;
+    skip_any(&mut places);
+    for item in items {
+        for at in (0..=pattern.len()).rev() {
+            let steps = at > 0 && places[at - 1] && fits(&pattern[at - 1], &item);
+            places[at] = steps || places[at] && pattern.get(at) == Some(any);
         }
-        [first, rest @ ..] => folders.first() == Some(first) && folders_match(rest, &folders[1..]),
+        skip_any(&mut places);
     }
+    places
+}
+
+/// The first folder of `pattern` that looks like a regular expression.
+pub(super) fn folder_like_regex(pattern: &str) -> Option<&str> {
+    let is_like = |part: &&str| {
+        [".*", ".+", "[", "\\", "|", "{", "(?"].iter().any(|sign| part.contains(sign))
+            || part.starts_with('^')
+    };
+    pattern.rsplit_once('/')?.0.split('/').find(is_like)
 }

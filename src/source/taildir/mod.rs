@@ -3,6 +3,7 @@
 //!
 //! - A *stream* is one generation of one log. It is known by its inode and by a fingerprint of the
 //!   bytes that were read; its path is only a label.
+//! - A stream outlives its file: it goes on in a copy or an archive that has its content.
 //! - Nothing is emitted unless the bytes before it are still the ones that were read.
 //! - Nothing is committed that a power cut could take back from the tailed files.
 //! - Where the evidence leaves a doubt, lines are repeated rather than lost, and that is counted.
@@ -20,10 +21,14 @@ mod records;
 mod scan;
 mod stream;
 mod streams;
+mod surveys;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod text;
+mod trail;
 mod turns;
+mod unpacker;
 mod watcher;
 
 use std::time::Duration;
@@ -36,8 +41,11 @@ use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::host::Scheduling;
 use crate::route::Outlet;
 pub(crate) use config::{Config, KEYS, configure};
+use cursor::Cursor;
 pub(super) use cursor::KIND as CURSOR_KIND;
 use env::Env;
+use folders::Scope;
+use group::Group;
 use position_file::PositionFile;
 use reader::Reader;
 use scan::Scanner;
@@ -74,12 +82,9 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Taildir, 
     let (position_file, start) = PositionFile::load(&env, &outlet)?;
     let mut edits = start.edits;
     cursor::set_version(&mut edits);
-    let mut skipping = Vec::new();
-    for (index, group) in config.groups.iter().enumerate() {
-        if !start.cursor.groups.contains(&group.name) {
-            cursor::set_group(&mut edits, &group.name);
-            skipping.extend(config.skip_to_end.then_some(index));
-        }
+    let skipping = skipping_groups(config, &start.cursor);
+    for group in &config.groups {
+        cursor::set_group(&mut edits, &group.name, group.pattern());
     }
     let (mut watcher, mut max_open) = (None, config.max_open_files);
     if env.host.scheduling == Scheduling::Threads {
@@ -89,15 +94,16 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Taildir, 
         let share = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 4);
         max_open = share.clamp(1, max_open as u64) as usize;
     }
-    let mut streams = Streams::restore(&env, start.cursor.streams, max_open.max(2));
+    let mut streams = Streams::restore(&env, start.cursor, max_open.max(2));
     let mut scanner = Scanner::default();
-    scanner.seed(&env, &mut streams, &start.imported, &skipping)?;
+    scanner.seed(&env, &mut streams, &start.import, &skipping)?;
     if let Some(watcher) = &mut watcher {
         watcher.watch(scanner.folders.present());
     }
     scanner.scan(&env, &mut streams)?;
     scanner.make_durable(&env, &streams)?;
     streams.save(&mut edits);
+    outlet.count_repeats(env.take_repeats())?;
     outlet.submit(&Default::default(), &edits)?.wait()?;
     Ok(Taildir {
         reader: Reader::new(outlet.max_event_size()),
@@ -113,6 +119,24 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Taildir, 
     })
 }
 
+/// The groups for which `skipToEnd` applies now: those that are new, and not merely renamed.
+fn skipping_groups(config: &Config, cursor: &Cursor) -> Vec<usize> {
+    let has_dropped_one =
+        cursor.groups.keys().any(|name| config.groups.iter().all(|it| it.name != *name));
+    let is_new = |group: &Group| {
+        let takes_known =
+            || cursor.streams.values().any(|it| group.matches(&it.0.origin) == Ok(true));
+        !cursor.groups.contains_key(&group.name)
+            && cursor.groups.values().all(|pattern| pattern != group.pattern())
+            && !(has_dropped_one && takes_known())
+    };
+    let groups = config.groups.iter().enumerate();
+    groups
+        .filter(|(_, group)| config.skip_to_end && is_new(group))
+        .map(|(index, _)| index)
+        .collect()
+}
+
 impl Source for Taildir {
     fn step(&mut self) -> Result<Progress, Failure> {
         let now = self.env.now();
@@ -121,6 +145,9 @@ impl Source for Taildir {
         let sweeps = now >= self.sweep_due_at();
         if sweeps {
             self.sweep();
+        }
+        if self.scanner.surveys.work(&self.env) {
+            self.scanner.request(now);
         }
         if self.scan_due_at().is_some_and(|at| now >= at) {
             self.scan()?;
@@ -169,8 +196,9 @@ impl Taildir {
     /// Looks at every folder and file, gives turns to those that changed, and closes idle ones.
     fn sweep(&mut self) {
         let (now, disk) = (self.env.now(), &self.env.host.disk);
-        self.scanner.refresh(&self.env);
+        self.scanner.refresh(&self.env, Scope::Tailed);
         let (mut changed, mut idle, mut lag) = (Vec::new(), Vec::new(), 0);
+        let mut behind = Vec::new();
         for (id, stream) in self.streams.iter().filter(|(_, it)| it.place == Place::Named) {
             let path = &stream.identity.path;
             let stat = disk.stat(path);
@@ -180,9 +208,13 @@ impl Taildir {
                     self.scanner.folders.doubt(path);
                     self.scanner.request(now);
                 }
-                Ok(stat) if stream.is_unchanged(&stat) && !stream.ends_in_zeros => {
+                Ok(stat) if stream.is_unchanged(&stat) && stream.padded.is_none() => {
                     let is_idle = now >= stream.last_used + self.env.config.idle_timeout;
                     idle.extend((is_idle && stream.open.is_some()).then_some(id));
+                }
+                Ok(stat) if !self.outbox.is_empty() && stream.is_started() => {
+                    behind.push((id, stream.lag_behind(&stat)));
+                    changed.push(id);
                 }
                 _ => changed.push(id),
             }
@@ -194,6 +226,13 @@ impl Taildir {
             lag += stat.map_or(0, |stat| stream.lag_behind(&stat));
             pinned += stat.filter(|stat| stat.links == 0).map_or(0, |stat| stat.len);
         }
+        // While the channel is full no turn notes how much would be lost with a file.
+        for (id, unread) in behind {
+            self.streams[id].unread = self.streams[id].unread.max(unread);
+        }
+        // One that waits for an earlier generation has its next turn set.
+        changed
+            .retain(|id| self.streams[*id].wake_at.is_none_or(|at| at > now + turns::ELDER_RETRY));
         changed.into_iter().for_each(|id| self.streams.enqueue(id));
         idle.into_iter().for_each(|id| self.streams.close(id));
         let extras = &self.env.metrics.extras;
@@ -213,6 +252,7 @@ impl Taildir {
         let now = self.env.now();
         self.no_scan_before = now + ((now - began) * (SCAN_SHARE - 1)).min(Duration::from_secs(1));
         self.scanner.make_durable(&self.env, &self.streams)?;
+        self.outlet.count_repeats(self.env.take_repeats())?;
         self.save_streams(Edits::new());
         // What happened in a new folder before it was watched sent no hint.
         if self.watcher.as_mut().is_some_and(|it| it.watch(self.scanner.folders.present())) {
@@ -231,7 +271,7 @@ impl Taildir {
                 Progress::Busy
             };
         }
-        if has_sent || self.streams.has_turns() {
+        if has_sent || self.streams.has_turns() || self.scanner.surveys.is_busy() {
             return Progress::Busy;
         }
         let now = self.env.now();

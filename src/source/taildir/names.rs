@@ -10,6 +10,8 @@ use std::sync::{Arc, LazyLock};
 
 use regex::bytes::Regex;
 
+use crate::format::archive::Archive;
+
 /// A number after a dot or a date after any separator, at the end or before one extension.
 static GENERATION: LazyLock<Regex> = LazyLock::new(|| {
     let date = r"(?:19|20)\d\d[-_.]?[01]\d(?:[-_.T:]?\d)*|\d{10,}";
@@ -24,10 +26,10 @@ pub(super) fn name_of(path: &Path) -> &[u8] {
 }
 
 /// The names that `path` may have been rotated from, nearest first: `app.log` for `app.log.1`,
-/// `app.log-20261225`, `app.2.log` and `app.log~`.
+/// `app.log-20261225`, `app.2.log`, `app.log~` and `app.log.gz`.
 pub(super) fn former_names(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fn former(path: &Path) -> Option<PathBuf> {
-        original_of_backup(path).or_else(|| {
+        original_of_backup(path).or_else(|| original_of_archive(path)).or_else(|| {
             let mark = GENERATION.captures(name_of(path))?.get(1)?;
             let mut name = name_of(path).to_vec();
             name.drain(mark.range());
@@ -45,6 +47,12 @@ pub(super) fn family_of(path: &Path) -> Family {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Family(Arc<OsStr>);
 
+impl Family {
+    pub fn path(&self) -> &Path {
+        Path::new(&*self.0)
+    }
+}
+
 /// Whether `path` is named as a rotation or a copy of `live` would be.
 pub(super) fn is_derived_from(path: &Path, live: &Path) -> bool {
     let extends = name_of(path).strip_prefix(name_of(live)).and_then(<[u8]>::first);
@@ -60,7 +68,8 @@ pub(super) fn stem_of(path: &Path) -> &OsStr {
 /// Orders a family's names from the oldest, for files whose times can't tell: `.2` comes before
 /// `.1`, and dates go up.
 pub(super) fn seniority(path: &Path) -> (i64, Vec<u8>) {
-    let mark = GENERATION.captures(name_of(path)).and_then(|groups| groups.get(1));
+    let path = unpacked(path);
+    let mark = GENERATION.captures(name_of(&path)).and_then(|groups| groups.get(1));
     let mark = mark.map_or(&[][..], |mark| &mark.as_bytes()[1..]);
     let number = str::from_utf8(mark).ok().and_then(|digits| digits.parse::<u16>().ok());
     (number.map_or(0, |number| -i64::from(number)), mark.to_vec())
@@ -79,12 +88,34 @@ pub(super) fn original_of_archive(path: &Path) -> Option<PathBuf> {
     ARCHIVE_EXTENSIONS.contains(&extension).then(|| path.with_extension(""))
 }
 
-/// Whether a file starts like gzip, bzip2, xz, zstd, lz4 or zip.
+/// The name without an archive's extension.
+pub(super) fn unpacked(path: &Path) -> PathBuf {
+    original_of_archive(path).unwrap_or_else(|| path.into())
+}
+
+/// Whether two files have one name, but for their folders and an archive's extension.
+pub(super) fn are_namesakes(first: &Path, second: &Path) -> bool {
+    name_of(&unpacked(first)) == name_of(&unpacked(second))
+}
+
+/// Whether a file starts like an archive, be it one that can't be read: lz4, zip or `compress`.
 pub(super) fn starts_like_archive(head: &[u8]) -> bool {
-    let marks: [&[u8]; 5] =
-        [b"\x1f\x8b", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18", b"PK\x03\x04"];
-    marks.iter().any(|mark| head.starts_with(mark))
-        || (head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY"))
+    let foreign: [&[u8]; 3] = [b"\x04\x22\x4d\x18", b"PK\x03\x04", b"\x1f\x9d"];
+    Archive::of(head).is_some() || foreign.iter().any(|mark| head.starts_with(mark))
+}
+
+/// The letters that a name starts with, which the generations of a log have in common.
+pub(super) fn initials_of(name: &[u8]) -> &[u8] {
+    &name[..name.iter().take_while(|byte| byte.is_ascii_alphabetic()).count()]
+}
+
+/// Whether a folder is named as one for rotated logs would be: `old`, `archive` or `2026-12`.
+pub(super) fn is_for_old_logs(folder: &[u8]) -> bool {
+    static NAMES: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i-u)\A[._]?(?:old|archiv|rotated|backup|history|(?:19|20)\d\d[-_.\d]*\z)";
+        Regex::new(pattern).expect("the pattern is fixed")
+    });
+    NAMES.is_match(folder)
 }
 
 #[cfg(test)]
@@ -94,7 +125,8 @@ mod tests {
     #[test]
     fn rotated_names_lead_to_the_live_name() {
         let rotated = "app.log app.log.1 app.log.12 app.log-20261225 app.log.2026-12-25-07 \
-            app.3.log app-2026-12-25.log app_2026-12-25.0.log app.log.1798226338 app.log~ app.log.bak";
+            app.3.log app-2026-12-25.log app_2026-12-25.0.log app.log.1798226338 app.log~ app.log.bak \
+            app.log.gz app.log.2.zst app.log-20261225.bz2 app-2026-12-25.1.log.xz";
         for name in rotated.split_whitespace() {
             assert_eq!(family_of(name.as_ref()), family_of("app.log".as_ref()), "{name}");
         }
@@ -106,7 +138,7 @@ mod tests {
     #[test]
     fn numbers_count_down_and_dates_up() {
         let is_sorted = |names: [&str; 3]| names.map(|name| seniority(name.as_ref())).is_sorted();
-        assert!(is_sorted(["a.log.10", "a.log.9", "a.log.1"]));
+        assert!(is_sorted(["a.log.10.gz", "a.log.9.gz", "a.log.1"]));
         assert!(is_sorted(["a.log-20261231", "a.log-20270101", "a.log-20270102"]));
     }
 }

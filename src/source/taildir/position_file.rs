@@ -1,30 +1,32 @@
 //! The position file, in Flume's format.
 //!
-//! It is an export of the cursor. The cursor holds the hash of every export that could still be on
-//! disk, so a valid file with another hash was written by Flume or an operator, and wins.
+//! It is an export of the cursor, signed by blanks before its last bracket. So an export is known for one
+//! however old it is and wherever it lies, and a valid file without a signature that fits was
+//! written by Flume or an operator, and wins.
 //!
 //! Where no channel is durable, the delivered cursor is kept whole in a second file beside it,
 //! since Flume's format has no room for fingerprints.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::cursor::{self, Cursor, ExportHash};
+use super::cursor::{self, Cursor, ExportHash, Signer};
 use super::env::Env;
 use super::stream::Role;
 use crate::channel::{Edits, ErrorKind, Marks};
 use crate::component::Failure;
-use crate::disk::{Access, DiskError, OrAbsent, parent_of};
+use crate::disk::{Access, DiskError, Doing, OrAbsent, parent_of};
 use crate::host::Throttle;
 use crate::route::Outlet;
 use crate::wal::{self, OpenError, Unreadable};
 
 const CURSOR_MAGIC: &[u8; 8] = b"flumersT";
 const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Each crash in the middle of an export leaves one more hash.
 const MAX_HASHES: usize = 16;
+/// A space or a tab for each bit of the signer, and of the checksum of what comes before.
+const SIGNATURE_BYTES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Position {
@@ -34,13 +36,14 @@ pub(super) struct Position {
 }
 
 pub(super) struct PositionFile {
-    /// Of the files that could be on disk, oldest first.
+    signer: Signer,
+    /// Of the files that were taken over and could be on disk, oldest first.
     hashes: Vec<ExportHash>,
+    /// The one of them that the next export replaces.
+    taken: Option<ExportHash>,
     /// What the file is known to hold.
     written: Option<ExportHash>,
     written_cursor: Option<ExportHash>,
-    /// An export that failed is repeated as it was, so that the list of hashes stays short.
-    unwritten: Option<Marks>,
     /// When to export next; `None` while the file is up to date.
     due_at: Option<Duration>,
     not_before: Duration,
@@ -50,9 +53,32 @@ pub(super) struct PositionFile {
 /// What the source starts from.
 pub(super) struct Start {
     pub cursor: Cursor,
-    pub imported: Vec<Position>,
+    pub import: Import,
     /// To be committed together with the imported positions.
     pub edits: Edits,
+}
+
+/// What the position file has to say.
+#[derive(Default)]
+pub(super) struct Import {
+    pub positions: Vec<Position>,
+    /// Whether another cursor exported them. Then they move nothing back.
+    pub is_export: bool,
+    pub written: Option<SystemTime>,
+    /// Whether the files were read until now by something that leaves archives alone.
+    pub predates_archives: bool,
+}
+
+fn signature(signer: Signer, json: &[u8]) -> impl Iterator<Item = u8> + use<> {
+    let bits = u64::from(u32::from_be_bytes(signer)) << 32 | u64::from(crc32fast::hash(json));
+    (0..SIGNATURE_BYTES).rev().map(move |bit| if bits >> bit & 1 == 1 { b'\t' } else { b' ' })
+}
+
+fn signer_of(text: &[u8]) -> Option<Signer> {
+    let (json, blanks) =
+        text.trim_ascii_end().strip_suffix(b"]")?.split_last_chunk::<SIGNATURE_BYTES>()?;
+    let bits = blanks[..32].iter().fold(0, |bits, blank| bits << 1 | u32::from(*blank == b'\t'));
+    signature(bits.to_be_bytes(), json).eq(blanks.iter().copied()).then_some(bits.to_be_bytes())
 }
 
 fn cursor_file_of(position_file: &Path) -> PathBuf {
@@ -88,32 +114,45 @@ impl PositionFile {
             }
         }
         let mut hashes = std::mem::take(&mut cursor.exports);
-        let (mut imported, mut current) = (Vec::new(), None);
+        let (mut import, mut taken) = (Import::default(), None);
         if let Some(bytes) = read_if_usable(env, path)? {
-            let hash = hash_of(&bytes);
-            let text = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
-            match serde_json::from_slice(text) {
-                Ok(_) if hashes.contains(&hash) => current = Some(hash),
-                Ok(positions) => (imported, current) = (positions, Some(hash)),
+            import.written = Some(env.host.disk.stat(path).doing("inspect", path)?.modified);
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let (hash, signer) = (hash_of(&bytes), signer_of(text.as_bytes()));
+            match serde_json::from_str(&text) {
+                Ok(_) if signer.is_some() && signer == cursor.signer => {}
+                Ok(_) if hashes.contains(&hash) => taken = Some(hash),
+                Ok(positions) => {
+                    (import.positions, import.is_export) = (positions, signer.is_some());
+                    taken = Some(hash);
+                }
                 Err(error) => {
                     tracing::warn!("{path:?} is no position file ({error}): replacing it")
                 }
             }
         }
-        hashes.retain(|hash| Some(*hash) != current);
-        hashes.extend(current);
+        import.predates_archives =
+            cursor.signer.is_none() && !(cursor.groups.is_empty() && import.positions.is_empty());
+        hashes.retain(|hash| Some(*hash) != taken);
+        hashes.extend(taken);
         hashes.drain(..hashes.len().saturating_sub(MAX_HASHES));
         cursor::set_exports(&mut edits, &hashes);
+        let signer = match cursor.signer {
+            Some(signer) => signer,
+            None => (env.host.random.number()? as u32).to_be_bytes(),
+        };
+        cursor::set_signer(&mut edits, signer);
         let file = PositionFile {
+            signer,
             hashes,
+            taken,
             written: None,
             written_cursor: None,
-            unwritten: None,
             due_at: Some(env.now()),
             not_before: env.now(),
             failures: Throttle::default(),
         };
-        Ok((file, Start { cursor, imported, edits }))
+        Ok((file, Start { cursor, import, edits }))
     }
 
     pub fn due_at(&self) -> Option<Duration> {
@@ -127,12 +166,11 @@ impl PositionFile {
     /// Only a failure of the channel is an error: delivery does not depend on this file.
     pub fn export(&mut self, env: &Env, outlet: &Outlet) -> Result<(), Failure> {
         let committed = outlet.cursor()?;
-        let marks = self.unwritten.take().unwrap_or_else(|| outlet.settled());
+        let marks = outlet.settled();
         let is_written = !marks.is_empty() && self.write(env, outlet, &marks)?;
         self.not_before = env.now() + env.config.write_interval.max(Duration::from_millis(1));
         let is_current = is_written && cursor::has_same_streams(&marks, &committed);
         self.due_at = (!is_current).then_some(self.not_before);
-        self.unwritten = (!is_written && !marks.is_empty()).then_some(marks);
         Ok(())
     }
 
@@ -140,20 +178,17 @@ impl PositionFile {
         let streams = Cursor::decode(marks)?.streams.into_values();
         let positions: Vec<_> = streams
             .filter(|(identity, _)| matches!(identity.role, Role::Log | Role::Copy))
+            .filter(|(identity, print)| identity.packed.is_none_or(|it| it.content != print.tail))
             .map(|(identity, print)| Position {
                 inode: identity.file.inode,
                 pos: print.tail.end,
                 file: identity.path.to_string_lossy().into(),
             })
             .collect();
-        let bytes = serde_json::to_vec(&positions)?;
-        let hash = hash_of(&bytes);
-        if !self.hashes.contains(&hash) {
-            let hashes = [&self.hashes[..], &[hash]].concat();
-            if !planted!(ExportHashNotCommitted) && !commit_hashes(outlet, &hashes)? {
-                return Ok(false);
-            }
-            self.hashes = hashes;
+        let mut bytes = serde_json::to_vec(&positions)?;
+        if !planted!(ExportNotSigned) {
+            let bracket = bytes.pop();
+            bytes.extend(signature(self.signer, &bytes).chain(bracket));
         }
         if let Err(error) = self.replace_files(env, outlet, marks, &bytes) {
             (self.written, self.written_cursor) = (None, None);
@@ -163,9 +198,12 @@ impl PositionFile {
             }
             return Ok(false);
         }
-        // From now on an earlier export is an operator's doing.
-        if self.hashes != [hash] && commit_hashes(outlet, &[hash])? {
-            self.hashes = vec![hash];
+        // From now on the same file again is an operator's doing.
+        if let Some(taken) = self.taken {
+            let others = Vec::from_iter(self.hashes.iter().copied().filter(|hash| *hash != taken));
+            if commit_hashes(outlet, &others)? {
+                (self.hashes, self.taken) = (others, None);
+            }
         }
         Ok(true)
     }
@@ -184,6 +222,7 @@ impl PositionFile {
         if !outlet.is_durable() {
             let (mut marks, mut edits) = (marks.clone(), Edits::new());
             cursor::set_exports(&mut edits, &self.hashes);
+            cursor::set_signer(&mut edits, self.signer);
             edits.apply_to(&mut marks);
             let encoded = wal::wrap(CURSOR_MAGIC, &marks, &[]);
             // A checksum over bytes that end in their own is the same for all.

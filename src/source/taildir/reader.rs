@@ -1,14 +1,18 @@
 //! Turns one stream's next bytes into transactions.
 
 use std::fmt::Write;
+use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cursor;
 use super::env::{Env, Mishap};
-use super::fingerprint::{Fingerprint, HEAD_BYTES, Head, WINDOW_BYTES, Window};
-use super::records::{Cutter, Flush};
+use super::fingerprint::{Fingerprint, HEAD_BYTES, Head, WINDOW_BYTES, Window, read_start};
+use super::records::{Cutter, Flush, MAX_MARK_BYTES};
 use super::stream::{Stream, StreamId};
+use super::text::{CR, LF, NUL, Text};
+use super::unpacker::Unpacker;
 use crate::channel::Edits;
 use crate::disk::{DiskError, Doing, File};
 use crate::event::{Batch, Headers};
@@ -16,23 +20,20 @@ use crate::source::outbox::Outbox;
 
 /// Large enough to make a system call's cost vanish, small enough to stay in the processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Shorter runs of zero bytes are data, except for a hole at the very start of a file.
-const HOLE_BYTES: usize = 64;
-const LEADING_HOLE_BYTES: usize = 4;
 /// What a turn looks through, at most, for the end of a hole.
 const HOLE_BYTES_PER_TURN: u64 = 16 << 20;
+/// Further from the file's end than this, only a turn's first batch joins the trail.
+const TRAIL_BYTES: u64 = 1 << 20;
 const OFFSET_HEADER: &str = "byteoffset";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
     /// There is more to read.
     More,
-    /// Everything is read.
+    /// Everything is read, but for zero bytes at the end, which may yet turn into data.
     End,
     /// What is left is unfinished, and is sent as it stands after a flush of this kind.
     Pending(Flush),
-    /// What is left ends in zero bytes, which may yet turn into data.
-    Zeros,
     /// The file no longer holds what was read from it.
     Changed,
 }
@@ -47,10 +48,12 @@ pub(super) struct Turn<'a> {
     pub env: &'a Env,
     pub id: StreamId,
     pub stream: &'a mut Stream,
-    pub file: &'a dyn File,
-    /// The file's length, taken before anything is read.
+    pub file: &'a Arc<dyn File>,
+    /// The content's length, taken before anything is read.
     pub len: u64,
     pub flush: Flush,
+    /// How many stretches the stream's trail may have.
+    pub stretches: usize,
     pub outbox: &'a mut Outbox,
 }
 
@@ -62,72 +65,69 @@ impl Reader {
     pub fn read(&mut self, turn: &mut Turn<'_>) -> Result<Outcome, DiskError> {
         let path = turn.stream.identity.path.clone();
         if turn.len > turn.stream.synced.max(turn.stream.offset()) {
-            turn.env.sync_file(turn.file, &path)?;
+            turn.env.sync_file(&**turn.file, &path)?;
             turn.stream.synced = turn.len;
         }
-        let outcome = self.read_records(turn).doing("read", &path);
+        let outcome = match turn.prepare_archive() {
+            Ok(None) => self.read_records(turn),
+            other => other.map(|outcome| outcome.unwrap_or(Outcome::More)),
+        };
         if self.buffer.len() > 2 * CHUNK_BYTES {
             self.buffer = Vec::new();
         }
-        outcome
+        outcome.doing("read", &path)
     }
 
-    fn read_records(&mut self, turn: &mut Turn<'_>) -> std::io::Result<Outcome> {
+    fn read_records(&mut self, turn: &mut Turn<'_>) -> io::Result<Outcome> {
         let (config, offset) = (&turn.env.config, turn.stream.offset());
         let headers = turn.shared_headers();
         let room = self
             .max_event_size
             .saturating_sub(size_of_headers(&headers) + 40 * usize::from(config.offset_header));
         let limit = config.max_line_length.min(room).max(1);
-        let mut cutter =
-            Cutter { limit, multiline: config.multiline.as_ref(), flush: Flush::Nothing };
         let lines = config.batches_per_turn.saturating_mul(config.batch_size);
         let mut wanted = lines.saturating_mul(512).clamp(HEAD_BYTES, CHUNK_BYTES);
         loop {
-            let mut end = turn.len.min(offset + wanted as u64);
+            let end = turn.len.min(offset + wanted as u64);
             let Some(mut chunk) = Chunk::read(&mut self.buffer, turn, end)? else {
                 return Ok(Outcome::Changed);
             };
-            let is_last = end == turn.len;
-            let unread = chunk.unread(offset);
-            if unread.is_empty() {
-                return Ok(Outcome::End);
-            }
-            let zeros = unread.iter().rev().take_while(|byte| **byte == 0).count();
-            if starts_with_hole(unread, offset) {
-                return turn.skip_hole(unread);
-            }
-            cutter.flush = if is_last { turn.flush } else { Flush::Nothing };
-            if zeros > 0 {
-                cutter.flush = cutter.flush.min(Flush::Record);
-            }
-            if zeros >= HOLE_BYTES {
-                // The line before a hole ends there, but only once it is certain to be a hole.
-                end -= zeros as u64;
-                let has_record = cutter.first(&unread[..unread.len() - zeros]).is_some();
-                if !has_record {
-                    match turn.end_of_zeros(end + zeros as u64)? {
-                        Ok(_) => cutter.flush = Flush::Line,
-                        Err(outcome) => return Ok(outcome),
-                    }
-                }
-                chunk.bytes = &chunk.bytes[..chunk.bytes.len() - zeros];
-            }
+            let (is_last, (text, has_only_returns)) = (end == turn.len, turn.text(&chunk)?);
+            let (data_end, zeros) = chunk.trim(offset, text);
+            let flush = if is_last { turn.flush_before(data_end, zeros) } else { Flush::Nothing };
+            // While the head is incomplete, an LF may yet follow.
+            let ends_at_return = has_only_returns
+                && (end >= HEAD_BYTES as u64
+                    || flush == Flush::Line
+                    || text.last(chunk.before(offset)) == Some(CR));
+            let multiline = config.multiline.as_ref();
+            let mut cutter = Cutter { limit, multiline, flush, text, ends_at_return };
             let is_exhausted = turn.emit(&chunk, cutter, &headers);
-            let has_moved = turn.stream.offset() > offset;
+            let is_hole = zeros >= MAX_MARK_BYTES || is_last && zeros > 0 && data_end <= offset;
+            if is_hole && turn.stream.offset() == offset {
+                // What comes before a hole ends there, but only once it is certain to be a hole.
+                match turn.end_of_zeros(data_end + zeros as u64, text)? {
+                    Zeros::EndAt(end) if data_end <= offset => return turn.skip_hole(end, text),
+                    Zeros::EndAt(_) => cutter.flush = Flush::Line,
+                    Zeros::ReachTheEnd => cutter.flush = turn.flush_before(data_end, zeros),
+                    Zeros::Unknown(outcome) => return Ok(outcome),
+                }
+                turn.emit(&chunk, cutter, &headers);
+            }
+            let reach = cutter.reach() + MAX_MARK_BYTES + 2;
             let rest = chunk.unread(turn.stream.offset());
+            let has_moved = turn.stream.offset() > offset;
             return Ok(match () {
-                _ if has_moved && (!is_exhausted || end < turn.len) => Outcome::More,
-                _ if end < turn.len && wanted < cutter.reach() + HOLE_BYTES => {
-                    wanted = (wanted * 4).min(cutter.reach() + HOLE_BYTES);
+                _ if has_moved && (!is_exhausted || !is_last) => Outcome::More,
+                _ if has_moved && zeros > 0 && turn.stream.is_packed() => Outcome::More,
+                _ if !is_last && !is_hole && wanted < reach => {
+                    wanted = (wanted * 4).min(reach);
                     continue;
                 }
                 _ if rest.is_empty() => Outcome::End,
-                _ if starts_with_hole(rest, turn.stream.offset()) => Outcome::More,
-                _ if cutter.flush < Flush::Record && rest.contains(&b'\n') => {
+                _ if cutter.flush < Flush::Record && multiline.is_some() => {
                     Outcome::Pending(Flush::Record)
                 }
-                _ if zeros > 0 => Outcome::Zeros,
                 _ => Outcome::Pending(Flush::Line),
             });
         }
@@ -139,11 +139,11 @@ fn size_of_headers(headers: &Headers) -> usize {
     headers.iter().map(|(key, value)| key.len() + value.len() + 12).sum()
 }
 
-#[inline]
-fn starts_with_hole(bytes: &[u8], offset: u64) -> bool {
-    let least = if offset == 0 { LEADING_HOLE_BYTES } else { HOLE_BYTES };
-    bytes.first() == Some(&0)
-        && bytes.get(..least).is_some_and(|run| run.iter().all(|byte| *byte == 0))
+/// How a run of zero bytes goes on.
+enum Zeros {
+    EndAt(u64),
+    ReachTheEnd,
+    Unknown(Outcome),
 }
 
 /// Unread bytes, after enough read ones to check the fingerprint and to extend it.
@@ -153,19 +153,29 @@ struct Chunk<'a> {
 }
 
 impl<'a> Chunk<'a> {
+    fn start_for(offset: u64) -> u64 {
+        if offset < HEAD_BYTES as u64 { 0 } else { offset - WINDOW_BYTES as u64 }
+    }
+
     /// `None` unless the bytes up to `end` are certain to follow those that were read before.
     fn read(
         buffer: &'a mut Vec<u8>,
-        turn: &Turn<'_>,
+        turn: &mut Turn<'_>,
         end: u64,
-    ) -> std::io::Result<Option<Chunk<'a>>> {
-        let (stream, offset) = (&turn.stream, turn.stream.offset());
+    ) -> io::Result<Option<Chunk<'a>>> {
+        let offset = turn.stream.offset();
         if end < offset {
             return Ok(None);
         }
-        let start = if offset < HEAD_BYTES as u64 { 0 } else { offset - WINDOW_BYTES as u64 };
+        let start = Chunk::start_for(offset);
         let len = (end - start) as usize;
         buffer.resize(len.max(buffer.len()), 0);
+        if let Some(unpacker) = &mut turn.stream.unpacker {
+            buffer[..len].copy_from_slice(unpacker.peek(len)?);
+            let is_same = turn.stream.is_in(&**turn.file)?;
+            return Ok(is_same.then_some(Chunk { bytes: &buffer[..len], start }));
+        }
+        let stream = &turn.stream;
         let is_whole = turn.file.read_full_at(&mut buffer[..len], start)? == len;
         let chunk = Chunk { bytes: &buffer[..len], start };
         let tail = stream.released.filter(|_| offset == 0).unwrap_or(stream.print.tail);
@@ -173,8 +183,17 @@ impl<'a> Chunk<'a> {
             || (chunk.window(offset) == stream.print.tail
                 && (start > 0 || Head::of(chunk.before(offset)) == stream.print.head)
                 // The file may have been cut and filled again in the middle of that read.
-                && tail.is_in(turn.file)?);
+                && tail.is_in(&**turn.file)?);
         Ok((is_whole && is_same).then_some(chunk))
+    }
+
+    /// Drops half a unit, and the NULs, from the unread end. Gives the new end and the NULs' length.
+    fn trim(&mut self, offset: u64, text: Text) -> (u64, usize) {
+        let width = text.width() as u64;
+        let whole = ((self.start + self.bytes.len() as u64) / width * width).max(offset);
+        let zeros = text.trailing_zeros(&self.before(whole)[(offset - self.start) as usize..]);
+        self.bytes = self.before(whole - zeros as u64);
+        (whole - zeros as u64, zeros)
     }
 
     fn before(&self, offset: u64) -> &'a [u8] {
@@ -191,6 +210,55 @@ impl<'a> Chunk<'a> {
 }
 
 impl Turn<'_> {
+    /// Brings an archive's unpacker to the position. Gives the turn's outcome if that is all.
+    fn prepare_archive(&mut self) -> io::Result<Option<Outcome>> {
+        let Some(packed) = self.stream.identity.packed else { return Ok(None) };
+        if !self.stream.is_in(&**self.file)? {
+            return Ok(Some(Outcome::Changed));
+        }
+        let offset = self.stream.offset();
+        if offset >= self.len {
+            return Ok(Some(Outcome::End));
+        }
+        let first_bytes = self.len.min(HEAD_BYTES as u64);
+        let unpacker = match &mut self.stream.unpacker {
+            Some(unpacker) => unpacker,
+            none => {
+                none.insert(Unpacker::new(self.file.clone(), packed.raw.end, first_bytes)?.into())
+            }
+        };
+        Ok((!unpacker.approach(Chunk::start_for(offset))?).then_some(Outcome::More))
+    }
+
+    /// The file's text, and whether its head has CRs and no LF.
+    fn text(&mut self, chunk: &Chunk<'_>) -> io::Result<(Text, bool)> {
+        let of = |start: &[u8]| {
+            let text = Text::of(start, self.env.config.charset);
+            (text, text.has_only_returns(&start[..start.len().min(HEAD_BYTES)]))
+        };
+        let text = match (self.stream.text, &self.stream.unpacker) {
+            _ if chunk.start == 0 => return Ok(of(chunk.bytes)),
+            (Some(text), _) => text,
+            (None, Some(unpacker)) => of(&unpacker.first),
+            (None, None) => of(&read_start(&**self.file, self.len)?),
+        };
+        Ok(*self.stream.text.insert(text))
+    }
+
+    /// The flush for the file's last data. A writer that fills zeros in leaves the length as it is,
+    /// so such a file has stood still only since its data last moved.
+    fn flush_before(&mut self, data_end: u64, zeros: usize) -> Flush {
+        let earlier = self.stream.padded.take();
+        if zeros > 0 && !self.stream.is_packed() {
+            self.stream.padded = earlier.filter(|(end, _)| *end == data_end);
+            if self.stream.padded.is_none() {
+                (self.stream.padded, self.flush) =
+                    (Some((data_end, self.env.now())), Flush::Nothing);
+            }
+        }
+        self.flush
+    }
+
     fn shared_headers(&self) -> Headers {
         let (config, identity) = (&self.env.config, &self.stream.identity);
         let group = self.stream.group.map(|group| &config.groups[group]);
@@ -207,43 +275,63 @@ impl Turn<'_> {
         headers
     }
 
+    /// Where the next record starts. Passed over are the rest of a unit that a position from outside
+    /// lies in, and the ending of a line that was sent without it.
+    fn start_in(&self, chunk: &Chunk<'_>, text: Text) -> u64 {
+        let (offset, width) = (self.stream.offset(), text.width() as u64);
+        let start = offset.next_multiple_of(width).min(offset + chunk.unread(offset).len() as u64);
+        if text.last(chunk.before(start)).is_none_or(|last| last == LF) {
+            return start;
+        }
+        let unit = |at: u64| text.first(chunk.unread(start).get((at * width) as usize..)?);
+        match (unit(0), unit(1)) {
+            (Some(LF), _) => start + width,
+            (Some(CR), Some(LF)) => start + 2 * width,
+            _ => start,
+        }
+    }
+
     /// Makes batches of the chunk's records, and says whether the turn allowed for all of them.
     fn emit(&mut self, chunk: &Chunk<'_>, cutter: Cutter<'_>, headers: &Headers) -> bool {
         let config = &self.env.config;
-        let mut offset = self.stream.offset();
-        let mut rest = chunk.unread(offset);
-        // The ending of a line that was sent without it is no line of its own.
-        if chunk.before(offset).last().is_some_and(|last| !b"\n\0".contains(last)) {
-            let ending = [&b"\n"[..], b"\r\n"].into_iter().find(|ending| rest.starts_with(ending));
-            offset += ending.map_or(0, |ending| ending.len() as u64);
-            rest = chunk.unread(offset);
-        }
+        let mut offset = self.start_in(chunk, cutter.text);
         let (mut own, mut digits) = (Headers::new(), String::new());
         let mut bodies = Vec::with_capacity(config.batch_size.min(1024));
-        for _ in 0..config.batches_per_turn {
+        for number in 0..config.batches_per_turn {
             bodies.clear();
-            let first = offset;
+            let (first, mut split_at, mut bytes) = (self.stream.offset(), self.stream.split_at, 0);
             while bodies.len() < config.batch_size
-                && !starts_with_hole(rest, offset)
-                && let Some(record) = cutter.first(rest)
+                && let Some(record) = cutter.first(chunk.unread(offset))
             {
+                if record.padding > 0 {
+                    self.report_hole(
+                        cutter.text.last(chunk.before(offset)),
+                        record.padding as u64,
+                        offset,
+                    );
+                }
+                // The pieces of a line have the headers of the first.
+                let start = split_at.unwrap_or(offset + record.padding as u64);
                 if record.is_split {
+                    let limit = cutter.limit;
                     let what = format_args!(
-                        "has an event of over {} bytes at byte {offset}: it is split",
-                        cutter.limit
+                        "has an event of over {limit} bytes at byte {start}: it is split"
                     );
                     self.env.report(Mishap::Split, &self.stream.identity.path, what);
                 }
-                bodies.push((record.body, offset));
-                rest = &rest[record.len..];
+                split_at = record.is_split.then_some(start);
+                if let Some(body) = record.body {
+                    bytes += body.len() + 1;
+                    bodies.push((body, start));
+                }
                 offset += record.len as u64;
             }
-            if offset == self.stream.offset() {
+            if offset == first {
                 return true;
             }
             let own_bytes = if config.offset_header { 32 * bodies.len() } else { 0 };
-            let bytes = (offset - first) as usize + own_bytes + size_of_headers(headers);
-            let mut batch = Batch::with_capacity(bodies.len(), bytes);
+            let mut batch =
+                Batch::with_capacity(bodies.len(), bytes + own_bytes + size_of_headers(headers));
             if !bodies.is_empty() {
                 batch.share_headers(headers);
             }
@@ -256,62 +344,91 @@ impl Turn<'_> {
                 }
                 batch.push_with(&own, body);
             }
-            let head =
-                (self.stream.offset() < HEAD_BYTES as u64).then(|| Head::of(chunk.before(offset)));
-            self.advance(batch, head, chunk.window(offset));
+            let head = (first < HEAD_BYTES as u64).then(|| Head::of(chunk.before(offset)));
+            let is_beyond_head =
+                offset > HEAD_BYTES as u64 || head.as_ref().is_some_and(Head::is_full);
+            if is_beyond_head
+                && self.stretches > 0
+                && (number == 0 || self.len - offset < TRAIL_BYTES)
+            {
+                self.stream.trail.extend(first, &chunk.unread(first)[..(offset - first) as usize]);
+                self.stream.trail.thin(self.stretches);
+            }
+            self.advance(batch, head, chunk.window(offset), split_at);
         }
         false
     }
 
-    fn advance(&mut self, batch: Batch, head: Option<Head>, tail: Window) {
-        let mut edits = Edits::new();
-        if let Some(head) = head.filter(|head| *head != self.stream.print.head) {
-            cursor::set_file(&mut edits, self.id, &self.stream.identity, &head);
-            self.stream.print.head = head;
+    fn advance(&mut self, batch: Batch, head: Option<Head>, tail: Window, split_at: Option<u64>) {
+        let (mut edits, stream) = (Edits::new(), &mut *self.stream);
+        if let Some(head) = head.filter(|head| *head != stream.print.head) {
+            cursor::set_file(&mut edits, self.id, &stream.identity, &head);
+            stream.print.head = head;
+        }
+        if std::mem::replace(&mut stream.split_at, split_at) != split_at {
+            cursor::set_split(&mut edits, self.id, split_at);
         }
         cursor::set_position(&mut edits, self.id, tail);
-        (self.stream.print.tail, self.stream.zeros_until) = (tail, 0);
+        cursor::set_trail(&mut edits, self.id, &mut stream.trail);
+        (stream.print.tail, stream.zeros_until) = (tail, 0);
         self.outbox.push(batch, edits);
     }
 
-    /// Steps over the zero bytes that `unread` starts with, if data follows them.
-    fn skip_hole(&mut self, unread: &[u8]) -> std::io::Result<Outcome> {
-        let offset = self.stream.offset();
-        let end = match unread.iter().position(|byte| *byte != 0) {
-            Some(count) => offset + count as u64,
-            None => match self.end_of_zeros(offset + unread.len() as u64)? {
-                Ok(end) => end,
-                Err(outcome) => return Ok(outcome),
-            },
+    /// A hole that takes several steps is reported at the first, where no NUL comes before it.
+    fn report_hole(&self, before: Option<u16>, len: u64, offset: u64) {
+        if before != Some(NUL) {
+            let what = format_args!("has a hole of {len} zero bytes at byte {offset}: skipped");
+            self.env.report(Mishap::Hole, &self.stream.identity.path, what);
+        }
+    }
+
+    /// Steps over the zero bytes between the position and `end`.
+    fn skip_hole(&mut self, end: u64, text: Text) -> io::Result<Outcome> {
+        let (offset, mut before) = (self.stream.offset(), None);
+        let print = if let Some(unpacker) = &mut self.stream.unpacker {
+            let start = Chunk::start_for(offset);
+            let chunk = Chunk { bytes: unpacker.peek((end - start) as usize)?, start };
+            before = text.last(chunk.before(offset));
+            let head =
+                if start == 0 { Head::of(chunk.bytes) } else { self.stream.print.head.clone() };
+            Some(Fingerprint { head, tail: chunk.window(end) })
+        } else {
+            Fingerprint::read(&**self.file, end)?
         };
-        let print = Fingerprint::read(self.file, end)?;
-        let Some(print) = print.filter(|_| self.stream.is_in(self.file).unwrap_or(false)) else {
+        let Some(print) = print.filter(|_| self.stream.is_in(&**self.file).unwrap_or(false)) else {
             return Ok(Outcome::Changed);
         };
-        let what =
-            format_args!("has a hole of {} zero bytes at byte {offset}: skipped", end - offset);
-        self.env.report(Mishap::Hole, &self.stream.identity.path, what);
-        self.advance(Batch::new(), Some(print.head), print.tail);
+        self.report_hole(before, end - offset, offset);
+        self.advance(Batch::new(), Some(print.head), print.tail, None);
         Ok(Outcome::More)
     }
 
-    /// Where data follows the zeros that reach `from`, or else the outcome of the turn.
-    fn end_of_zeros(&mut self, from: u64) -> std::io::Result<Result<u64, Outcome>> {
+    /// How the zeros that reach `from` go on.
+    fn end_of_zeros(&mut self, from: u64, text: Text) -> io::Result<Zeros> {
+        // Nothing in an archive is filled in later, so its zeros are skipped as they come.
+        if self.stream.is_packed() {
+            return Ok(Zeros::EndAt(from));
+        }
+        let width = text.width() as u64;
         let start = self.stream.zeros_until.max(from);
-        let stop = self.len.min(start + HOLE_BYTES_PER_TURN);
+        let stop = (self.len / width * width).min(start + HOLE_BYTES_PER_TURN);
         let mut block = vec![0; stop.saturating_sub(start).min(1 << 16) as usize];
         for at in (start..stop).step_by(1 << 16) {
             let block = &mut block[..(stop - at).min(1 << 16) as usize];
             if self.file.read_full_at(block, at)? < block.len() {
-                return Ok(Err(Outcome::Changed));
+                return Ok(Zeros::Unknown(Outcome::Changed));
             }
             if let Some(count) = block.iter().position(|byte| *byte != 0) {
-                return Ok(Ok(at + count as u64));
+                return Ok(Zeros::EndAt((at + count as u64) / width * width));
             }
         }
         // Zeros at the end may be filled in later, so the next look starts over if the file grew.
         self.stream.zeros_until = stop;
-        Ok(Err(if stop < self.len { Outcome::More } else { Outcome::Zeros }))
+        Ok(if stop + width <= self.len {
+            Zeros::Unknown(Outcome::More)
+        } else {
+            Zeros::ReachTheEnd
+        })
     }
 }
 

@@ -1,8 +1,14 @@
 //! Cuts bytes into the bodies of events.
 
-use memchr::memchr;
+use std::borrow::Cow;
 
+use super::text::{CR, CTRL_Z, LF, NUL, Text};
 use crate::format::java_regex::JavaRegex;
+
+/// So many NULs in the middle of a line are padding, and end it. Fewer are data.
+const PADDING_UNITS: usize = 4;
+/// A longer run of marks and padding stands between records, and not at the start of a line.
+pub(super) const MAX_MARK_BYTES: usize = 8192;
 
 /// Which lines belong together.
 #[derive(Clone, Debug)]
@@ -14,7 +20,7 @@ pub(super) enum Multiline {
 impl Multiline {
     /// A line that the pattern gives up on starts an event, which loses nothing.
     fn continues(&self, line: &[u8]) -> bool {
-        let line = String::from_utf8_lossy(without_ending(line));
+        let line = String::from_utf8_lossy(line);
         match self {
             Multiline::StartsWith(pattern) => matches!(pattern.is_found_in(&line), Ok(false)),
             Multiline::ContinuesWith(pattern) => matches!(pattern.is_found_in(&line), Ok(true)),
@@ -34,11 +40,16 @@ pub(super) enum Flush {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Record<'a> {
-    pub body: &'a [u8],
+    /// In UTF-8. `None` if there is nothing but marks and padding.
+    pub body: Option<Cow<'a, [u8]>>,
     /// The bytes that it takes in the file.
     pub len: usize,
+    /// The NULs that it starts with, in bytes.
+    pub padding: usize,
     /// Whether the limit ended it.
     pub is_split: bool,
+    /// The ending of its last line.
+    ending: &'static [u8],
 }
 
 #[derive(Clone, Copy)]
@@ -46,59 +57,157 @@ pub(super) struct Cutter<'a> {
     pub limit: usize,
     pub multiline: Option<&'a Multiline>,
     pub flush: Flush,
+    pub text: Text,
+    /// Whether a CR alone ends a line too.
+    pub ends_at_return: bool,
 }
 
 impl Cutter<'_> {
     /// The most bytes that `first` may need to see.
     pub fn reach(&self) -> usize {
-        (self.limit + 2) * if self.multiline.is_some() { 2 } else { 1 }
+        (self.line_reach() + MAX_MARK_BYTES + 16) * if self.multiline.is_some() { 2 } else { 1 }
     }
 
-    /// The record at the start of `bytes`, if it is complete.
+    /// A line that has no ending within so many bytes is over the limit.
+    #[inline]
+    fn line_reach(&self) -> usize {
+        (self.limit + 4) * self.text.shrinkage()
+    }
+
+    /// The record at the start of `bytes`, if it is complete. `bytes` are whole units, and the
+    /// last is no NUL.
     #[inline]
     pub fn first<'b>(&self, bytes: &'b [u8]) -> Option<Record<'b>> {
-        let mut record = self.line(bytes)?;
-        let Some(multiline) = self.multiline.filter(|_| !record.is_split) else {
-            return Some(record);
-        };
-        while let Some(next) = self.line(&bytes[record.len..]) {
-            if !multiline.continues(next.body) {
+        let record = self.line(bytes, self.flush)?;
+        match self.multiline {
+            Some(multiline) if !record.is_split && record.body.is_some() => {
+                self.join(record, bytes, multiline)
+            }
+            _ => Some(record),
+        }
+    }
+
+    fn join<'b>(
+        &self,
+        mut record: Record<'b>,
+        bytes: &'b [u8],
+        multiline: &Multiline,
+    ) -> Option<Record<'b>> {
+        while let Some(next) = self.line(&bytes[record.len..], self.flush) {
+            let (Some(body), Some(line)) = (&mut record.body, &next.body) else {
+                return Some(record);
+            };
+            if !multiline.continues(line) {
                 return Some(record);
             }
-            let body = &bytes[..record.len + next.body.len()];
-            if body.len() > self.limit {
+            let (len, joined) = (record.len + next.len, body.len() + record.ending.len());
+            if joined + line.len() > self.limit || len > self.reach() / 2 {
                 return Some(Record { is_split: true, ..record });
             }
-            record = Record { body, len: record.len + next.len, is_split: false };
+            // Unless something was left out or decoded, the lines lie side by side in the file.
+            let side_by_side = match (&*body, line) {
+                (Cow::Borrowed(body), Cow::Borrowed(line)) => {
+                    let start = body.as_ptr().addr() - bytes.as_ptr().addr();
+                    let is_next = line.as_ptr().addr() == body.as_ptr().addr() + joined;
+                    let has_ending = bytes[start + body.len()..].starts_with(record.ending);
+                    (is_next && has_ending).then(|| &bytes[start..start + joined + line.len()])
+                }
+                _ => None,
+            };
+            match side_by_side {
+                Some(both) => *body = Cow::Borrowed(both),
+                None => body.to_mut().extend(record.ending.iter().chain(&**line)),
+            }
+            (record.len, record.ending) = (len, next.ending);
         }
-        (self.flush >= Flush::Record).then_some(record)
+        // An unfinished line that belongs to the record is waited for with it.
+        let is_open = || {
+            let unfinished = self.line(&bytes[record.len..], Flush::Line);
+            unfinished.and_then(|it| it.body).is_some_and(|line| multiline.continues(&line))
+        };
+        (self.flush >= Flush::Record && !is_open()).then_some(record)
     }
 
     #[inline]
-    fn line<'b>(&self, bytes: &'b [u8]) -> Option<Record<'b>> {
-        let within_reach = &bytes[..bytes.len().min(self.limit + 2)];
-        let line = match memchr(b'\n', within_reach) {
-            Some(newline) => &bytes[..=newline],
-            None if within_reach.len() == self.limit + 2 => within_reach,
-            None if self.flush == Flush::Line && !bytes.is_empty() => bytes,
+    fn line<'b>(&self, bytes: &'b [u8], flush: Flush) -> Option<Record<'b>> {
+        let (text, width) = (self.text, self.text.width());
+        let (marks, has_padding) = self.marks(bytes);
+        let padding = if has_padding { text.leading_zeros(&bytes[..marks]) } else { 0 };
+        let record = |body, len, ending| Record { body, len, padding, is_split: false, ending };
+        let rest = &bytes[marks..];
+        if marks >= MAX_MARK_BYTES || rest.is_empty() {
+            let is_done = marks >= MAX_MARK_BYTES || marks > 0 && flush == Flush::Line;
+            return is_done.then(|| record(None, marks, b""));
+        }
+        let len = match self.end_of_line(rest) {
+            Some(len) => len,
+            None if rest.len() >= self.line_reach() => self.line_reach(),
+            None if flush == Flush::Line => rest.len(),
             None => return None,
         };
-        let body = without_ending(line);
-        if body.len() <= self.limit {
-            return Some(Record { body, len: line.len(), is_split: false });
+        let (mut line, mut ending) = (&rest[..len], &b"\n"[..]);
+        line = &line[..text.without_last(line, LF).unwrap_or(line.len())];
+        let (has_feed, is_cut_short) = (line.len() < len, line.len() == self.line_reach());
+        if !is_cut_short {
+            if let Some(len) = text.without_last(line, CR) {
+                (line, ending) = (&line[..len], if has_feed { b"\r\n" } else { ending });
+            }
+            while text.last(line) == Some(CTRL_Z) {
+                line = &line[..line.len() - width];
+            }
         }
-        // Keeps a UTF-8 character in one piece.
-        let starts_character = |at: &usize| body[*at] & 0xC0 != 0x80;
-        let len = (1..=self.limit).rev().take(4).find(starts_character).unwrap_or(self.limit);
-        Some(Record { body: &body[..len], len, is_split: true })
+        if line.is_empty() && has_padding {
+            return Some(record(None, marks + len, ending));
+        }
+        let body = text.decode(line);
+        if body.len() > self.limit || is_cut_short {
+            let piece = &line[..text.fitting(line, self.limit)];
+            if piece.len() < line.len() || is_cut_short {
+                let first = record(Some(text.decode(piece)), marks + piece.len(), b"");
+                return Some(Record { is_split: true, ..first });
+            }
+        }
+        Some(record(Some(body), marks + len, ending))
     }
-}
 
-#[inline]
-fn without_ending(line: &[u8]) -> &[u8] {
-    match line {
-        [body @ .., b'\r', b'\n'] | [body @ .., b'\n'] => body,
-        body => body,
+    /// The length of the byte-order marks, NULs and Ctrl-Zs that `bytes` start with, and whether
+    /// any is more than a byte-order mark.
+    #[inline]
+    fn marks(&self, bytes: &[u8]) -> (usize, bool) {
+        let (mut len, mut has_padding) = (0, false);
+        while len < MAX_MARK_BYTES {
+            let rest = &bytes[len..];
+            match self.text.first(rest) {
+                Some(NUL) => (len, has_padding) = (len + self.text.leading_zeros(rest), true),
+                Some(CTRL_Z) => (len, has_padding) = (len + self.text.width(), true),
+                _ => match self.text.mark_len(rest) {
+                    Some(mark) => len += mark,
+                    None => break,
+                },
+            }
+        }
+        (len, has_padding)
+    }
+
+    /// Just after the first line ending, or just before the first padding.
+    #[inline]
+    fn end_of_line(&self, bytes: &[u8]) -> Option<usize> {
+        let (text, width) = (self.text, self.text.width());
+        let (within_reach, mut at) = (&bytes[..bytes.len().min(self.line_reach())], 0);
+        loop {
+            at += text.find_break(&within_reach[at..], self.ends_at_return)?;
+            match text.first(&bytes[at..]) {
+                Some(CR) if text.first(&bytes[at + width..]) == Some(LF) => {
+                    return Some(at + 2 * width);
+                }
+                Some(LF | CR) => return Some(at + width),
+                _ => {}
+            }
+            if bytes[at..].starts_with(&[0; 2 * PADDING_UNITS][..width * PADDING_UNITS]) {
+                return Some(at);
+            }
+            at += width;
+        }
     }
 }
 
@@ -109,18 +218,21 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    /// Cuts `bytes` as if they arrived `step` at a time.
-    fn cut<'a>(cutter: Cutter<'_>, bytes: &'a [u8], step: usize) -> Vec<Record<'a>> {
+    /// Cuts `bytes` as if they arrived `step` units at a time.
+    fn cut(cutter: Cutter<'_>, bytes: &[u8], step: usize) -> Vec<(String, bool)> {
         let (mut records, mut done) = (Vec::new(), 0);
-        let arrivals = (0..bytes.len()).step_by(step).map(|end| (end, Flush::Nothing));
+        let arrivals = (0..bytes.len()).step_by(step * cutter.text.width());
+        let arrivals = arrivals.map(|end| (end, Flush::Nothing));
         for (end, flush) in arrivals.chain([(bytes.len(), Flush::Line)]) {
+            let end = done.max(end - cutter.text.trailing_zeros(&bytes[..end]));
             while let Some(record) = (Cutter { flush, ..cutter }).first(&bytes[done..end]) {
                 done += record.len;
-                records.push(record);
+                let body = record.body.map(|body| String::from_utf8(body.into()).unwrap());
+                records.extend(body.map(|body| (body, record.is_split)));
             }
             assert!(end - done < cutter.reach());
         }
-        assert_eq!(done, bytes.len());
+        assert!(bytes[done..].iter().all(|byte| *byte == 0));
         records
     }
 
@@ -129,14 +241,19 @@ mod tests {
 
         #[test]
         fn records_do_not_depend_on_how_the_bytes_arrive(
-            text in "[ aé\r\n]{0,60}", limit in 1..12usize, joins: bool,
+            text in "([ aé😀\r\n\u{FEFF}\x1A\x00]|\x00{4}){0,60}", limit in 1..12usize, joins: bool,
         ) {
             let multiline = Multiline::ContinuesWith(JavaRegex::new("^ ").unwrap());
             let multiline = joins.then_some(&multiline);
-            let cutter = Cutter { limit, multiline, flush: Flush::Nothing };
-            let records = cut(cutter, text.as_bytes(), 1);
-            prop_assert!(records.iter().all(|record| record.body.len() <= limit));
-            prop_assert_eq!(records, cut(cutter, text.as_bytes(), 100));
+            let wide = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+            for (text, bytes) in [(Text::Utf8, text.as_bytes()), (Text::Utf16Le, &wide)] {
+                let cutter = Cutter { limit, multiline, flush: Flush::Nothing, text, ends_at_return: false };
+                let records = cut(cutter, bytes, 1);
+                let fits = |body: &str| body.len() <= limit || body.chars().count() == 1;
+                prop_assert!(records.iter().all(|(body, _)| fits(body)));
+                prop_assert!(records.iter().all(|it| !it.0.contains(char::REPLACEMENT_CHARACTER)));
+                prop_assert_eq!(records, cut(cutter, bytes, 1000));
+            }
         }
     }
 }

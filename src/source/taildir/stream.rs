@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Fingerprint, Window};
 use super::names::Family;
+use super::text::Text;
+use super::trail::Trail;
+use super::unpacker::Unpacker;
 use crate::disk::{Disk, DiskError, Doing, File, Mode, OrAbsent, Stat};
 
 /// How long a file must stand still before it is taken to be what it looks like.
@@ -51,7 +54,17 @@ pub(super) enum Role {
     Copy,
     /// It is named like a generation of a log, but no group takes it and it never was that log.
     Bystander,
+    /// An archive that is not read: it is of another kind, damaged, or older than the cursor.
     Archive,
+}
+
+/// What is known of a file that is an archive. The stream's offsets are those of its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Packed {
+    /// The end of the file itself, by which it is recognised without being unpacked.
+    pub raw: Window,
+    /// The end of its content.
+    pub content: Window,
 }
 
 /// The stored facts about a stream, apart from its fingerprint.
@@ -72,6 +85,9 @@ pub(super) struct Identity {
     pub target: Option<Box<Path>>,
     /// Whether this is what was left of a file after its stream went on in another.
     pub is_remnant: bool,
+    /// The length of its content when it got its present name.
+    pub reached: u64,
+    pub packed: Option<Packed>,
 }
 
 impl Identity {
@@ -95,13 +111,21 @@ pub(super) enum Place {
     /// No file has its content. It waits for one that does.
     Lost {
         at: Duration,
-        shortest: Option<u64>,
     },
 }
 
 pub(super) struct Stream {
     pub identity: Identity,
     pub print: Fingerprint,
+    pub trail: Trail,
+    /// Where the line began that the position is in the middle of, having been split.
+    pub split_at: Option<u64>,
+    /// What its head says, once the position is past it: the text, and whether lines end in CR.
+    pub text: Option<(Text, bool)>,
+    /// There while an archive is being read.
+    pub unpacker: Option<Box<Unpacker>>,
+    /// Whether its file has been seen since the source started.
+    pub was_seen: bool,
     pub family: Family,
     /// `None` once no group takes its name or its origin. It then keeps its position, unread.
     pub group: Option<usize>,
@@ -126,7 +150,8 @@ pub(super) struct Stream {
     pub is_superseded: bool,
     /// A run of zero bytes at the position reaches at least this far.
     pub zeros_until: u64,
-    pub ends_in_zeros: bool,
+    /// Where its data ends, and since when, if zero bytes follow.
+    pub padded: Option<(u64, Duration)>,
     pub failing_since: Option<Duration>,
     pub is_queued: bool,
     pub wake_at: Option<Duration>,
@@ -135,6 +160,20 @@ pub(super) struct Stream {
 impl Stream {
     pub fn offset(&self) -> u64 {
         self.print.tail.end
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.identity.packed.is_some()
+    }
+
+    /// The length of the content of its file.
+    pub fn len_of(&self, stat: &Stat) -> u64 {
+        self.identity.packed.map_or(stat.len, |packed| packed.content.end)
+    }
+
+    /// Since when its content has not changed.
+    pub fn still_since(&self) -> Duration {
+        self.padded.map_or(self.length.1, |(_, since)| since.max(self.length.1))
     }
 
     /// Whether it is a log of which nothing is known yet, which might prove to be a copy.
@@ -157,7 +196,7 @@ impl Stream {
     /// The bytes of its file that have yet to be read.
     pub fn lag_behind(&self, stat: &Stat) -> u64 {
         let is_due = self.identity.role == Role::Log && self.group.is_some();
-        if is_due { stat.len.saturating_sub(self.offset()) } else { 0 }
+        if is_due { self.len_of(stat).saturating_sub(self.offset()) } else { 0 }
     }
 
     pub fn is_lost(&self) -> bool {
@@ -166,6 +205,9 @@ impl Stream {
 
     /// Whether `file` still holds what was read from this stream.
     pub fn is_in(&self, file: &dyn File) -> io::Result<bool> {
+        if let Some(Packed { raw, .. }) = self.identity.packed {
+            return Ok(file.stat()?.len == raw.end && raw.is_in(file)?);
+        }
         match self.released {
             Some(window) if self.offset() == 0 => window.is_in(file),
             _ => self.print.is_in(file),

@@ -6,13 +6,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cursor;
+use super::cursor::{self, Cursor};
 use super::env::Env;
 use super::fingerprint::Fingerprint;
 use super::names::{Family, family_of};
 use super::stream::{FileId, Identity, Place, Role, Stream, StreamId};
+use super::trail::{self, Trail};
 use crate::channel::Edits;
 use crate::disk::{File, Stat};
+
+/// So many files that are gone are remembered, in case they come back or turn up in an archive.
+const MAX_GONE: usize = 1024;
+/// An unpacker can take a hundred megabytes.
+const MAX_UNPACKERS: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Streams {
@@ -28,22 +34,36 @@ pub(super) struct Streams {
     alarms: BTreeSet<(Duration, StreamId)>,
     /// Streams whose stored form is out of date.
     unsaved: BTreeSet<StreamId>,
+    /// Streams whose files are gone.
+    gone: BTreeMap<StreamId, (Identity, Fingerprint)>,
+    /// The streams that may have an unpacker.
+    unpacking: BTreeSet<StreamId>,
+    /// Edits that are owed for streams that are no more.
+    farewells: Edits,
     /// Gives both ids and ranks.
     counter: u64,
+    /// The counter when the source started.
+    restored: u64,
 }
 
 impl Streams {
-    pub fn restore(
-        env: &Env,
-        stored: BTreeMap<StreamId, (Identity, Fingerprint)>,
-        max_open: usize,
-    ) -> Streams {
-        let mut streams = Streams { max_open, ..Streams::default() };
-        for (id, (identity, print)) in stored {
+    pub fn restore(env: &Env, mut stored: Cursor, max_open: usize) -> Streams {
+        let counter = stored.gone.iter().map(|(id, it)| id.0.max(it.0.rank)).max().unwrap_or(0);
+        let mut streams = Streams { max_open, counter, gone: stored.gone, ..Streams::default() };
+        for (id, (identity, print)) in stored.streams {
             streams.counter = streams.counter.max(id.0).max(identity.rank);
             streams.insert(env, id, identity, print);
+            let stream = &mut streams[id];
+            stream.split_at = stored.splits.remove(&id);
+            stream.trail =
+                Trail::restore(stored.trails.remove(&id).unwrap_or_default(), stream.offset());
         }
-        streams
+        Streams { restored: streams.counter, ..streams }
+    }
+
+    /// Whether the stream was known before the source started.
+    pub fn is_restored(&self, id: StreamId) -> bool {
+        id.0 <= self.restored
     }
 
     /// Starts a fresh stream for the file at `path`.
@@ -59,6 +79,8 @@ impl Streams {
             path: path.into(),
             target: None,
             is_remnant: false,
+            reached: 0,
+            packed: None,
         };
         let id = StreamId(self.counter);
         self.insert(env, id, identity, Fingerprint::default());
@@ -76,6 +98,11 @@ impl Streams {
             length: (print.tail.end, env.now()),
             identity,
             print,
+            trail: Trail::default(),
+            split_at: None,
+            text: None,
+            unpacker: None,
+            was_seen: false,
             family,
             place: Place::Doubted,
             released: None,
@@ -88,7 +115,7 @@ impl Streams {
             due: None,
             is_superseded: false,
             zeros_until: 0,
-            ends_in_zeros: false,
+            padded: None,
             failing_since: None,
             is_queued: false,
             wake_at: None,
@@ -101,13 +128,100 @@ impl Streams {
         self.disown(id);
         self.finish(id);
         self.set_alarm(id, None);
-        let Some(stream) = self.all.remove(&id) else { return };
-        let members = self.families.entry(stream.family.clone()).or_default();
-        members.remove(&id);
-        if members.is_empty() {
-            self.families.remove(&stream.family);
+        self.leave_family(id);
+        self[id].trail.cut_back(0);
+        if let Some(mut stream) = self.all.remove(&id) {
+            cursor::set_trail(&mut self.farewells, id, &mut stream.trail);
         }
         self.unsaved.insert(id);
+    }
+
+    fn leave_family(&mut self, id: StreamId) {
+        let family = self[id].family.clone();
+        let members = self.families.entry(family.clone()).or_default();
+        members.remove(&id);
+        if members.is_empty() {
+            self.families.remove(&family);
+        }
+    }
+
+    /// Retires a stream whose file is gone, and remembers what it held.
+    pub fn bury(&mut self, id: StreamId) {
+        let Stream { identity, print, .. } = &self[id];
+        if print.tail.end > 0 && !identity.is_remnant && identity.role != Role::Archive {
+            let gone = (identity.clone(), print.clone());
+            cursor::set_gone(&mut self.farewells, id, Some(&gone));
+            self.gone.insert(id, gone);
+        }
+        self.retire(id);
+        while self.gone.len() > MAX_GONE {
+            // An archive that expires is the least likely to be seen again.
+            let others = self.gone.iter().filter(|(other, _)| **other != id);
+            let least = others.min_by_key(|(_, (it, _))| it.packed.is_none()).map(|(id, _)| *id);
+            self.forget(least.unwrap_or(id));
+        }
+    }
+
+    pub fn gone(&self) -> impl Iterator<Item = (StreamId, &Identity, &Fingerprint)> {
+        self.gone.iter().map(|(id, (identity, print))| (*id, identity, print))
+    }
+
+    pub fn forget(&mut self, gone: StreamId) -> Option<(Identity, Fingerprint)> {
+        cursor::set_gone(&mut self.farewells, gone, None);
+        self.gone.remove(&gone)
+    }
+
+    /// Makes a stream that was buried a lost one.
+    pub fn revive(&mut self, env: &Env, id: StreamId) {
+        if let Some((identity, print)) = self.forget(id) {
+            self.insert(env, id, identity, print);
+            self.amend(id).place = Place::Lost { at: env.now() };
+        }
+    }
+
+    /// Makes the stream a generation of another log.
+    pub fn set_origin(&mut self, env: &Env, id: StreamId, origin: &Path) {
+        self.finish(id);
+        self.leave_family(id);
+        let (stream, family) = (self.amend(id), family_of(origin));
+        (stream.identity.origin, stream.family) = (origin.into(), family.clone());
+        stream.group = group_of(env, &stream.identity);
+        self.families.entry(family).or_default().insert(id);
+        self.make_unfinished(id);
+    }
+
+    /// Moves the stream's position to where a scan or an operator says.
+    pub fn set_print(&mut self, id: StreamId, print: Fingerprint) {
+        let stream = self.amend(id);
+        if stream.offset() != print.tail.end {
+            stream.trail.cut_back(print.tail.end);
+            stream.split_at = None;
+        }
+        (stream.print, stream.text, stream.unpacker) = (print, None, None);
+    }
+
+    /// How many stretches the stream's trail may have. An archive never loses its end.
+    pub fn trail_allowance(&self, id: StreamId) -> usize {
+        if self[id].is_packed() { 0 } else { trail::allowance(self.all.len()) }
+    }
+
+    pub fn thin_trails(&mut self) {
+        let most = trail::allowance(self.all.len());
+        for (id, stream) in &mut self.all {
+            if stream.trail.thin(if stream.is_packed() { 0 } else { most }) {
+                self.unsaved.insert(*id);
+            }
+        }
+    }
+
+    /// Whether the stream may have an unpacker now.
+    pub fn admit_unpacker(&mut self, id: StreamId) -> bool {
+        let all = &self.all;
+        self.unpacking
+            .retain(|id| all.get(id).is_some_and(|it| it.unpacker.is_some() && it.is_readable()));
+        let is_admitted = self.unpacking.len() < MAX_UNPACKERS || self.unpacking.contains(&id);
+        self.unpacking.extend(is_admitted.then_some(id));
+        is_admitted
     }
 
     /// Records that the stream's content is in the file at `path`.
@@ -117,7 +231,8 @@ impl Streams {
             self.disown(id);
         }
         self.owners.insert(file, id);
-        let new = Identity { file, born: stat.created, path: path.into(), ..old.clone() };
+        let reached = if old.path == path { old.reached } else { self[id].len_of(stat) };
+        let new = Identity { file, born: stat.created, path: path.into(), reached, ..old.clone() };
         if old.is_at_origin() && !new.is_at_origin() {
             self.make_unfinished(id);
         }
@@ -125,6 +240,10 @@ impl Streams {
         let stream = &mut self[id];
         (stream.group, stream.identity, stream.place) = (group_of(env, &new), new, Place::Named);
         stream.note_length(stat.len, env.now());
+        stream.was_seen = true;
+        if !stream.is_unchanged(stat) {
+            stream.unread = stream.lag_behind(stat);
+        }
         if stream.is_readable() {
             self.enqueue(id);
         } else if !stream.is_unchanged(stat) {
@@ -141,6 +260,7 @@ impl Streams {
         }
         let stream = &mut self[id];
         (stream.drained, stream.synced, stream.zeros_until, stream.due) = (None, 0, 0, None);
+        (stream.text, stream.unpacker, stream.padded) = (None, None, None);
     }
 
     /// Changes what is stored of a stream.
@@ -266,9 +386,12 @@ impl Streams {
     }
 
     pub fn save(&mut self, edits: &mut Edits) {
+        edits.then(std::mem::take(&mut self.farewells));
         for id in std::mem::take(&mut self.unsaved) {
-            match self.all.get(&id) {
+            match self.all.get_mut(&id) {
                 Some(stream) => {
+                    cursor::set_split(edits, id, stream.split_at);
+                    cursor::set_trail(edits, id, &mut stream.trail);
                     cursor::set_file(edits, id, &stream.identity, &stream.print.head);
                     cursor::set_position(edits, id, stream.print.tail);
                 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::config::Config;
 use super::cursor::{self, Cursor};
 use super::group::Group;
+use super::names::former_names;
 use super::stream::{Identity, StreamId};
 use crate::channel::Marks;
 use crate::source::input::Input;
@@ -34,17 +35,22 @@ impl Input for Config {
         let gained = Vec::from_iter(self.groups.iter().filter(is_new));
         let known = BTreeSet::from_iter(mine.streams.values().map(|it| it.0.file));
         let is_wanted = |Identity { origin, path, file, .. }: &Identity| {
-            let takes =
-                |group: &&Group| [origin, path].iter().any(|it| group.matches(it) == Ok(true));
-            gained.iter().any(takes) && is_spare(origin) && is_spare(path) && !known.contains(file)
+            // A generation that no group takes goes with its log.
+            let names = Vec::from_iter(former_names(origin).chain([origin.clone(), path.clone()]));
+            let takes = |group: &&Group| names.iter().any(|it| group.matches(it) == Ok(true));
+            gained.iter().any(takes) && names.iter().all(|it| is_spare(it)) && !known.contains(file)
         };
-        let wanted = theirs.streams.iter().filter(|(_, (identity, _))| is_wanted(identity));
+        let wanted = theirs
+            .streams
+            .iter()
+            .chain(&theirs.gone)
+            .filter(|(_, (identity, _))| is_wanted(identity));
         let wanted = Vec::from_iter(wanted.map(|(id, _)| *id));
         if wanted.is_empty() {
             return;
         }
         // In a cursor that has no streams they keep their numbers, and otherwise their order.
-        let shift = mine.streams.keys().next_back().map_or(0, |last| last.0 + 1);
+        let shift = mine.streams.keys().chain(mine.gone.keys()).max().map_or(0, |last| last.0 + 1);
         let moves = wanted.iter().map(|id| (*id, StreamId(id.0 + shift))).collect();
         cursor::move_streams(other, own, &moves);
     }

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::Taildir;
-use super::env::Mishap;
 use super::reader::{Outcome, Turn, patience_for};
 use super::records::Flush;
-use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, StreamId};
+use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, Stream, StreamId};
 use crate::channel::Edits;
 use crate::disk::{DiskError, Doing, Stat, parent_of};
 use crate::event::Batch;
@@ -14,7 +13,7 @@ use crate::event::Batch;
 /// How long a deleted file stays open after its last growth, for a writer that still has it.
 const DELETED_PATIENCE: Duration = Duration::from_secs(5);
 /// How soon a stream asks again whether an earlier generation is out of its way.
-const ELDER_RETRY: Duration = Duration::from_millis(20);
+pub(super) const ELDER_RETRY: Duration = Duration::from_millis(20);
 
 impl Taildir {
     pub(super) fn take_turn(&mut self, id: StreamId) {
@@ -23,10 +22,12 @@ impl Taildir {
             return self.glance_at(id);
         }
         // The length comes first: a writer that has begun this file is done with earlier ones.
-        if let Some(stat) = self.attempt(id, Self::open)
-            && (stat.len <= self.streams[id].offset() || self.finish_elders(id))
-        {
+        let Some(stat) = self.attempt(id, Self::open) else { return };
+        if self.streams[id].lag_behind(&stat) == 0 || self.finish_elders(id) {
             self.attempt(id, |this, id| this.read(id, &stat));
+        } else if self.streams.elder_of(id).is_some() {
+            // An elder may need its place.
+            self.streams[id].unpacker = None;
         }
     }
 
@@ -60,7 +61,7 @@ impl Taildir {
             self.env.report_failure(error);
             let stream = &mut self.streams[id];
             stream.failing_since.get_or_insert(self.env.now());
-            stream.drained = None;
+            (stream.drained, stream.unpacker) = (None, None);
             if stream.place == Place::Named {
                 // A stale handle of a network share never recovers.
                 self.streams.close(id);
@@ -106,7 +107,12 @@ impl Taildir {
         let now = self.env.now();
         while let Some(elder) = self.streams.elder_of(id) {
             let stream = &self.streams[elder];
-            if stream.place == Place::Doubted {
+            if stream.is_lost() && self.scanner.unpacking.contains(&stream.family) {
+                // It may be in an archive that is being looked into.
+                self.streams[elder].failing_since = None;
+            } else if stream.place == Place::Doubted
+                || stream.is_lost() && self.scanner.unsettled.contains(&stream.family)
+            {
                 self.streams[elder].failing_since.get_or_insert(now);
             } else if !stream.is_readable() {
                 self.streams.finish(elder);
@@ -119,7 +125,8 @@ impl Taildir {
                         || !self.streams[elder].identity.is_at_origin();
                 let stream = &mut self.streams[elder];
                 stream.is_superseded |= is_rotated;
-                if stream.offset() >= *stream.due.get_or_insert(stat.len) {
+                let len = stream.len_of(&stat);
+                if stream.offset() >= *stream.due.get_or_insert(len) {
                     self.streams.finish(elder);
                     continue;
                 }
@@ -152,6 +159,12 @@ impl Taildir {
     }
 
     fn read(&mut self, id: StreamId, stat: &Stat) -> Result<Option<Outcome>, DiskError> {
+        let stream = &self.streams[id];
+        if stream.is_packed() && stream.lag_behind(stat) > 0 && !self.streams.admit_unpacker(id) {
+            self.streams.set_alarm(id, Some(self.env.now() + ELDER_RETRY));
+            return Ok(None);
+        }
+        let stretches = self.streams.trail_allowance(id);
         let (env, now, stream) = (&self.env, self.env.now(), &mut self.streams[id]);
         let Some(file) = stream.open.clone() else { return Ok(None) };
         let closes_after = match stream.place {
@@ -161,51 +174,66 @@ impl Taildir {
             Place::Nameless => Some(env.config.idle_timeout),
             _ => None,
         };
-        let at_most = if stream.is_superseded { Some(MOMENT) } else { closes_after };
-        let still_since = stream.length.1;
-        let due_at =
-            |flush| still_since + patience_for(flush, env).min(at_most.unwrap_or(Duration::MAX));
-        let flush = [Flush::Line, Flush::Record].into_iter().find(|flush| now >= due_at(*flush));
-        let (flush, outbox) = (flush.unwrap_or(Flush::Nothing), &mut self.outbox);
-        let outcome = self.reader.read(&mut Turn {
-            env,
-            id,
-            stream,
-            file: &*file,
-            len: stat.len,
-            flush,
-            outbox,
-        })?;
+        let is_complete = stream.is_superseded || stream.is_packed();
+        let at_most = if is_complete { Some(MOMENT) } else { closes_after };
+        let due_at = |stream: &Stream, flush| {
+            stream.still_since() + patience_for(flush, env).min(at_most.unwrap_or(Duration::MAX))
+        };
+        let flush = [Flush::Line, Flush::Record].into_iter().find(|it| now >= due_at(stream, *it));
+        let (flush, len) = (flush.unwrap_or(Flush::Nothing), stream.len_of(stat));
+        let (file, outbox) = (&file, &mut self.outbox);
+        let outcome =
+            self.reader.read(&mut Turn { env, id, stream, file, len, flush, stretches, outbox })?;
 
         let stream = &mut self.streams[id];
         stream.failing_since = None;
         let is_drained = !matches!(outcome, Outcome::More | Outcome::Changed);
         stream.drained = is_drained.then_some((stat.len, stat.modified));
-        if outcome != Outcome::Changed {
-            stream.unread = stat.len - stream.offset();
+        match outcome {
+            Outcome::Changed => stream.unpacker = None,
+            Outcome::End => (stream.unread, stream.unpacker) = (0, None),
+            _ => stream.unread = len - stream.offset(),
         }
-        stream.ends_in_zeros = outcome == Outcome::Zeros;
-        let closes_at = closes_after.map(|patience| still_since + patience);
+        let closes_at = closes_after.map(|patience| stream.still_since() + patience);
         match outcome {
             Outcome::More => self.streams.enqueue(id),
             Outcome::Changed => self.doubt(id),
-            _ if closes_at.is_some_and(|at| now >= at) => self.let_go(id, stat)?,
-            Outcome::Pending(flush) => self.streams.set_alarm(id, Some(due_at(flush))),
-            Outcome::End | Outcome::Zeros => self.streams.set_alarm(id, closes_at),
+            Outcome::Pending(flush) => {
+                let at = due_at(stream, flush);
+                self.streams.set_alarm(id, Some(at));
+            }
+            Outcome::End if closes_at.is_some_and(|at| now >= at) => self.let_go(id)?,
+            Outcome::End => self.streams.set_alarm(id, closes_at),
         }
         Ok(Some(outcome))
     }
 
     /// Closes and forgets a file that has no name, and was read to its end.
-    fn let_go(&mut self, id: StreamId, stat: &Stat) -> Result<(), DiskError> {
+    fn let_go(&mut self, id: StreamId) -> Result<(), DiskError> {
         let stream = &self.streams[id];
-        let path = &stream.identity.path;
-        // A power cut must not bring back a file whose position is gone.
-        self.env.sync_folder(parent_of(path))?;
-        if stream.offset() < stat.len {
-            self.env.report(Mishap::Hole, path, "was removed while it ended in zero bytes");
+        // Its archive can be compared with it only while it is open.
+        if self.scanner.unpacking.contains(&stream.family) {
+            self.streams.set_alarm(id, Some(self.env.now() + MOMENT));
+            return Ok(());
         }
-        self.streams.retire(id);
+        // A power cut must not bring back a file whose position is gone.
+        self.env.sync_folder(parent_of(&stream.identity.path))?;
+        let is_its_archive = |other: &StreamId| {
+            let other = &self.streams[*other];
+            other.is_packed()
+                && other.identity.role == Role::Copy
+                && other.identity.origin == stream.identity.origin
+                && other.print.head.agrees_with(&stream.print.head)
+                && (other.print.tail == stream.print.tail || other.offset() < stream.offset())
+        };
+        let archives = Vec::from_iter(self.streams.members(&stream.family).filter(is_its_archive));
+        // From now on they are the generation, and not to be taken for the copy of a later one.
+        archives.iter().for_each(|it| self.streams.amend(*it).identity.role = Role::Log);
+        if archives.is_empty() {
+            self.streams.bury(id);
+        } else {
+            self.streams.retire(id);
+        }
         self.save_streams(Edits::new());
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! An application that appends numbered lines to `<name>.log`, and the tool that rotates it.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use super::lines::{Line, Stream};
 use crate::crashtest::simulation::world::{Verdict, World};
 use crate::disk::sim::{Call, Fault, SimDisk};
 use crate::disk::{Access, Disk, Mode};
+use crate::format::archive::Archive;
 use crate::host::sim::SimClock;
 
 pub(super) const LOGS: &str = "/logs";
@@ -23,6 +24,14 @@ enum Style {
     /// File times then can't tell a copy from the successor of a log that was written to late, so
     /// the order of generations is not promised.
     Either,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Packing {
+    Never,
+    AtOnce,
+    /// At the next rotation.
+    Delayed,
 }
 
 #[derive(Debug)]
@@ -38,6 +47,14 @@ enum Chore {
     Copy(PathBuf, usize),
     /// Syncs the copy, and empties the log.
     Truncate(PathBuf),
+    /// Writes this many hundredths of a generation's archive.
+    Pack(PathBuf, usize),
+    /// Syncs the archive, and removes the generation.
+    Discard(PathBuf),
+}
+
+fn packed(generation: &Path) -> PathBuf {
+    generation.with_added_extension("gz")
 }
 
 /// What is planned and not yet done. The source may look between any two chores.
@@ -56,7 +73,7 @@ impl Chores {
             let Some(chore) = self.queue.pop_front() else { break };
             tracing::debug!("{:?}: {:.80}", self.log, format!("{chore:?}"));
             self.clock.advance(Duration::from_millis(1));
-            let open = |path| self.files.open(path, Mode::Create(Access::Shared));
+            let open = |path: &Path| self.files.open(path, Mode::Create(Access::Shared));
             let log = open(&self.log)?;
             let sync = |file: &dyn crate::disk::File| {
                 file.sync().and_then(|()| self.files.sync_dir(LOGS.as_ref()))
@@ -79,6 +96,22 @@ impl Chores {
                     log.set_len(0)?;
                     log.sync()?;
                     self.is_copying = false;
+                }
+                // A crash may have undone the rotation that made it.
+                Chore::Pack(plain, _) | Chore::Discard(plain)
+                    if self.files.stat(plain).is_err() => {}
+                Chore::Pack(plain, percent) => {
+                    let file = open(plain)?;
+                    sync(&*file)?;
+                    let mut encoder =
+                        flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+                    encoder.write_all(&file.map()?)?;
+                    let bytes = encoder.finish()?;
+                    open(&packed(plain))?.write_all_at(&bytes[..bytes.len() * percent / 100], 0)?;
+                }
+                Chore::Discard(plain) => {
+                    sync(&*open(&packed(plain))?)?;
+                    self.files.remove(plain)?;
                 }
             }
         }
@@ -103,6 +136,7 @@ pub(super) struct LogWriter {
     path: PathBuf,
     rotations: usize,
     style: Style,
+    packing: Packing,
     chores: Arc<Mutex<Chores>>,
     /// The number of the first line that is, or will be, in the live file.
     pub first_live_line: usize,
@@ -111,6 +145,8 @@ pub(super) struct LogWriter {
 impl LogWriter {
     pub fn new(world: &mut World, name: &'static str) -> LogWriter {
         let style = world.pick(&[Style::Rename, Style::Rename, Style::Copy, Style::Either]);
+        let packing =
+            world.pick(&[Packing::Never, Packing::Never, Packing::AtOnce, Packing::Delayed]);
         let path = Path::new(LOGS).join(format!("{name}.log"));
         let chores = Chores {
             queue: VecDeque::new(),
@@ -125,6 +161,7 @@ impl LogWriter {
             path,
             rotations: 0,
             style,
+            packing,
             chores: Arc::new(chores.into()),
             first_live_line: 0,
         }
@@ -150,7 +187,11 @@ impl LogWriter {
         let by_copy = self.style == Style::Copy || self.style == Style::Either && world.rng.bool();
         world.note(if by_copy { "rotations by copytruncate" } else { "rotations by rename" });
         (self.rotations, self.first_live_line) = (self.rotations + 1, stream.len());
-        let archive = self.path.with_added_extension(self.rotations.to_string());
+        // An archive gets the time of its packing here, so its name must sort as a date does.
+        let first = if self.packing == Packing::Never { 0 } else { 20_260_000 };
+        let generation =
+            |number: usize| self.path.with_added_extension((first + number).to_string());
+        let archive = generation(self.rotations);
         let queue = &mut self.chores.lock().queue;
         if by_copy {
             let copy = |percent| Chore::Copy(archive.clone(), percent);
@@ -158,6 +199,12 @@ impl LogWriter {
         } else {
             queue.extend([Chore::Rename(archive), Chore::Create]);
             queue.extend(world.one_in(3).then_some(Chore::Ambush));
+        }
+        if self.packing != Packing::Never {
+            world.note("generations packed");
+            let plain = generation(self.rotations - usize::from(self.packing == Packing::Delayed));
+            let pack = |percent| Chore::Pack(plain.clone(), percent);
+            queue.extend([pack(world.rng.usize(..100)), pack(100), Chore::Discard(plain)]);
         }
     }
 
@@ -188,7 +235,16 @@ impl LogWriter {
         let mut surviving = vec![false; stream.len()];
         let is_ours = |path: &PathBuf| path.file_prefix().is_some_and(|name| name == self.name);
         for path in world.files_in(LOGS.as_ref()).into_iter().filter(is_ours) {
-            let bytes = world.read(&path)?;
+            let mut bytes = world.read(&path)?;
+            if path.extension().is_some_and(|it| it == "gz") {
+                // As the tool's next run would, where a crash has left both.
+                if world.files.stat(&path.with_extension("")).is_ok() {
+                    world.files.remove(&path)?;
+                    continue;
+                }
+                let packed = io::Cursor::new(std::mem::take(&mut bytes));
+                Archive::Gzip.reader(packed)?.read_to_end(&mut bytes)?;
+            }
             let mut held = Vec::new();
             for text in String::from_utf8_lossy(&bytes).split_inclusive('\n') {
                 let mut fields = text.split(' ').skip(1);

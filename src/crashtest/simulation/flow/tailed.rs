@@ -30,7 +30,7 @@ pub(in crate::crashtest::simulation) fn tailed(
     let settings = format!(
         "filegroups = logs\nfilegroups.logs = {LOGS}/[ab][.]log{}\npositionFile = {POSITION_FILE}\n\
          batchSize = {}\nwritePosInterval = {}\nidleTimeout = {}\nmaxOpenFiles = {}",
-        if matches_archives { "[.0-9]*" } else { "" },
+        if matches_archives { "[.0-9gz]*" } else { "" },
         world.pick(&[1, 3, 100]),
         world.pick(&[5, 1000, 3000]),
         world.pick(&[2000, 120_000]),

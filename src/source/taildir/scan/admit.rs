@@ -3,12 +3,17 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Scan;
-use super::candidate::{Candidate, Fate, Lineage};
+use super::candidate::{Candidate, Fate, Form};
+use super::generations::Lineage;
 use crate::disk::{DiskError, Doing};
-use crate::source::taildir::fingerprint::{Head, read_start};
-use crate::source::taildir::names::{family_of, former_names, original_of_backup};
+use crate::source::taildir::env::Mishap;
+use crate::source::taildir::fingerprint::{Head, PROOF_BYTES, read_start};
+use crate::source::taildir::names::{
+    Family, are_namesakes, former_names, original_of_backup, unpacked,
+};
 use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};
 
 /// How many logs with the same first line a new file is compared with.
@@ -16,7 +21,7 @@ const MAX_SUSPECTS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
-    /// It is empty, and looked at again when that changes.
+    /// It is empty or half written, and looked at again when that changes.
     Wait,
     /// It is looked at again in a moment.
     Hold,
@@ -29,6 +34,12 @@ struct Context<'a> {
     /// As they were before any candidate became a stream.
     lineages: BTreeMap<PathBuf, Option<Lineage>>,
     by_first_line: OnceCell<BTreeMap<u16, Vec<StreamId>>>,
+    /// The time of each family's oldest candidate that a group takes.
+    first_sights: BTreeMap<Family, SystemTime>,
+    /// Each family's youngest generation that is not packed, and may be next.
+    next_to_pack: BTreeMap<Family, &'a Path>,
+    /// The candidates that are to be read.
+    chosen: Vec<&'a Candidate>,
 }
 
 impl Scan<'_> {
@@ -37,27 +48,53 @@ impl Scan<'_> {
             by_path: candidates.iter().map(|candidate| (&*candidate.path, candidate)).collect(),
             lineages: BTreeMap::new(),
             by_first_line: OnceCell::new(),
+            first_sights: BTreeMap::new(),
+            next_to_pack: BTreeMap::new(),
+            chosen: Vec::new(),
         };
-        for former in candidates.iter().flat_map(|candidate| former_names(&candidate.path)) {
-            context.lineages.entry(former).or_insert_with_key(|origin| self.lineage(origin));
+        for candidate in candidates {
+            let mut formers = former_names(&candidate.name).peekable();
+            if candidate.is_matched {
+                let since = context.first_sights.entry(candidate.family.clone());
+                since
+                    .and_modify(|it| *it = candidate.stat.modified.min(*it))
+                    .or_insert(candidate.stat.modified);
+            } else if formers.peek().is_some() && candidate.form == Form::Plain {
+                context.next_to_pack.insert(candidate.family.clone(), &candidate.path);
+            }
+            for former in formers {
+                context.lineages.entry(former).or_insert_with_key(|origin| self.lineage(origin));
+            }
         }
-        let mut verdicts = Vec::new();
-        for candidate in candidates.iter().filter(|it| it.fate != Fate::Inherited) {
-            verdicts.extend(self.judge(candidate, &context).map(|verdict| (candidate, verdict)));
+        // Of two with the same content, a plain file is read before an archive, and a whole one
+        // before one that is cut off.
+        let mut open = Vec::from_iter(
+            candidates.iter().enumerate().filter(|(_, it)| it.fate != Fate::Inherited),
+        );
+        open.sort_by_key(|(_, candidate)| (candidate.is_packed(), candidate.is_cut_off()));
+        let mut verdicts = BTreeMap::new();
+        for (at, candidate) in open {
+            let Some((origin, verdict)) = self.judge(candidate, &context) else { continue };
+            context
+                .chosen
+                .extend(matches!(verdict, Verdict::Release | Verdict::Hold).then_some(candidate));
+            verdicts.insert(at, (candidate, origin, verdict));
+        }
+        for candidate in candidates.iter().filter(|it| self.is_put_off(it)).collect::<Vec<_>>() {
+            self.put_off.extend(self.families_at(&candidate.path));
         }
         for id in self.streams.ids_where(|it| it.is_stirred && !self.put_off.contains(&it.family)) {
             self.streams[id].is_stirred = false;
         }
         // A family is admitted whole or not at all, or its order could be wrong.
-        for (candidate, (origin, verdict)) in verdicts {
-            let family = family_of(&candidate.path);
-            if self.put_off.contains(&family) {
+        for (candidate, origin, verdict) in verdicts.into_values() {
+            if self.put_off.contains(&candidate.family) {
                 continue;
             }
             if verdict == Verdict::Release {
                 // A copy is read only because its original was cut, so that cut has to last.
                 let lives =
-                    former_names(&candidate.path).filter_map(|it| context.by_path.get(&*it));
+                    former_names(&candidate.name).filter_map(|it| context.by_path.get(&*it));
                 for live in lives.filter(|live| self.synced.insert(live.file())).collect::<Vec<_>>()
                 {
                     self.make_durable(live)?;
@@ -65,12 +102,8 @@ impl Scan<'_> {
             }
             self.apply(candidate, &origin, verdict);
             if verdict == Verdict::Release {
-                self.put_unread_original_behind(&candidate.path);
-            }
-        }
-        for id in std::mem::take(&mut self.given_up) {
-            if self.streams.get(id).is_some_and(|it| !self.put_off.contains(&it.family)) {
-                self.retire(id);
+                self.put_unread_original_behind(&candidate.name);
+                self.note_rewrite(candidate);
             }
         }
         Ok(())
@@ -97,25 +130,39 @@ impl Scan<'_> {
         let path = &candidate.path;
         let owner = self.streams.owner_of(candidate.file()).map(|id| &self.streams[id]);
         let role = owner.map(|owner| owner.identity.role);
-        let is_matched = self.scanner.folders.name(path).is_some_and(|name| name.matched);
-        let origin = match owner {
-            Some(owner) if role == Some(Role::Log) || role == Some(Role::Copy) => {
+        if candidate.form == Form::Unready || role == Some(Role::Archive) {
+            return None;
+        }
+        let aside = |role| match candidate.form {
+            Form::Unfinished => None,
+            _ if candidate.is_readable() => Some((candidate.name.clone(), Verdict::SetAside(role))),
+            _ => Some((candidate.name.clone(), Verdict::SetAside(Role::Archive))),
+        };
+        let origin = match (owner, candidate.fate) {
+            (_, Fate::CopyOf(id)) => self.streams.get(id)?.identity.origin.clone(),
+            (_, Fate::Aside(role)) => return aside(role),
+            (Some(owner), _) if role == Some(Role::Log) || role == Some(Role::Copy) => {
                 owner.identity.origin.clone()
             }
-            _ if is_matched => path.clone(),
-            Some(_) => return None,
-            None => match self.judge_unmatched(candidate, context)? {
+            _ if candidate.is_matched && self.is_among_generations(candidate) => {
+                candidate.name.clone()
+            }
+            _ if candidate.is_matched => path.clone(),
+            (Some(_), _) => return None,
+            (None, _) => match self.judge_unmatched(candidate, context)? {
                 Ok(origin) => origin,
-                Err(role) => return Some((path.clone(), Verdict::SetAside(role))),
+                Err(role) => return aside(role),
             },
         };
         let is_settled = owner.is_some_and(|owner| owner.print == candidate.print);
         let verdict = match candidate.fate {
-            _ if candidate.is_archive => Verdict::SetAside(Role::Archive),
+            _ if candidate.form == Form::Unfinished => Verdict::Wait,
+            _ if !candidate.is_readable() => Verdict::SetAside(Role::Archive),
             Fate::Held => Verdict::Hold,
-            Fate::Outgrown => Verdict::SetAside(Role::Copy),
+            Fate::Outgrown | Fate::CopyOf(_) => Verdict::SetAside(Role::Copy),
             _ if role == Some(Role::Copy) && is_settled => Verdict::SetAside(Role::Copy),
-            _ if candidate.stat.len == 0 => Verdict::Wait,
+            _ if candidate.len() == 0 => Verdict::Wait,
+            _ if candidate.is_packed() => self.judge_archive(candidate, context)?,
             _ => self.judge_content(candidate, context)?,
         };
         Some((origin, verdict))
@@ -128,26 +175,58 @@ impl Scan<'_> {
         candidate: &Candidate,
         context: &Context<'_>,
     ) -> Option<Result<PathBuf, Role>> {
-        let (path, stat) = (&candidate.path, &candidate.stat);
-        if original_of_backup(path).is_some() {
+        let Candidate { path, name, family, written, .. } = candidate;
+        if original_of_backup(&unpacked(path)).is_some() {
             return None;
         }
-        let bystander = || (stat.len > 0).then_some(Err(Role::Bystander));
-        match former_names(path).find_map(|former| context.lineages.get(&former)?.as_ref()) {
-            Some(lineage) if stat.modified < lineage.since => None,
+        let bystander = || (candidate.stat.len > 0).then_some(Err(Role::Bystander));
+        let by_date = self.lineage_by_date(name);
+        let lineage = former_names(name).find_map(|former| context.lineages.get(&former)?.as_ref());
+        match lineage.or(by_date.as_ref()) {
+            Some(lineage) if *written < lineage.since => None,
+            Some(_) if !self.is_among_generations(candidate) => None,
             Some(lineage) if lineage.may_have_gap => Some(Ok(lineage.origin.clone())),
             Some(_) => bystander(),
-            // The log is new, so this was rotated out before. Its time alone may not show that.
+            // The log is new, so this was rotated out before. Its time alone may not show that,
+            // and an archive of it may get a later one.
             None => {
-                let live = former_names(path).find_map(|former| context.by_path.get(&*former))?;
-                bystander().filter(|_| stat.modified >= live.stat.modified)
+                let is_next = context.next_to_pack.get(family) == Some(&&**path);
+                let since = context.first_sights.get(family)?;
+                let is_like_ours = former_names(name).any(|it| context.by_path.contains_key(&*it))
+                    || self.env.group_of(&unpacked(name)).is_some();
+                bystander().filter(|_| is_like_ours && (written >= since || is_next))
             }
         }
     }
 
+    /// Whether an archive is a generation of its own, or has the content of another candidate.
+    fn judge_archive(&mut self, archive: &Candidate, context: &Context<'_>) -> Option<Verdict> {
+        let alike =
+            context.chosen.iter().filter(|it| it.print.head.agrees_with(&archive.print.head));
+        for other in alike {
+            let is_near =
+                other.family == archive.family && are_namesakes(&other.path, &archive.path);
+            if (archive.len() >= PROOF_BYTES || is_near)
+                && match other.is_packed() {
+                    true => {
+                        other.print == archive.print
+                            || archive.is_cut_off() && archive.len() < other.len()
+                    }
+                    false => self.contains(other, archive.print.tail).or_else(|| {
+                        self.put_off(archive.family.clone());
+                        None
+                    })?,
+                }
+            {
+                return Some(Verdict::Hold);
+            }
+        }
+        Some(Verdict::Release)
+    }
+
     /// Whether the candidate is a log of its own, or perhaps a copy that is still being made.
     fn judge_content(&mut self, candidate: &Candidate, context: &Context<'_>) -> Option<Verdict> {
-        for live in former_names(&candidate.path) {
+        for live in former_names(&candidate.name) {
             let name = self.scanner.folders.name(&live);
             let stream = name.and_then(|name| self.streams.owner_of(name.file));
             if let Some(id) = stream.filter(|id| self.streams[*id].is_started()) {
@@ -162,8 +241,7 @@ impl Scan<'_> {
                     && live.stat.created.zip(candidate.stat.created).is_none_or(|(a, b)| a <= b)
             }) {
                 // Until the original has a position, the copy may be all that is left of it.
-                let contains = live.contains(&*self.env.host.disk, candidate.print.tail);
-                if self.or_put_off(&live.path, contains)? {
+                if self.contains(live, candidate.print.tail)? {
                     return Some(Verdict::Hold);
                 }
             } else if let Some(id) = stream.filter(|id| self.streams[*id].released.is_some())
@@ -198,8 +276,10 @@ impl Scan<'_> {
         let head = &candidate.print.head;
         let alike = head.first().and_then(|first| by_first_line.get(&first)).into_iter().flatten();
         let is_suspect = |id: &StreamId| {
-            self.streams[*id].place == Place::Named
-                && self.streams[*id].print.head.agrees_with(head)
+            let stream = &self.streams[*id];
+            stream.place == Place::Named
+                && stream.print.head.agrees_with(head)
+                && (!stream.is_packed() || are_namesakes(&stream.identity.path, &candidate.path))
         };
         alike.rev().take(MAX_SUSPECTS).copied().filter(is_suspect).collect()
     }
@@ -207,11 +287,19 @@ impl Scan<'_> {
     /// Whether the stream's file starts with all of the candidate; `None` if it has just been cut.
     pub(super) fn is_copy_of(&mut self, candidate: &Candidate, id: StreamId) -> Option<bool> {
         let stream = &self.streams[id];
+        if let Some(packed) = stream.identity.packed {
+            // Checking more would take a pass over the archive for each step of a growing file.
+            let may_be_part = !candidate.is_packed() || candidate.is_cut_off();
+            let is_part =
+                may_be_part && stream.is_started() && candidate.len() < packed.content.end;
+            let is_copy = is_part || packed.content == candidate.print.tail;
+            return Some(is_copy && stream.print.head.agrees_with(&candidate.print.head));
+        }
         let path = stream.identity.path.clone();
         let compared = stream.reach(&*self.env.host.disk).and_then(|opened| {
             let Some((file, _)) = opened else { return Ok(None) };
             let compare = || {
-                let head = Head::of(&read_start(&*file, candidate.stat.len)?);
+                let head = Head::of(&read_start(&*file, candidate.len())?);
                 let is_copy = head == candidate.print.head && candidate.print.tail.is_in(&*file)?;
                 Ok(stream.is_in(&*file)?.then_some(is_copy))
             };
@@ -227,20 +315,36 @@ impl Scan<'_> {
         let (path, stat) = (&candidate.path, &candidate.stat);
         let id = self.streams.owner_of(candidate.file());
         let id = id.unwrap_or_else(|| self.add(origin, path, stat));
-        let (role, print) = match verdict {
-            Verdict::SetAside(role) => (role, candidate.print.clone()),
-            _ => (Role::Log, Default::default()),
+        if self.streams[id].identity.origin != origin {
+            self.streams.set_origin(self.env, id, origin);
+        }
+        let (role, print, packed) = match verdict {
+            Verdict::SetAside(role) => (role, candidate.print.clone(), candidate.packed()),
+            Verdict::Release => (Role::Log, Default::default(), candidate.packed()),
+            Verdict::Wait | Verdict::Hold => (Role::Log, Default::default(), None),
         };
         let stream = &mut self.streams[id];
         stream.note_length(stat.len, self.now);
-        stream.is_stirred = verdict == Verdict::Hold;
+        (stream.is_stirred, stream.was_seen) = (verdict == Verdict::Hold, true);
         stream.drained = (verdict != Verdict::Release).then_some((stat.len, stat.modified));
-        if role == Role::Archive && stream.identity.role != role {
-            self.env.report_archive(path);
+        stream.unread = if verdict == Verdict::Release { candidate.len() } else { 0 };
+        if (role, &print, packed) != (stream.identity.role, &stream.print, stream.identity.packed) {
+            self.streams.set_print(id, print);
+            let identity = &mut self.streams[id].identity;
+            (identity.role, identity.packed) = (role, packed);
         }
-        if (role, &print) != (stream.identity.role, &stream.print) {
-            let stream = self.streams.amend(id);
-            (stream.identity.role, stream.print) = (role, print);
+        let is_wanted = candidate.is_matched || origin != candidate.name;
+        match &candidate.form {
+            Form::Foreign if is_wanted => self.env.report(
+                Mishap::Archive,
+                path,
+                "is packed in a way that is not read: skipped",
+            ),
+            Form::Damaged(cause) if is_wanted => {
+                let what = format_args!("is damaged ({cause}): its unread lines are lost");
+                self.env.report(Mishap::Vanished, path, what);
+            }
+            _ => {}
         }
         match verdict {
             Verdict::Hold => {
@@ -252,6 +356,7 @@ impl Scan<'_> {
                 });
             }
             Verdict::Release => {
+                self.report_if_cut_off(candidate);
                 self.streams[id].released = Some(candidate.print.tail);
                 self.streams.make_youngest(id);
                 self.streams.enqueue(id);

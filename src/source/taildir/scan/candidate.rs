@@ -6,22 +6,47 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::Scan;
+use super::generations::{age_order, latest, sort_by_age};
 use crate::disk::{Disk, DiskError, Doing, OrAbsent, Stat, parent_of};
+use crate::format::archive::Archive;
 use crate::source::taildir::fingerprint::{Fingerprint, Head, Window, read_start};
 use crate::source::taildir::folders::Name;
 use crate::source::taildir::names::{self, Family, family_of};
-use crate::source::taildir::stream::{FileId, Opened, Place, Role, Stream};
+use crate::source::taildir::stream::{FileId, Opened, Packed, Place, Role, Stream, StreamId};
 
 /// A file as the scan saw it.
 pub(super) struct Candidate {
     pub path: PathBuf,
+    /// Its path, as it would be in the folder of the log that it may have been rotated from.
+    pub name: PathBuf,
+    pub family: Family,
+    /// Whether a group takes it.
+    pub is_matched: bool,
     pub stat: Stat,
-    /// Of the whole file.
+    /// It was last written no later than this.
+    pub written: SystemTime,
+    /// Of the whole content, or of the file itself while that is unknown.
     pub print: Fingerprint,
     /// The bytes that its head describes.
     pub head_span: u64,
-    pub is_archive: bool,
+    pub form: Form,
     pub fate: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Plain,
+    Packed {
+        raw: Window,
+        is_cut_off: bool,
+    },
+    /// An archive whose content is not known yet. Its family waits.
+    Unready,
+    /// A half-written archive that is no longer waited for.
+    Unfinished,
+    Damaged(String),
+    /// An archive of a kind that is not read.
+    Foreign,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,26 +58,37 @@ pub(super) enum Fate {
     Held,
     /// It is an earlier copy of a lost stream's heir.
     Outgrown,
+    /// It was packed or unpacked from this stream's file.
+    CopyOf(StreamId),
+    /// It was packed from a file that was not read.
+    Aside(Role),
 }
 
 impl Candidate {
-    /// `None` if the file has just moved or shrunk.
-    pub fn examine(
-        disk: &dyn Disk,
-        path: &Path,
-        id: FileId,
-    ) -> Result<Option<Candidate>, DiskError> {
-        let Some((file, stat)) = id.open(disk, path)? else { return Ok(None) };
-        let tail = Window::read(&*file, stat.len).doing("read", path)?;
-        let start = read_start(&*file, stat.len).doing("read", path)?;
-        Ok(tail.map(|tail| Candidate {
-            path: path.into(),
-            stat,
-            print: Fingerprint { head: Head::of(&start), tail },
-            head_span: Head::span(&start),
-            is_archive: names::starts_like_archive(&start),
-            fate: Fate::Undecided,
-        }))
+    /// The length of its content.
+    pub fn len(&self) -> u64 {
+        self.print.tail.end
+    }
+
+    pub fn is_packed(&self) -> bool {
+        matches!(self.form, Form::Packed { .. })
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        matches!(self.form, Form::Packed { is_cut_off: true, .. })
+    }
+
+    pub fn is_readable(&self) -> bool {
+        matches!(self.form, Form::Plain | Form::Packed { .. })
+    }
+
+    pub fn packed(&self) -> Option<Packed> {
+        match self.form {
+            Form::Packed { raw, .. } => Some(Packed { raw, content: self.print.tail }),
+            // So it is looked at again if it grows.
+            Form::Damaged(_) => Some(Packed { raw: self.print.tail, content: Window::default() }),
+            _ => None,
+        }
     }
 
     pub fn file(&self) -> FileId {
@@ -62,44 +98,69 @@ impl Candidate {
     pub fn open(&self, disk: &dyn Disk) -> Result<Option<Opened>, DiskError> {
         self.file().open(disk, &self.path)
     }
-
-    /// Whether the file has these bytes; `None` if it is no longer what was examined.
-    pub fn contains(&self, disk: &dyn Disk, window: Window) -> Result<Option<bool>, DiskError> {
-        let Some((file, _)) = self.open(disk)? else { return Ok(None) };
-        let contains = window.is_in(&*file).doing("read", &self.path)?;
-        Ok(self.print.tail.is_in(&*file).doing("read", &self.path)?.then_some(contains))
-    }
-}
-
-/// Sorts a family's files from the oldest. The one with the live name is always the youngest.
-pub(super) fn age_order(path: &Path, stat: &Stat) -> impl Ord + use<> {
-    let is_live = names::former_names(path).next().is_none();
-    (is_live, stat.modified, stat.created, names::seniority(path))
-}
-
-/// What a family's streams say of the files that are named like its generations.
-pub(super) struct Lineage {
-    /// The log's live name.
-    pub origin: PathBuf,
-    /// A file that is older than this was rotated out before the log was first seen.
-    pub since: SystemTime,
-    /// Whether the log may have been rotated unseen. Not while its live file is provably the same.
-    pub may_have_gap: bool,
 }
 
 impl Scan<'_> {
+    /// `None` if the file has just moved or shrunk.
+    fn examine(&self, path: &Path, id: FileId) -> Result<Option<Candidate>, DiskError> {
+        let Some((file, stat)) = id.open(&*self.env.host.disk, path)? else { return Ok(None) };
+        let tail = Window::read(&*file, stat.len).doing("read", path)?;
+        let start = read_start(&*file, stat.len).doing("read", path)?;
+        let name = self.beside_its_log(path);
+        Ok(tail.map(|tail| Candidate {
+            path: path.into(),
+            family: family_of(&name),
+            name,
+            is_matched: self.scanner.folders.name(path).is_some_and(|name| name.matched),
+            stat,
+            written: latest(path, stat.modified),
+            print: Fingerprint { head: Head::of(&start), tail },
+            head_span: Head::span(&start),
+            form: match Archive::of(&start).is_some() || Archive::is_barely_begun(path, &start) {
+                true => Form::Unready,
+                false if names::starts_like_archive(&start) => Form::Foreign,
+                false => Form::Plain,
+            },
+            fate: Fate::Undecided,
+        }))
+    }
+
+    /// Whether the candidate's content has these bytes; `None` if its family has been put off.
+    pub(super) fn contains(&mut self, candidate: &Candidate, window: Window) -> Option<bool> {
+        if candidate.is_packed() {
+            if window.end >= candidate.len() || window.end == 0 {
+                return Some(window == candidate.print.tail || window.end == 0);
+            }
+            let contains = self.scanner.surveys.contains(candidate.file(), window);
+            if contains.is_none() {
+                self.await_survey(candidate.family.clone());
+            }
+            return contains;
+        }
+        let contains = candidate.open(&*self.env.host.disk).and_then(|opened| {
+            let Some((file, _)) = opened else { return Ok(None) };
+            let contains = window.is_in(&*file).doing("read", &candidate.path)?;
+            let is_same = candidate.print.tail.is_in(&*file).doing("read", &candidate.path)?;
+            Ok(is_same.then_some(contains))
+        });
+        self.or_put_off(&candidate.path, contains)
+    }
+
     /// The families that have a file of interest which belongs to no stream.
     pub(super) fn newcomers(&self) -> BTreeSet<Family> {
-        let mut lineages = BTreeMap::new();
-        let mut is_of_interest = |path: &Path, name: &Name| {
-            name.matched
-                || names::former_names(path).any(|former| {
-                    let lineage = lineages.entry(former).or_insert_with_key(|it| self.lineage(it));
-                    lineage.as_ref().is_some_and(|it| it.may_have_gap || name.modified >= it.since)
-                })
+        let mut lineages = BTreeMap::<PathBuf, _>::new();
+        let mut family_if_of_interest = |(path, about): (PathBuf, &Name)| {
+            let (name, written) = (self.beside_its_log(&path), latest(&path, about.modified));
+            let is_generation = |former: PathBuf| {
+                let lineage = lineages.entry(former).or_insert_with_key(|it| self.lineage(it));
+                lineage.as_ref().is_some_and(|it| it.may_have_gap || written >= it.since)
+            };
+            let is_of_interest = about.matched
+                || names::former_names(&name).any(is_generation)
+                || self.lineage_by_date(&name).is_some_and(|it| written >= it.since);
+            is_of_interest.then(|| family_of(&name))
         };
-        let interesting = self.unowned().filter(|(path, name)| is_of_interest(path, name));
-        interesting.map(|(path, _)| family_of(&path)).collect()
+        self.unowned().filter_map(&mut family_if_of_interest).collect()
     }
 
     fn unowned(&self) -> impl Iterator<Item = (PathBuf, &Name)> {
@@ -107,19 +168,6 @@ impl Scan<'_> {
             |file| self.streams.owner_of(file).is_none() && !self.unchecked.contains(&file);
         let names = self.scanner.folders.names().filter(move |(.., about)| is_unowned(about.file));
         names.map(|(folder, name, about)| (folder.join(name), about))
-    }
-
-    pub(super) fn lineage(&self, origin: &Path) -> Option<Lineage> {
-        let members = self.streams.members(&family_of(origin)).map(|id| &self.streams[id]);
-        let logs =
-            members.filter(|it| it.identity.role == Role::Log && it.identity.origin == origin);
-        let logs: Vec<_> = logs.filter(|log| log.group.is_some()).collect();
-        let is_live = |log: &&Stream| log.place == Place::Named && log.identity.is_at_origin();
-        Some(Lineage {
-            origin: origin.into(),
-            since: logs.iter().map(|log| log.identity.since).min()?,
-            may_have_gap: !logs.iter().any(|log| is_live(log) && log.is_started()),
-        })
     }
 
     /// The candidates, oldest first.
@@ -135,9 +183,13 @@ impl Scan<'_> {
         sorted.sort_by(|first, second| Reverse(&first.0).cmp(&Reverse(&second.0)));
         let mut candidates = Vec::new();
         for (_, path, file) in sorted {
-            candidates.extend(self.or_put_off(&path, Candidate::examine(disk, &path, file)));
+            candidates.extend(match self.or_put_off(&path, self.examine(&path, file)) {
+                Some(archive) if archive.form == Form::Unready => self.unpack(archive),
+                other => other,
+            });
         }
-        candidates.sort_by_cached_key(|candidate| age_order(&candidate.path, &candidate.stat));
+        candidates.reverse();
+        sort_by_age(&mut candidates);
         candidates
     }
 
@@ -147,45 +199,80 @@ impl Scan<'_> {
         if stirred.is_empty() {
             return files;
         }
+        let folders = &self.scanner.folders;
         for id in stirred.iter().flat_map(|family| self.streams.members(family)) {
             let stream = &self.streams[id];
-            let role = stream.identity.role;
+            let (role, path) = (stream.identity.role, &stream.identity.path);
+            // What was concluded of an archive holds, unless a group has come to take it.
+            let may_change = !is_archive(stream)
+                || role == Role::Bystander && folders.name(path).is_some_and(|name| name.matched);
             if stream.place == Place::Named
-                && (stream.is_fresh() || role != Role::Log && stream.is_stirred)
+                && (stream.is_fresh() || role != Role::Log && stream.is_stirred && may_change)
             {
-                files.insert(stream.identity.file, stream.identity.path.clone());
+                files.insert(stream.identity.file, path.clone());
             }
-            if !self.seeks_heir(id) {
-                continue;
-            }
-            let origin = &stream.identity.origin;
-            let near =
-                self.scanner.folders.paths_starting(parent_of(origin), names::stem_of(origin));
-            for path in near.into_iter().chain([stream.identity.path.clone()]) {
-                let Some(name) = self.scanner.folders.name(&path) else { continue };
-                let owner = self.streams.owner_of(name.file).map(|owner| &self.streams[owner]);
-                if owner.is_none_or(|owner| owner.identity.role != Role::Log)
-                    && !self.unchecked.contains(&name.file)
-                    && names::original_of_archive(&path).is_none()
-                    && (path == stream.identity.path || names::is_derived_from(&path, origin))
-                {
-                    files.entry(name.file).or_insert(path);
-                }
+            if self.seeks_heir(id) {
+                self.add_possible_heirs(stream, &mut files);
             }
         }
+        let (mut generations, mut first_sights) = (Vec::new(), BTreeMap::new());
         for (path, name) in self.unowned() {
-            let is_generation = || names::former_names(&path).next().is_some();
             if name.matched {
+                let since = first_sights.entry(family_of(&path)).or_insert(name.modified);
+                *since = name.modified.min(*since);
                 // Of two names, the one that a group takes is the better.
-                let is_taken =
-                    |it: &PathBuf| self.scanner.folders.name(it).is_some_and(|it| it.matched);
+                let is_taken = |it: &PathBuf| folders.name(it).is_some_and(|it| it.matched);
                 if !files.get(&name.file).is_some_and(is_taken) {
                     files.insert(name.file, path);
                 }
-            } else if stirred.contains(&family_of(&path)) && is_generation() {
+            } else if names::former_names(&path).next().is_some() {
+                generations.push((self.family_at(&path), path, name));
+            }
+        }
+        for (family, path, name) in generations.into_iter().filter(|it| stirred.contains(&it.0)) {
+            // Unpacking costs too much to spend it on those that were rotated out long ago.
+            let since = || self.since_of(&family).or(first_sights.get(&family).copied());
+            if names::original_of_archive(&path).is_none()
+                || since().is_some_and(|since| latest(&path, name.modified) >= since)
+            {
                 files.entry(name.file).or_insert(path);
             }
         }
         files
     }
+
+    fn add_possible_heirs(&self, stream: &Stream, files: &mut BTreeMap<FileId, PathBuf>) {
+        let (folders, identity) = (&self.scanner.folders, &stream.identity);
+        let derived = |from: &Path| {
+            let mut near = folders.paths_starting(parent_of(from), names::stem_of(from));
+            near.retain(|path| path == from || names::is_derived_from(path, from));
+            near
+        };
+        let members = self.streams.members(&stream.family).map(|id| &self.streams[id]);
+        let members =
+            members.filter(|it| it.identity.role != Role::Log).map(|it| it.identity.path.clone());
+        let places =
+            derived(&identity.origin).into_iter().chain(derived(&names::unpacked(&identity.path)));
+        for path in places.chain(members) {
+            let Some(name) = folders.name(&path) else { continue };
+            let is_recent = path == identity.path || latest(&path, name.modified) >= identity.since;
+            let is_possible = match self.streams.owner_of(name.file).map(|id| &self.streams[id]) {
+                Some(owner) if owner.identity.role == Role::Log => false,
+                Some(owner) if owner.identity.role == Role::Archive => {
+                    stream.is_lost() && !stream.is_packed() && is_recent
+                }
+                Some(owner) if owner.is_packed() => {
+                    stream.is_lost() && owner.print.head.agrees_with(&stream.print.head)
+                }
+                _ => is_recent || names::original_of_archive(&path).is_none(),
+            };
+            if is_possible && !self.unchecked.contains(&name.file) {
+                files.entry(name.file).or_insert(path);
+            }
+        }
+    }
+}
+
+fn is_archive(stream: &Stream) -> bool {
+    stream.is_packed() || stream.identity.role == Role::Archive
 }

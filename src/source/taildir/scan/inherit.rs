@@ -1,27 +1,22 @@
 //! Lets a stream whose file was cut, replaced or deleted go on in a file that has its content.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Scan;
-use super::candidate::{Candidate, Fate};
+use super::candidate::{Candidate, Fate, Form};
 use crate::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::env::Mishap;
-use crate::source::taildir::fingerprint::{Common, Fingerprint, HEAD_BYTES, Head};
+use crate::source::taildir::fingerprint::{Common, Fingerprint, Head, PROOF_BYTES, Window};
 use crate::source::taildir::names::{
-    former_names, is_derived_from, name_of, original_of_archive, original_of_backup, stem_of,
+    Family, are_namesakes, former_names, is_derived_from, name_of, original_of_backup, stem_of,
 };
-use crate::source::taildir::stream::{Identity, MOMENT, Place, Role, StreamId};
+use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};
 
 /// How long a file may take to be written again in place.
 const REWRITE_PATIENCE: Duration = Duration::from_secs(10);
-/// How long positions are kept for a file system that is not there.
-const MOUNT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
-/// Agreement on less than this might be no more than a common banner.
-const PROOF_BYTES: u64 = HEAD_BYTES as u64;
 
 /// How a candidate compares with what was read from a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +33,7 @@ enum Likeness {
 struct Lookup {
     by_name: BTreeMap<Vec<u8>, usize>,
     by_head: BTreeMap<Head, Vec<usize>>,
+    by_family: BTreeMap<Family, Vec<usize>>,
 }
 
 impl Scan<'_> {
@@ -53,12 +49,6 @@ impl Scan<'_> {
             }
     }
 
-    pub(super) fn may_be_unmounted(&self, id: StreamId) -> bool {
-        let identity = &self.streams[id].identity;
-        let home = parent_of(identity.target.as_deref().unwrap_or(&identity.path));
-        self.scanner.folders.device_of(home) != Some(identity.file.device)
-    }
-
     pub(super) fn inherit(&mut self, candidates: &mut [Candidate]) -> Result<(), DiskError> {
         let ids = self.streams.iter().map(|(id, _)| id);
         let seeking: Vec<_> =
@@ -66,48 +56,106 @@ impl Scan<'_> {
         let mut lookup = Lookup::default();
         for (at, candidate) in candidates.iter().enumerate().filter(|_| !seeking.is_empty()) {
             lookup.by_name.insert(candidate.path.as_os_str().as_bytes().into(), at);
-            lookup.by_head.entry(candidate.print.head.clone()).or_default().push(at);
+            if candidate.is_readable() {
+                lookup.by_head.entry(candidate.print.head.clone()).or_default().push(at);
+            }
+            for family in self.families_at(&candidate.path) {
+                lookup.by_family.entry(family).or_default().push(at);
+            }
         }
         for id in seeking {
             // It may have been a copy that an earlier stream has just taken over.
-            let Some(stream) = self.streams.get(id) else { continue };
-            if self.put_off.contains(&stream.family) {
-                continue;
-            }
-            let related = self.related(id, candidates, &lookup);
-            if !stream.is_lost() {
-                self.fork(id, candidates, &related)?;
-                continue;
-            }
-            let is_waiting = stream.is_started() && self.seeks_heir(id) && {
-                let alike = lookup.by_head.get(&stream.print.head).map_or(&[][..], Vec::as_slice);
-                self.find_heir(id, candidates, &related, alike)?.unwrap_or(true)
-            };
-            if self.streams[id].is_lost() && !is_waiting {
-                self.give_up(id, candidates, &related)?;
+            if self.streams.get(id).is_some_and(|it| !self.put_off.contains(&it.family)) {
+                self.seek(id, candidates, &lookup)?;
             }
         }
+        candidates.iter_mut().try_for_each(|candidate| self.recognise(candidate))?;
         candidates.iter_mut().try_for_each(|candidate| self.follow_unseen_cut(candidate))
+    }
+
+    fn seek(
+        &mut self,
+        id: StreamId,
+        candidates: &mut [Candidate],
+        lookup: &Lookup,
+    ) -> Result<(), DiskError> {
+        let related = self.related(id, candidates, lookup);
+        let having = |form: fn(&Candidate) -> bool| {
+            Vec::from_iter(related.iter().copied().filter(|at| form(&candidates[*at])))
+        };
+        let (stream, plain) = (&self.streams[id], having(|it| it.form == Form::Plain));
+        if !stream.is_lost() {
+            if stream.is_packed() {
+                return Ok(());
+            }
+            let oldest = having(Candidate::is_readable).into_iter().next();
+            if let Some(at) = oldest.filter(|at| candidates[*at].is_packed()) {
+                self.follow_replacement(id, &mut candidates[at])?;
+            }
+            return if self.seeks_heir(id) { self.fork(id, candidates, &plain) } else { Ok(()) };
+        }
+        let (family, origin) = (stream.family.clone(), stream.identity.origin.clone());
+        if !having(|it| it.form == Form::Unready).is_empty() {
+            self.await_survey(family);
+            return Ok(());
+        }
+        if let Some(error) = self.scanner.folders.failure_below(parent_of(&origin)) {
+            self.or_put_off::<()>(&origin, Err(error.clone()));
+            if self.put_off.contains(&family) {
+                return Ok(());
+            }
+        }
+        let (readable, unfinished) =
+            (having(Candidate::is_readable), having(|it| it.form == Form::Unfinished));
+        if self.streams[id].is_started() && self.seeks_heir(id) {
+            let alike =
+                lookup.by_head.get(&self.streams[id].print.head).map_or(&[][..], Vec::as_slice);
+            match self.find_heir(id, candidates, &readable, alike)? {
+                Some(false) if unfinished.is_empty() => {}
+                None if self.scanner.surveys.is_busy() => self.await_survey(family.clone()),
+                _ => return Ok(()),
+            }
+        }
+        if self.streams[id].is_lost() && !self.put_off.contains(&family) {
+            self.give_up(id, candidates, &related)?;
+        }
+        Ok(())
     }
 
     /// The candidates that have the stream's name or one derived from it: oldest first.
     fn related(&self, id: StreamId, candidates: &[Candidate], lookup: &Lookup) -> Vec<usize> {
-        let identity = &self.streams[id].identity;
-        let prefix = identity.origin.with_file_name(stem_of(&identity.origin));
-        let prefix = prefix.as_os_str().as_bytes();
-        let near =
-            lookup.by_name.range(prefix.to_vec()..).take_while(|(it, _)| it.starts_with(prefix));
-        let is_copy = |(name, at): &(&Vec<u8>, &usize)| {
-            identity.is_at_origin()
-                && is_derived_from(Path::new(OsStr::from_bytes(name)), &identity.origin)
-                && candidates[**at].stat.modified >= identity.since
-                // An editor's backup goes when the original has been written again.
-                && !name_of(&candidates[**at].path).ends_with(b"~")
+        let stream = &self.streams[id];
+        let identity = &stream.identity;
+        let near = |to: &Path| {
+            let prefix = to.with_file_name(stem_of(to)).into_os_string().into_encoded_bytes();
+            let near = lookup.by_name.range(prefix.clone()..);
+            near.take_while(move |(name, _)| name.starts_with(&prefix)).map(|(_, at)| at)
         };
+        let is_copy = |at: &&usize| {
+            let it = &candidates[**at];
+            let owner = self.streams.owner_of(it.file()).map(|id| &self.streams[id].identity);
+            let is_known_copy =
+                owner.is_some_and(|it| it.role == Role::Copy && it.origin == identity.origin);
+            let is_elsewhere = it.name != it.path && it.family == stream.family;
+            it.written >= identity.since
+                // An editor's backup goes when the original has been written again.
+                && !name_of(&it.path).ends_with(b"~")
+                && match it.form {
+                    _ if stream.is_packed() => is_known_copy || are_namesakes(&it.path, &identity.path),
+                    Form::Plain => is_elsewhere || identity.is_at_origin() && is_derived_from(&it.path, &identity.origin),
+                    _ => {
+                        is_known_copy
+                            || it.family == stream.family
+                            || [&identity.origin, &identity.path].iter().any(|from| is_derived_from(&it.path, from))
+                    }
+                }
+        };
+        let family = lookup.by_family.get(&stream.family).into_iter().flatten();
+        let copies =
+            near(&identity.origin).chain(near(&identity.path)).chain(family).filter(is_copy);
         let in_place =
             self.places_of(id).filter_map(|it| lookup.by_name.get(it.as_os_str().as_bytes()));
-        let mut related: Vec<_> =
-            near.filter(is_copy).map(|(_, at)| at).chain(in_place).copied().collect();
+        let mut related: Vec<_> = copies.chain(in_place).copied().collect();
         related.retain(|at| matches!(candidates[*at].fate, Fate::Undecided | Fate::Held));
         related.sort_unstable();
         related.dedup();
@@ -125,15 +173,10 @@ impl Scan<'_> {
         if !candidate.print.head.agrees_with(&print.head) {
             return Some(Likeness::Other);
         }
-        if candidate.stat.len < print.tail.end {
+        if candidate.len() < print.tail.end {
             return Some(Likeness::Start);
         }
-        let contains = candidate.contains(&*self.env.host.disk, print.tail);
-        Some(if self.or_put_off(&candidate.path, contains)? {
-            Likeness::Whole
-        } else {
-            Likeness::Other
-        })
+        Some(if self.contains(candidate, print.tail)? { Likeness::Whole } else { Likeness::Other })
     }
 
     /// Whether the lost stream is waiting for a candidate; `None` if one could not be read.
@@ -159,7 +202,9 @@ impl Scan<'_> {
             let Some(likeness) = self.compare(id, candidate) else { return Ok(None) };
             match likeness {
                 Likeness::Whole => wholes.push(at),
-                _ if places.contains(&candidate.path) => in_place = Some((at, likeness)),
+                _ if places.contains(&candidate.path) && !candidate.is_cut_off() => {
+                    in_place = Some((at, likeness))
+                }
                 Likeness::Start if is_related && candidate.head_span > 0 => starts.push(at),
                 _ => {}
             }
@@ -175,24 +220,33 @@ impl Scan<'_> {
             };
         };
         for later in copies {
-            let extends =
-                candidates[later].contains(&*self.env.host.disk, candidates[heir].print.tail);
-            match self.or_put_off(&candidates[later].path, extends) {
+            let (first, second) = (&candidates[heir], &candidates[later]);
+            // A small archive that nothing has shown to be a copy is a generation of its own.
+            let may_be_copy = !first.is_packed()
+                || first.len() >= PROOF_BYTES
+                || are_namesakes(&first.path, &second.path)
+                || self
+                    .streams
+                    .owner_of(first.file())
+                    .is_some_and(|it| self.streams[it].identity.role == Role::Copy);
+            match if may_be_copy { self.contains(second, first.print.tail) } else { Some(false) } {
                 Some(true) => heir = later,
                 Some(false) => {}
                 None => return Ok(None),
             }
         }
         for at in wholes.into_iter().chain(starts).filter(|at| *at < heir) {
-            if !places.contains(&candidates[at].path) {
-                candidates[at].fate = Fate::Outgrown;
+            let candidate = &mut candidates[at];
+            if !places.contains(&candidate.path) {
+                candidate.fate =
+                    if candidate.is_packed() { Fate::CopyOf(id) } else { Fate::Outgrown };
             }
         }
         // The truncation must last as long as the move to the copy does.
         if let Some((at, _)) = in_place {
             self.make_durable(&candidates[at])?;
         }
-        let resume = offset.min(candidates[heir].stat.len);
+        let resume = offset.min(candidates[heir].len());
         Ok(self.take_over(id, &mut candidates[heir], resume)?.then_some(false))
     }
 
@@ -204,30 +258,45 @@ impl Scan<'_> {
         candidate: &mut Candidate,
         likeness: Likeness,
     ) -> Result<bool, DiskError> {
-        let still_since = self.still_since(candidate);
-        let stream = &mut self.streams[id];
-        let is_same_file = stream.identity.has_inode_of(&candidate.stat);
-        let agrees = candidate.print.head.agrees_with(&stream.print.head);
-        let Place::Lost { at, shortest } = &mut stream.place else { return Ok(false) };
-        if likeness == Likeness::Start {
-            let len = candidate.stat.len;
-            let len = if len < PROOF_BYTES { candidate.head_span } else { len };
-            *shortest = Some(shortest.map_or(len, |shortest| shortest.min(len)));
-            let deadline = (still_since + MOMENT).min(*at + REWRITE_PATIENCE);
-            if self.now < deadline {
-                candidate.fate = Fate::Held;
-                self.scanner.request(deadline);
-                return Ok(true);
-            }
-        }
-        let enough = if is_same_file && likeness == Likeness::Start { 1 } else { PROOF_BYTES };
-        let Some(resume) = shortest.filter(|len| *len >= enough && agrees) else {
+        let stream = &self.streams[id];
+        let Place::Lost { at } = stream.place else { return Ok(false) };
+        if stream.is_packed() || candidate.is_packed() {
             return Ok(false);
+        }
+        let deadline = (self.still_since(candidate) + MOMENT).min(at + REWRITE_PATIENCE);
+        if likeness == Likeness::Start && self.now < deadline {
+            candidate.fate = Fate::Held;
+            self.scanner.request(deadline);
+            return Ok(true);
+        }
+        let enough = match (likeness, stream.identity.has_inode_of(&candidate.stat)) {
+            (Likeness::Start, true) => 1,
+            (Likeness::Start, false) | (_, true) => PROOF_BYTES,
+            _ => return Ok(false),
         };
-        let what =
-            format!("lost its end: going on from byte {resume} instead of {}", stream.offset());
+        // It may have grown again since it was cut, so its length says nothing of where that was.
+        let intact = candidate.open(&*self.env.host.disk).and_then(|opened| {
+            let intact = opened.map(|(file, _)| stream.trail.intact_in(&*file, &stream.print.head));
+            intact.transpose().doing("read", &candidate.path)
+        });
+        let (offset, agrees) =
+            (stream.offset(), candidate.print.head.agrees_with(&stream.print.head));
+        let Some(intact) = self.or_put_off(&candidate.path, intact) else { return Ok(true) };
+        // The head ends with a whole piece, up to a window short of its nominal length.
+        if !agrees || intact.bytes == 0 || intact.bytes < enough && intact.is_exact {
+            return Ok(false);
+        }
+        let resume = intact.bytes.min(offset).min(candidate.len());
+        let Some(echo) = self.echo_in(id, candidate, resume) else { return Ok(true) };
+        if !self.take_over(id, candidate, resume)? {
+            return Ok(true);
+        }
+        let repeats = if echo.has_some || !intact.is_exact { echo.lines } else { 0 };
+        self.env.note_repeats(repeats);
+        let mut what = format!("lost its end: going on from byte {resume} instead of {offset}");
+        what.extend((repeats > 0).then(|| format!(", which may repeat {repeats} lines")));
         self.env.report(Mishap::Shortened, &candidate.path, what);
-        Ok(!self.take_over(id, candidate, resume)?)
+        Ok(false)
     }
 
     /// The stream's file can still be read, but was deleted or made a backup. If a candidate starts
@@ -283,7 +352,9 @@ impl Scan<'_> {
             let place = self.streams[id].place;
             let resume = if common.bytes >= offset { offset } else { common.line_end };
             self.env.sync_file(&*old, &path)?;
+            let echo = if resume < offset { self.echo_in(id, candidate, resume) } else { None };
             if self.take_over(id, candidate, resume)? {
+                self.env.note_repeats(echo.filter(|it| it.has_some).map_or(0, |it| it.lines));
                 let origin = self.streams[id].identity.origin.clone();
                 let remnant = self.add(&origin, &path, &stat);
                 let stream = &mut self.streams[remnant];
@@ -297,8 +368,37 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// The stream's file is open but was replaced, and the new one may already be in this archive,
+    /// which then has all of the old one and more.
+    fn follow_replacement(
+        &mut self,
+        id: StreamId,
+        archive: &mut Candidate,
+    ) -> Result<(), DiskError> {
+        let stream = &self.streams[id];
+        let is_its_archive = |it: &Stream| it.identity.role == Role::Copy && it.is_packed();
+        if !stream.identity.is_at_origin()
+            || !stream.is_started()
+            || !archive.print.head.agrees_with(&stream.print.head)
+            || self.streams.members(&stream.family).any(|it| is_its_archive(&self.streams[it]))
+        {
+            return Ok(());
+        }
+        let (offset, path) = (stream.offset(), stream.identity.path.clone());
+        let end = stream.reach(&*self.env.host.disk).and_then(|opened| match opened {
+            Some((file, stat)) => Window::read(&*file, stat.len).doing("read", &path),
+            None => Ok(None),
+        });
+        let end =
+            self.or_put_off(&path, end).filter(|end| (offset..archive.len()).contains(&end.end));
+        if end.is_some_and(|end| self.contains(archive, end) == Some(true)) {
+            self.take_over(id, archive, offset)?;
+        }
+        Ok(())
+    }
+
     /// Moves the stream into the candidate, at `resume`. `false` if that has to be put off.
-    fn take_over(
+    pub(super) fn take_over(
         &mut self,
         id: StreamId,
         candidate: &mut Candidate,
@@ -306,8 +406,15 @@ impl Scan<'_> {
     ) -> Result<bool, DiskError> {
         let read = candidate.open(&*self.env.host.disk).and_then(|opened| {
             let Some((file, _)) = opened else { return Ok(None) };
-            let print = Fingerprint::read(&*file, resume).doing("read", &candidate.path)?;
-            let is_same = candidate.print.tail.is_in(&*file).doing("read", &candidate.path)?;
+            let (print, end) = match (candidate.packed(), &self.streams[id].print) {
+                (None, _) => {
+                    let print = Fingerprint::read(&*file, resume).doing("read", &candidate.path)?;
+                    (print, candidate.print.tail)
+                }
+                (Some(packed), own) if own.tail.end == resume => (Some(own.clone()), packed.raw),
+                (Some(packed), _) => (Some(candidate.print.clone()), packed.raw),
+            };
+            let is_same = end.is_in(&*file).doing("read", &candidate.path)?;
             Ok(print.filter(|_| is_same).map(|print| (file, print)))
         });
         let Some((file, print)) = self.or_put_off(&candidate.path, read) else { return Ok(false) };
@@ -315,84 +422,49 @@ impl Scan<'_> {
         if let Some(owner) = self.streams.owner_of(candidate.file()) {
             self.retire(owner);
         }
+        self.streams.set_print(id, print);
+        let stream = &mut self.streams[id];
+        (stream.identity.packed, stream.released) =
+            (candidate.packed(), Some(candidate.print.tail));
+        stream.identity.reached = candidate.len();
         self.settle(id, &candidate.path, &candidate.stat);
-        let stream = self.streams.amend(id);
-        (stream.print, stream.released) = (print, Some(candidate.print.tail));
+        self.report_if_cut_off(candidate);
         self.streams.make_unfinished(id);
         self.streams.keep_open(id, file, self.now);
         candidate.fate = Fate::Inherited;
         Ok(true)
     }
 
-    fn give_up(
-        &mut self,
-        id: StreamId,
-        candidates: &[Candidate],
-        related: &[usize],
-    ) -> Result<(), DiskError> {
-        let stream = &self.streams[id];
-        let Place::Lost { at, .. } = stream.place else { return Ok(()) };
-        let patience = match () {
-            _ if stream.offset() == 0 => Duration::ZERO,
-            _ if self.may_be_unmounted(id) && related.is_empty() => MOUNT_PATIENCE,
-            _ => MOMENT,
-        };
-        let path = stream.identity.path.clone();
-        let successor = related.iter().map(|at| &candidates[*at]).find(|it| it.path == path);
-        // Once its file has other content, only a repetition could look like the stream again.
-        let is_replaced = successor.is_some_and(|it| it.head_span > 0);
-        if self.now < at + patience && !is_replaced {
-            self.scanner.request(at + patience);
-            return Ok(());
-        }
-        if let Some(archive) = self.archive_of(id) {
+    pub(super) fn report_if_cut_off(&self, archive: &Candidate) {
+        if archive.is_cut_off() {
             let what = format!(
-                "was compressed to {archive:?} before it could be finished, so any lines after \
-                 byte {} are missed; logrotate's `delaycompress` prevents this",
-                stream.offset()
+                "is cut off: the lines after byte {} of its content are lost",
+                archive.len()
             );
-            self.env.report(Mishap::Vanished, &path, what);
-        } else if stream.unread > 0 {
-            let what = format!("was cut or removed with at least {} bytes unread", stream.unread);
-            self.env.report(Mishap::Vanished, &path, what);
-        } else if stream.is_started() && !stream.identity.is_remnant && successor.is_some() {
-            let what = "no longer holds what was read from it, and no copy does: reading it anew";
-            self.env.report(Mishap::Restarted, &path, what);
+            self.env.report(Mishap::Vanished, &archive.path, what);
         }
-        successor.into_iter().try_for_each(|candidate| self.make_durable(candidate))?;
-        // What is known of its family is needed until the candidates have been judged.
-        self.given_up.push(id);
-        Ok(())
-    }
-
-    /// An archive that a live log seems to have gone into.
-    fn archive_of(&self, id: StreamId) -> Option<PathBuf> {
-        let (Identity { origin, since, .. }, folders) =
-            (&self.streams[id].identity, &self.scanner.folders);
-        let is_live = self.streams[id].identity.is_at_origin() && self.seeks_heir(id);
-        let near = is_live.then(|| folders.paths_starting(parent_of(origin), stem_of(origin)))?;
-        near.into_iter().find(|path| {
-            original_of_archive(path)
-                .is_some_and(|it| it == *origin || is_derived_from(&it, origin))
-                && folders.name(path).is_some_and(|name| name.modified >= *since)
-        })
     }
 
     /// A log of which only a banner was read still fits its fingerprint after it was copied, cut
     /// and begun again. What shows the cut is a copy that goes on differently.
     fn follow_unseen_cut(&mut self, candidate: &mut Candidate) -> Result<(), DiskError> {
-        let live = former_names(&candidate.path).find_map(|it| self.scanner.folders.name(&it));
+        let live = former_names(&candidate.name).find_map(|it| self.scanner.folders.name(&it));
         let Some(id) = live.and_then(|name| self.streams.owner_of(name.file)) else {
             return Ok(());
         };
         let stream = &self.streams[id];
         let (offset, identity, family) = (stream.offset(), &stream.identity, stream.family.clone());
+        let is_new =
+            self.streams.owner_of(candidate.file()).is_none_or(|it| self.streams[it].is_fresh());
         let is_possible = candidate.fate == Fate::Undecided
+            && (candidate.form == Form::Plain || candidate.is_packed() && is_new)
             && stream.is_started()
+            && !stream.is_packed()
             && identity.is_at_origin()
             && !self.put_off.contains(&family)
             && candidate.stat.modified > identity.since
             && identity.born.zip(candidate.stat.created).is_none_or(|(live, copy)| live <= copy)
+            && self.is_among_generations(candidate)
             && original_of_backup(&candidate.path).is_none();
         if is_possible
             && self.compare(id, candidate) == Some(Likeness::Whole)

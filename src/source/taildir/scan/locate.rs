@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use super::Scan;
 use crate::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::folders::Folders;
-use crate::source::taildir::names::{Family, family_of, is_derived_from, original_of_archive};
+use crate::source::taildir::names::{
+    Family, family_of, is_derived_from, original_of_archive, original_of_backup,
+};
 use crate::source::taildir::stream::{FileId, Identity, Place, Role, Stream, StreamId};
 
 /// The names of every inode, listed only if a stream has moved.
@@ -24,6 +26,7 @@ impl Scan<'_> {
         };
         let moved = BTreeSet::from_iter(self.streams.ids_where(|stream| !is_in_place(stream)));
         let mut stirred = std::mem::take(&mut self.scanner.unsettled);
+        stirred.append(&mut self.scanner.revisit);
         for &id in &moved {
             stirred.insert(self.streams[id].family.clone());
             self.follow(id, &names);
@@ -63,7 +66,7 @@ impl Scan<'_> {
         let is_unsure = !matches!(outcome, Ok(Some(_)));
         match self.or_put_off(name.as_ref().map_or(&last_path, |name| &name.0), outcome) {
             Some(false) => self.lose(id),
-            _ if is_unsure && self.put_off.contains(&family_of(&last_path)) => {
+            _ if is_unsure && self.put_off.contains(&self.family_at(&last_path)) => {
                 self.put_off.insert(family);
             }
             _ => {}
@@ -95,13 +98,30 @@ impl Scan<'_> {
             }
             // Nothing of it was read, so it simply starts afresh.
             (stream.is_stirred, stream.synced) = (true, 0);
+            self.streams.amend(id).identity.packed = None;
         }
+        self.follow_folder(id, path);
         self.settle(id, path, &stat);
         let stream = &self.streams[id];
-        if stream.is_started() && stream.offset() < stat.len && self.streams.has_room_to_open() {
+        if stream.is_started() && stream.lag_behind(&stat) > 0 && self.streams.has_room_to_open() {
             self.streams.keep_open(id, file, self.now);
         }
         Ok(Some(true))
+    }
+
+    /// A log whose whole folder was renamed, or is now tailed under another name, is at home there.
+    fn follow_folder(&mut self, id: StreamId, path: &Path) {
+        let Identity { origin, path: last, .. } = &self.streams[id].identity;
+        if last == path || last.file_name() != path.file_name() || last.parent() != origin.parent()
+        {
+            return;
+        }
+        let new = path.with_file_name(origin.file_name().unwrap_or_default());
+        let has_left = self.scanner.folders.device_of(parent_of(origin)).is_none()
+            || self.env.group_of(origin).is_none();
+        if has_left && self.env.group_of(&new).is_some() {
+            self.streams.set_origin(self.env, id, &new);
+        }
     }
 
     fn check_nameless(&mut self, id: StreamId) -> Result<bool, DiskError> {
@@ -121,11 +141,20 @@ impl Scan<'_> {
     fn lose(&mut self, id: StreamId) {
         let stream = &mut self.streams[id];
         if !stream.is_lost() {
-            stream.place = Place::Lost { at: self.now, shortest: None };
+            stream.place = Place::Lost { at: self.now };
+            let is_waiting = |it: &Stream| it.released.is_some() && it.offset() == 0;
+            let (was_waiting, family) = (is_waiting(stream), stream.family.clone());
             self.streams.disown(id);
+            // It may come back as an archive, which has to be put in order with the others anew.
+            for other in Vec::from_iter(self.streams.members(&family).filter(|_| was_waiting)) {
+                let other = &mut self.streams[other];
+                if is_waiting(other) && other.place == Place::Named {
+                    (other.released, other.is_stirred, other.unread) = (None, true, 0);
+                }
+            }
         }
         if self.streams[id].identity.role != Role::Log && !self.may_be_unmounted(id) {
-            self.retire(id);
+            self.bury(id);
         }
     }
 }
@@ -133,8 +162,15 @@ impl Scan<'_> {
 /// A name that has the stream's inode number.
 fn name_of(stream: &Stream, folders: &Folders, names: &NamesByInode) -> Option<(PathBuf, FileId)> {
     let Identity { file: known, path: last, origin, target, .. } = &stream.identity;
-    if let Some(name) = folders.name(last).filter(|name| name.file.inode == known.inode) {
-        return Some((last.clone(), name.file));
+    // What was left of a deleted file has no name, whichever file gets its inode number next.
+    if stream.identity.is_remnant && stream.open.is_none() && original_of_backup(last).is_none() {
+        return None;
+    }
+    let in_place = folders.name(last).filter(|name| name.file.inode == known.inode);
+    let in_place = in_place.map(|name| (last.clone(), name.file));
+    // A log that no group takes any more may be taken under another name.
+    if in_place.is_some() && (stream.group.is_some() || stream.identity.role != Role::Log) {
+        return in_place;
     }
     let names = names.get_or_init(|| {
         let mut by_inode = BTreeMap::<_, Vec<_>>::new();
@@ -147,11 +183,19 @@ fn name_of(stream: &Stream, folders: &Folders, names: &NamesByInode) -> Option<(
     let has_content = stream.offset() > 0 || stream.released.is_some();
     let is_plausible = |(path, file): &&(PathBuf, FileId)| {
         let is_near = |to: &Path| to.parent() == path.parent();
-        let is_related = |to: &Path| path == to || is_derived_from(path, to);
+        let is_related = |to: &Path| {
+            let beside = to.with_file_name(path.file_name().unwrap_or_default());
+            (is_near(to) || stream.identity.born.is_some())
+                && (family_of(&beside) == family_of(to) || is_derived_from(&beside, to))
+        };
+        let may_be_archive = stream.is_packed()
+            || stream.identity.role == Role::Archive
+            || original_of_archive(last).is_some();
         (file.device == known.device || is_near(last) || target.as_deref().is_some_and(is_near))
             && (has_content || is_related(origin) || target.as_deref().is_some_and(is_related))
-            && (stream.identity.role == Role::Archive || original_of_archive(path).is_none())
+            && (may_be_archive || !has_content || original_of_archive(path).is_none())
     };
-    let plausible = names.get(&known.inode)?.iter().filter(is_plausible);
-    plausible.max_by_key(|(path, _)| folders.name(path).is_some_and(|name| name.matched)).cloned()
+    let is_matched = |path: &Path| folders.name(path).is_some_and(|name| name.matched);
+    let plausible = names.get(&known.inode)?.iter().filter(is_plausible).chain(&in_place);
+    plausible.max_by_key(|(path, _)| (is_matched(path), path.parent() == last.parent())).cloned()
 }

@@ -4,6 +4,7 @@
 //! 1. `locate`: follow each known stream to its file by inode, and check the content.
 //! 2. `candidate`: look into the files that no log accounts for. Then list the folders again, and
 //!    put off any family whose names moved meanwhile, so that the rest are seen as at one instant.
+//!    An archive is described by its content, and puts off its family until that is known.
 //! 3. `inherit`: a stream that lost its file goes on in a candidate that has its content.
 //! 4. `admit`: every other candidate is held, set aside, or released to be read from its start.
 //!
@@ -11,9 +12,12 @@
 //! could undo a deletion or a truncation that the cursor has already acted on.
 
 mod admit;
+mod archives;
 mod candidate;
+mod generations;
 mod inherit;
 mod locate;
+mod loss;
 mod seed;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,11 +26,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::env::Env;
-use super::folders::Folders;
-use super::names::{Family, family_of};
+use super::folders::{Folders, Scope};
+use super::names::Family;
 use super::stream::{FAILURE_PATIENCE, FileId, StreamId};
 use super::streams::Streams;
+use super::surveys::Surveys;
 use crate::disk::{DiskError, Stat, parent_of};
+use candidate::Candidate;
+use loss::Farewell;
 
 const UNSTEADY_RETRY: Duration = Duration::from_millis(2);
 const FAILURE_RETRY: Duration = Duration::from_secs(1);
@@ -35,6 +42,7 @@ const FAILURE_RETRY: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Scanner {
     pub folders: Folders,
+    pub surveys: Surveys,
     /// When a scan is wanted even if no folder changes.
     pub due_at: Option<Duration>,
     /// The folders that streams were last seen in.
@@ -42,7 +50,11 @@ pub(super) struct Scanner {
     /// Since when each file has been failing.
     failing: BTreeMap<PathBuf, Duration>,
     /// Families that the last scan put off.
-    unsettled: BTreeSet<Family>,
+    pub unsettled: BTreeSet<Family>,
+    /// Those of them that wait for an archive.
+    pub unpacking: BTreeSet<Family>,
+    /// Families with an archive that the next scan must look at again.
+    revisit: BTreeSet<Family>,
     /// Folders with changes that may not be durable yet.
     unsynced: BTreeSet<PathBuf>,
 }
@@ -53,8 +65,8 @@ impl Scanner {
     }
 
     /// Looks at the folders, and asks for a scan if they changed.
-    pub fn refresh(&mut self, env: &Env) -> Vec<PathBuf> {
-        let changed = self.folders.refresh(env, &self.homes);
+    pub fn refresh(&mut self, env: &Env, scope: Scope) -> Vec<PathBuf> {
+        let changed = self.folders.refresh(env, &self.homes, scope);
         if !changed.is_empty() {
             self.request(env.now());
         }
@@ -72,25 +84,34 @@ impl Scanner {
 
     /// After an error the streams are ahead of what is durable, and must be dropped.
     pub fn scan(&mut self, env: &Env, streams: &mut Streams) -> Result<(), DiskError> {
-        self.refresh(env);
+        self.refresh(env, Scope::All);
         self.due_at = None;
         let mut scan = Scan::new(env, streams, self);
-        let stirred = scan.locate();
+        let mut stirred = scan.locate();
+        if !scan.search_below(&stirred).is_empty() {
+            scan.scanner.folders.refresh(env, &scan.scanner.homes, Scope::All);
+            stirred.extend(scan.locate());
+        }
         let mut candidates = scan.candidates(&stirred);
         if !stirred.is_empty() {
-            for path in scan.scanner.refresh(env) {
-                scan.put_off(family_of(&path));
+            for path in scan.scanner.refresh(env, Scope::All) {
+                scan.families_at(&path).into_iter().for_each(|family| scan.put_off(family));
             }
+            scan.search_below(&stirred).into_iter().for_each(|family| scan.put_off(family));
         }
         for candidate in &candidates {
             if scan.scanner.folders.failure_in(parent_of(&candidate.path)).is_some() {
-                scan.put_off.insert(family_of(&candidate.path));
+                scan.put_off.insert(candidate.family.clone());
             }
         }
         scan.inherit(&mut candidates)?;
         scan.admit(&candidates)?;
-        let Scan { failing, put_off, .. } = scan;
-        (self.failing, self.unsettled) = (failing, put_off);
+        scan.bury_the_lost();
+        let Scan { failing, put_off, unpacking, revisit, .. } = scan;
+        (self.failing, self.unsettled, self.unpacking, self.revisit) =
+            (failing, put_off, unpacking, revisit);
+        self.surveys.forget_unused(env.now());
+        streams.thin_trails();
         Ok(())
     }
 
@@ -113,16 +134,21 @@ struct Scan<'a> {
     now: Duration,
     /// Families about which nothing more is concluded this time.
     put_off: BTreeSet<Family>,
+    unpacking: BTreeSet<Family>,
+    revisit: BTreeSet<Family>,
     failing: BTreeMap<PathBuf, Duration>,
     /// Files that may be a stream's, but could not be checked.
     unchecked: BTreeSet<FileId>,
     synced: BTreeSet<FileId>,
-    given_up: Vec<StreamId>,
+    farewells: Vec<Farewell>,
+    /// Streams whose folders have been missing for long, oldest first.
+    long_away: Vec<StreamId>,
 }
 
 impl<'a> Scan<'a> {
     fn new(env: &'a Env, streams: &'a mut Streams, scanner: &'a mut Scanner) -> Scan<'a> {
-        let (put_off, failing, unchecked, synced, given_up) = Default::default();
+        let (put_off, failing, unchecked, synced) = Default::default();
+        let (unpacking, revisit, farewells, long_away) = Default::default();
         Scan {
             env,
             streams,
@@ -132,13 +158,48 @@ impl<'a> Scan<'a> {
             failing,
             unchecked,
             synced,
-            given_up,
+            unpacking,
+            revisit,
+            farewells,
+            long_away,
         }
     }
 
     fn put_off(&mut self, family: Family) {
         self.put_off.insert(family);
         self.scanner.request(self.now + UNSTEADY_RETRY);
+    }
+
+    /// Puts a family off until there is news of an archive.
+    fn await_survey(&mut self, family: Family) {
+        self.put_off.insert(family.clone());
+        self.unpacking.insert(family);
+    }
+
+    fn is_put_off(&self, candidate: &Candidate) -> bool {
+        let owner = self.streams.owner_of(candidate.file());
+        self.put_off.contains(&candidate.family)
+            || owner.is_some_and(|id| self.put_off.contains(&self.streams[id].family))
+    }
+
+    /// The family that a name belongs to, and that of the stream which has its file.
+    fn families_at(&self, path: &Path) -> Vec<Family> {
+        let owner = self.scanner.folders.name(path).and_then(|it| self.streams.owner_of(it.file));
+        owner
+            .map(|id| self.streams[id].family.clone())
+            .into_iter()
+            .chain([self.family_at(path)])
+            .collect()
+    }
+
+    /// Has the folders below these families' looked into. Gives those for which that is news.
+    fn search_below(&mut self, families: &BTreeSet<Family>) -> Vec<Family> {
+        let folders = &mut self.scanner.folders;
+        families
+            .iter()
+            .filter(|family| folders.search_below(self.env, family.path()))
+            .cloned()
+            .collect()
     }
 
     /// Gives what was found out about a file, or puts its family off: for a while after an error,
@@ -148,7 +209,7 @@ impl<'a> Scan<'a> {
             Ok(Some(_)) => {}
             Ok(None) => {
                 self.scanner.folders.doubt(path);
-                self.put_off(family_of(path));
+                self.families_at(path).into_iter().for_each(|family| self.put_off(family));
             }
             Err(error) => {
                 self.env.report_failure(error);
@@ -157,7 +218,7 @@ impl<'a> Scan<'a> {
                 if error.kind() != ErrorKind::PermissionDenied
                     && self.now < since + FAILURE_PATIENCE
                 {
-                    self.put_off.insert(family_of(path));
+                    self.put_off.extend(self.families_at(path));
                 }
                 self.scanner
                     .request(self.now + (self.now - since).clamp(FAILURE_RETRY, 5 * FAILURE_RETRY));
@@ -183,6 +244,11 @@ impl<'a> Scan<'a> {
     fn retire(&mut self, id: StreamId) {
         self.note_change(id);
         self.streams.retire(id);
+    }
+
+    fn bury(&mut self, id: StreamId) {
+        self.note_change(id);
+        self.streams.bury(id);
     }
 
     fn note_target(&mut self, id: StreamId) {

@@ -99,7 +99,9 @@ fn events_and_positions_are_those_that_flume_recorded() {
     {
         positions = positions.replace(inode, &rig.inode(name).to_string());
     }
-    assert_eq!(rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap(), positions.as_bytes());
+    let exported = rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap();
+    let (json, end) = exported.split_at(exported.len() - 65);
+    assert_eq!([json, end.trim_ascii_start()].concat(), positions.as_bytes());
 }
 
 #[test]

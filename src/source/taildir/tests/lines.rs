@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::channel::{Channel, MemoryConfig};
+use crate::format::archive::Archive;
 
 const PAST_IDLE: Duration = Duration::from_secs(125);
 const TRACE: &str = "multiline.startPattern = ^[0-9]";
@@ -58,11 +59,24 @@ fn zeros_at_the_end_are_read_again_later() {
     for (written, zeros) in [("", 3), ("", 5000), ("tw", 10), ("tw", 300_000)] {
         let mut rig = Rig::new(LIVE, "maxLineLength = 1000");
         rig.append("app.log", [b"one\n", written.as_bytes(), &vec![0; zeros]].concat());
-        assert_eq!(rig.run_for(PAST_IDLE), ["one"]);
+        // An unfinished line waits as long as one that no zeros follow.
+        let wait = if written.is_empty() { PAST_IDLE } else { Duration::from_secs(115) };
+        assert_eq!(rig.run_for(wait), ["one"]);
         rig.open("app.log").write_all_at(b"two\n", 4).unwrap();
         assert_eq!(rig.run(), ["two"]);
         assert_eq!(rig.count("HoleSkipCount"), 0);
     }
+}
+
+#[test]
+fn a_writer_that_fills_zeros_in_has_no_line_cut() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", [0; 10_000]);
+    for (at, byte) in b"slow\n".iter().enumerate() {
+        assert_eq!(rig.run_for(Duration::from_secs(100)), NOTHING);
+        rig.open("app.log").write_all_at(&[*byte], at as u64).unwrap();
+    }
+    assert_eq!(rig.run(), ["slow"]);
 }
 
 #[test]
@@ -74,6 +88,17 @@ fn a_hole_between_lines_is_skipped() {
     );
     assert_eq!(rig.run(), ["one", "two", "thr", "four"]);
     assert_eq!(rig.count("HoleSkipCount"), 2);
+}
+
+#[test]
+fn a_hole_in_an_archive_is_skipped_however_long_it_is() {
+    let (mut rig, hole) = (Rig::new(LIVE, ""), vec![0; 600_000]);
+    rig.append(
+        "app.log",
+        Archive::Gzip.pack(&[&hole[..], b"one\ntw", &hole, b"three", &hole].concat()),
+    );
+    assert_eq!(rig.run(), ["one", "tw", "three"]);
+    assert_eq!(rig.count("HoleSkipCount"), 3);
 }
 
 #[test]

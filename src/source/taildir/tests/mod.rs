@@ -1,10 +1,14 @@
 //! The source on a simulated disk, one step at a time.
 
+mod archives;
 mod flume;
+mod folders;
 mod interrupted;
 mod lines;
 mod positions;
 mod random;
 mod rig;
 mod rotation;
+mod rotator;
 mod scale;
+mod text;

@@ -86,20 +86,79 @@ fn flume_s_position_file_is_taken_over_once_even_after_a_rotation() {
 }
 
 #[test]
-fn an_edited_or_restored_position_file_wins() {
+fn an_edited_position_file_wins_each_time_and_its_repeats_are_counted() {
     let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", "one\n");
-    assert_eq!(rig.run(), ["one"]);
-    let earlier = rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap();
-    rig.append("app.log", "two\n");
-    assert_eq!(rig.run(), ["two"]);
-    rig.stop();
-    rig.write_positions(earlier);
-    assert_eq!(rig.run(), ["two"]);
+    rig.append("app.log", "one\ntwo\n");
+    assert_eq!(rig.run(), ["one", "two"]);
+    for _ in 0..2 {
+        rig.stop();
+        let export =
+            String::from_utf8(rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap()).unwrap();
+        rig.write_positions(export.replace(r#""pos":8"#, r#""pos":4"#));
+        assert_eq!(rig.run(), ["two"]);
+    }
+    assert_eq!(rig.possible_duplicates(), 2);
     rig.stop();
     let edited = positions(&[(rig.inode("app.log"), 0, "/logs/app.log")]);
     rig.write_positions(format!("\u{FEFF}{edited}\r\n"));
     assert_eq!(rig.run(), ["one", "two"]);
+}
+
+#[test]
+fn an_export_rewinds_nothing_however_old_it_is_and_wherever_it_lies() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", "a long first line\n");
+    assert_eq!(rig.run().len(), 1);
+    let earliest = rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap();
+    rig.reconfigure(LIVE, "positionFile = /state/other.json");
+    for line in numbered("", 0..40) {
+        rig.append("app.log", format!("{line}\n"));
+        assert_eq!(rig.run(), [line]);
+    }
+    rig.reconfigure(LIVE, "");
+    assert_eq!(rig.run(), NOTHING);
+    rig.copytruncate();
+    rig.append("app.log", "one\n");
+    assert_eq!(rig.run(), ["one"]);
+    // Nor does it move a position forward.
+    rig.stop();
+    rig.append("app.log", "a line across the old position\n");
+    rig.write_positions(earliest);
+    assert_eq!(rig.run(), ["a line across the old position"]);
+}
+
+#[test]
+fn another_cursor_s_export_only_moves_positions_forward() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", "one\n");
+    assert_eq!(rig.run(), ["one"]);
+    rig.stop();
+    let first = std::mem::replace(&mut rig.channel, durable_channel());
+    rig.append("app.log", "two\n");
+    assert_eq!(rig.run(), ["two"]);
+    rig.stop();
+    let of_second = rig.disk.read(POSITIONS.as_ref(), 1 << 20).unwrap();
+    rig.channel = first;
+    rig.append("app.log", "three\n");
+    assert_eq!(rig.run(), ["three"]);
+    rig.stop();
+    rig.write_positions(of_second);
+    assert_eq!(rig.run(), NOTHING);
+}
+
+#[test]
+fn a_renamed_group_neither_resends_nor_skips_to_the_end_again() {
+    for pattern in [".*", "[ab]"] {
+        let mut rig = Rig::new(".*", "skipToEnd = true");
+        rig.append("a", "old\n");
+        assert_eq!(rig.run(), NOTHING);
+        rig.append("a", "one\n");
+        assert_eq!(rig.run(), ["one"]);
+        let keys = format!("skipToEnd = true\nfilegroups = h\nfilegroups.h = /logs/{pattern}");
+        rig.reconfigure("unused", &keys);
+        rig.append("b", "two\n");
+        assert_eq!(rig.run(), ["two"]);
+    }
 }
 
 #[test]

@@ -7,16 +7,18 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::rig::*;
+use super::rotator::{Rotator, Step};
 use crate::disk::sim::{Odds, Survival, Volume};
+use crate::format::archive::Archive;
 
 /// The steps of a writer and a rotator, each of which the source may see on its own.
 #[derive(Default)]
 struct Writer {
     lines: usize,
     steps: Vec<Step>,
+    /// Does all the rotating, if there is one.
+    rotator: Option<Rotator>,
 }
-
-type Step = Box<dyn FnOnce(&Rig) + Send>;
 
 impl Writer {
     fn step(&mut self, rig: &Rig, rng: &mut Rng) {
@@ -45,6 +47,9 @@ impl Writer {
 
     fn plan(&mut self, rig: &Rig, rng: &mut Rng) {
         let choice = rng.u8(..10);
+        if let Some(rotator) = self.rotator.filter(|_| choice < 4) {
+            return self.steps.extend(rotator.steps(rig));
+        }
         if choice < 4 {
             let generations = (1..).take_while(|it| rig.exists(&format!("app.log.{it}"))).count();
             for number in (1..=generations).rev() {
@@ -82,7 +87,15 @@ fn run(seed: u64) {
     rig.append("app.log", "");
     rig.poll();
     let error = rng.choice([0.0, 0.0, 0.01]).unwrap();
-    let writer = Arc::new(Mutex::new(Writer::default()));
+    let rotator = (seed >= 150 && seed % 4 != 0).then(|| Rotator {
+        copies: rng.bool(),
+        packs: Some(Archive::Gzip),
+        delays: rng.bool(),
+        folder: rng.choice(["", "", "old/"]).unwrap(),
+        ..Rotator::PLAIN
+    });
+    rig.append("old/readme", "");
+    let writer = Arc::new(Mutex::new(Writer { rotator, ..Writer::default() }));
     let mut lines = Vec::new();
     for _ in 0..rng.usize(20..150) {
         rig.machine.disk.set_odds(Odds { error, short: 0.02 });
@@ -114,7 +127,7 @@ fn run(seed: u64) {
     if let Some(at) = wrong {
         let around = Vec::from_iter(lines.iter().skip(at).take(3).map(|it| it.replace('x', "")));
         panic!(
-            "seed {seed}, {pattern}: {} of {} lines; at {at}: {around:?}",
+            "seed {seed}, {pattern}, {rotator:?}: {} of {} lines; at {at}: {around:?}",
             lines.len(),
             expected.len()
         );
@@ -125,7 +138,7 @@ fn run(seed: u64) {
 /// `TAILDIR_SEEDS=1000..50000` runs other seeds.
 #[test]
 fn every_line_arrives_once_and_in_order() {
-    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..150".into());
+    let seeds = std::env::var("TAILDIR_SEEDS").unwrap_or("0..200".into());
     let (first, end) = seeds.split_once("..").expect("a range such as 0..300");
     let seeds = first.parse().unwrap()..end.parse().unwrap();
     let failed: Vec<u64> =

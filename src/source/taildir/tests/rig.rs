@@ -102,7 +102,8 @@ impl Rig {
 
     pub fn reconfigure(&mut self, pattern: &str, keys: &str) {
         self.kill();
-        self.config = config_of("".as_ref(), pattern, keys);
+        self.config =
+            config_of(self.root.to_str().unwrap().trim_end_matches('/').as_ref(), pattern, keys);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -291,6 +292,10 @@ impl Rig {
 
     pub fn count(&self, counter: &'static str) -> u64 {
         self.metrics.extras.counter(counter).get()
+    }
+
+    pub fn possible_duplicates(&self) -> u64 {
+        self.channel.stats().possible_duplicates
     }
 
     /// The names and offsets in the position file.

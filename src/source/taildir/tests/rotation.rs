@@ -202,6 +202,61 @@ fn a_file_that_only_lost_its_end_is_not_read_again() {
 }
 
 #[test]
+fn a_file_that_lost_its_end_and_grew_again_unseen_loses_and_repeats_nothing() {
+    for added in [1, 100, 500] {
+        in_every_setting(|rig, pause| {
+            let (lines, later) = (numbered("", 0..400), numbered("later", 0..added));
+            rig.append("app.log", text_of(&lines));
+            assert_eq!(rig.poll(), lines);
+            pause(rig);
+            rig.truncate("app.log", text_of(&lines[..217]).len() as u64);
+            rig.append("app.log", text_of(&later));
+            assert_eq!(rig.run(), later);
+            assert_eq!((rig.count("FileShortenedCount"), rig.possible_duplicates()), (1, 0));
+        });
+    }
+}
+
+#[test]
+fn a_cut_far_behind_the_position_loses_nothing_and_its_repeats_are_counted() {
+    let (mut rig, lines) = (Rig::new(LIVE, ""), numbered("", 0..40_000));
+    rig.append("app.log", text_of(&lines));
+    assert_eq!(rig.poll().len(), lines.len());
+    assert!(rig.channel.cursor_of("tail").values().map(Vec::len).sum::<usize>() < 16 << 10);
+    rig.kill();
+    rig.truncate("app.log", text_of(&lines[..15_000]).len() as u64);
+    rig.append("app.log", "later\n");
+    let mut again = rig.run();
+    assert_eq!(again.pop().unwrap(), "later");
+    assert!(lines[..15_000].ends_with(&again) && again.len() < 5000);
+    assert!(rig.possible_duplicates() >= again.len() as u64);
+}
+
+#[test]
+fn the_repeats_after_an_edit_are_counted() {
+    for (removed, is_in_place) in [(0, false), (0, true), (150, false), (150, true)] {
+        in_every_setting(|rig, pause| {
+            let mut lines = numbered("", 0..200);
+            rig.append("app.log", text_of(&lines));
+            assert_eq!(rig.poll(), lines);
+            pause(rig);
+            lines.remove(removed);
+            rig.append("new", text_of(&lines));
+            if is_in_place {
+                rig.truncate("app.log", 0);
+                rig.append("app.log", rig.content("new"));
+            } else {
+                rig.rename("new", "app.log");
+            }
+            let again = rig.run();
+            assert_eq!(again, lines[removed..]);
+            assert_eq!(rig.possible_duplicates(), again.len() as u64);
+            assert_eq!(rig.count("FileVanishedCount"), 0);
+        });
+    }
+}
+
+#[test]
 fn a_new_file_with_a_deleted_file_s_inode_is_read_from_its_start() {
     for records_birth in [true, false] {
         let mut rig = Rig::on(0, Volume { records_birth, ..Volume::default() }, ".*", "");
@@ -274,7 +329,7 @@ fn a_changed_device_number_repeats_nothing() {
 }
 
 #[test]
-fn positions_outlast_a_folder_that_is_missing_for_hours() {
+fn positions_outlast_a_folder_that_is_missing_for_months() {
     let root = tempfile::tempdir().unwrap();
     let mut rig = Rig::in_folder(root.path(), LIVE, "syncFiles = false");
     begin(&mut rig);
@@ -282,39 +337,11 @@ fn positions_outlast_a_folder_that_is_missing_for_hours() {
     std::fs::rename(root.path().join("logs"), root.path().join("away")).unwrap();
     for _ in 0..3 {
         assert_eq!(rig.run(), NOTHING);
-        rig.machine.clock.advance(Duration::from_secs(3600));
+        rig.machine.clock.advance(Duration::from_secs(30 * 24 * 3600));
     }
     std::fs::rename(root.path().join("away"), root.path().join("logs")).unwrap();
     rig.append("app.log", "three\n");
     assert_eq!(rig.run(), ["three"]);
-}
-
-#[test]
-fn archives_are_skipped_and_counted_whatever_their_name_or_members() {
-    let member = b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xcb\xcf\x4b\xe5\x02\0\x9f\xa8\x17\xf8\x04\0\0\0\n";
-    let mut rig = Rig::new(ALL, "");
-    begin(&mut rig);
-    rig.rotate();
-    rig.append("app.log.1.gz", member.repeat(2));
-    rig.append("app.log.packed", member);
-    rig.remove("app.log.1");
-    rig.append("app.log", "three\n");
-    assert_eq!(rig.run_for(Duration::from_secs(300)), ["three"]);
-    assert_eq!(rig.count("ArchiveSkipCount"), 2);
-    rig.kill();
-    assert_eq!(rig.run(), NOTHING);
-}
-
-#[test]
-fn a_generation_that_was_compressed_before_it_could_be_read_is_reported() {
-    let mut rig = Rig::new(LIVE, "");
-    begin(&mut rig);
-    rig.kill();
-    rig.append("app.log.1.gz", b"\x1f\x8b\x08");
-    rig.remove("app.log");
-    rig.append("app.log", "three\n");
-    assert_eq!(rig.run(), ["three"]);
-    assert_eq!(rig.count("FileVanishedCount"), 1);
 }
 
 #[test]

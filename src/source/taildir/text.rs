@@ -1,0 +1,151 @@
+//! How a file's bytes stand for characters.
+
+use std::borrow::Cow;
+
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
+use crate::format::charset::Charset;
+use crate::format::transcode::{Decoder, OnError};
+
+pub(super) const NUL: u16 = 0;
+pub(super) const LF: u16 = 0x0A;
+pub(super) const CR: u16 = 0x0D;
+pub(super) const CTRL_Z: u16 = 0x1A;
+
+/// A *unit* is a byte, or two in UTF-16. Control characters take one unit in every set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Text {
+    /// Passed on as it is, valid or not.
+    Utf8,
+    Utf16Le,
+    Utf16Be,
+    Other(Charset),
+}
+
+impl Text {
+    /// A byte-order mark overrides the configuration.
+    pub fn of(start: &[u8], configured: Charset) -> Text {
+        let marked = encoding_rs::Encoding::for_bom(start).map(|(set, _)| Charset::Other(set));
+        match marked.unwrap_or(configured) {
+            Charset::Other(set) if set == UTF_8 => Text::Utf8,
+            Charset::Other(set) if set == UTF_16LE => Text::Utf16Le,
+            Charset::Other(set) if set == UTF_16BE => Text::Utf16Be,
+            Charset::Utf16 => Text::Utf16Be,
+            other => Text::Other(other),
+        }
+    }
+
+    /// The bytes of a unit.
+    #[inline]
+    pub fn width(self) -> usize {
+        1 + usize::from(matches!(self, Text::Utf16Le | Text::Utf16Be))
+    }
+
+    /// The most bytes in the file for one byte of UTF-8.
+    #[inline]
+    pub fn shrinkage(self) -> usize {
+        if self == Text::Utf8 { 1 } else { 4 }
+    }
+
+    #[inline]
+    pub fn first(self, bytes: &[u8]) -> Option<u16> {
+        match self {
+            Text::Utf16Le => bytes.first_chunk().map(|unit| u16::from_le_bytes(*unit)),
+            Text::Utf16Be => bytes.first_chunk().map(|unit| u16::from_be_bytes(*unit)),
+            _ => bytes.first().map(|byte| u16::from(*byte)),
+        }
+    }
+
+    #[inline]
+    pub fn last(self, bytes: &[u8]) -> Option<u16> {
+        self.first(&bytes[bytes.len().saturating_sub(self.width())..])
+    }
+
+    #[inline]
+    pub fn without_last(self, bytes: &[u8], unit: u16) -> Option<usize> {
+        (self.last(bytes) == Some(unit)).then(|| bytes.len() - self.width())
+    }
+
+    /// Where the first LF or NUL is, or the first CR if that counts.
+    #[inline]
+    pub fn find_break(self, bytes: &[u8], or_return: bool) -> Option<usize> {
+        match (self.width(), or_return) {
+            (1, false) => memchr::memchr2(b'\n', 0, bytes),
+            (1, true) => memchr::memchr3(b'\n', 0, b'\r', bytes),
+            _ => {
+                let is_break = |unit| [LF, NUL].contains(&unit) || or_return && unit == CR;
+                self.units(bytes).position(is_break).map(|units| units * 2)
+            }
+        }
+    }
+
+    /// Whether `bytes` have a CR and no LF.
+    pub fn has_only_returns(self, bytes: &[u8]) -> bool {
+        self.units(bytes).all(|unit| unit != LF) && self.units(bytes).any(|unit| unit == CR)
+    }
+
+    fn units(self, bytes: &[u8]) -> impl Iterator<Item = u16> {
+        bytes.chunks_exact(self.width()).filter_map(move |unit| self.first(unit))
+    }
+
+    /// How many of the first bytes are NULs.
+    pub fn leading_zeros(self, bytes: &[u8]) -> usize {
+        bytes.iter().take_while(|byte| **byte == 0).count() / self.width() * self.width()
+    }
+
+    /// How many of the last bytes are NULs.
+    pub fn trailing_zeros(self, bytes: &[u8]) -> usize {
+        bytes.iter().rev().take_while(|byte| **byte == 0).count() / self.width() * self.width()
+    }
+
+    /// The length of the byte-order mark that `bytes` start with.
+    #[inline]
+    pub fn mark_len(self, bytes: &[u8]) -> Option<usize> {
+        match self {
+            Text::Utf8 => bytes.starts_with("\u{FEFF}".as_bytes()).then_some(3),
+            Text::Utf16Le | Text::Utf16Be => (self.first(bytes) == Some(0xFEFF)).then_some(2),
+            Text::Other(_) => None,
+        }
+    }
+
+    fn decoder(self) -> Option<Decoder> {
+        let charset = match self {
+            Text::Utf8 => return None,
+            Text::Utf16Le => Charset::Other(UTF_16LE),
+            Text::Utf16Be => Charset::Other(UTF_16BE),
+            Text::Other(charset) => charset,
+        };
+        Some(Decoder::new(charset, OnError::Replace))
+    }
+
+    #[inline]
+    pub fn decode(self, bytes: &[u8]) -> Cow<'_, [u8]> {
+        if self == Text::Utf8 {
+            return Cow::Borrowed(bytes);
+        }
+        let mut text = String::with_capacity(bytes.len());
+        self.decoder().map(|mut decoder| decoder.decode(bytes, true, &mut text));
+        Cow::Owned(text.into_bytes())
+    }
+
+    /// How many of `bytes` hold the whole characters that fit in `limit` bytes of UTF-8. A first
+    /// character that is longer than the limit is kept whole.
+    pub fn fitting(self, bytes: &[u8], limit: usize) -> usize {
+        let Some(mut decoder) = self.decoder() else {
+            let starts_character = |at: &usize| bytes.get(*at).is_none_or(|it| it & 0xC0 != 0x80);
+            let (before, after) = ((1..=limit).rev().take(4), limit..=4);
+            return before.chain(after).find(starts_character).unwrap_or(limit).min(bytes.len());
+        };
+        let (mut piece, mut size, mut fitting) = (String::new(), 0, 0);
+        for (at, byte) in bytes.iter().enumerate() {
+            piece.clear();
+            decoder.decode(&[*byte], false, &mut piece).ok();
+            size += piece.len();
+            if size > limit && fitting > 0 {
+                return fitting;
+            }
+            fitting = if piece.is_empty() { fitting } else { at + 1 };
+        }
+        if fitting > 0 { fitting } else { bytes.len() }
+    }
+}
