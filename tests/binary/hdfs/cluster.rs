@@ -217,12 +217,23 @@ fn kerberos_by_keytab_with_a_proxy_user() {
 
 #[test]
 #[ignore = "needs Hadoop"]
-fn a_sink_with_a_login_writes_nothing_to_a_cluster_without_kerberos() {
+fn an_open_cluster_gets_nothing_from_a_sink_that_demands_kerberos_or_encryption() {
     let hadoop = Hadoop::shared();
     let mut run = hadoop.run("/open");
     run.scratch.write("keytab", "");
     run.set("hdfs.kerberosPrincipal = flume@EXAMPLE.COM; hdfs.kerberosKeytab = keytab");
     run.write(1);
     run.start().wait_for_log("`ipc.client.fallback-to-simple-auth-allowed` is not true");
+
+    let mut run = hadoop.run("/open");
+    let demand = "<property><name>dfs.encrypt.data.transfer</name><value>true</value></property>";
+    for name in ["site/core-site.xml", "site/hdfs-site.xml"] {
+        let site = fs::read_to_string(hadoop.path(name)).unwrap();
+        run.scratch
+            .write(name, site.replace("</configuration>", &format!("{demand}</configuration>")));
+    }
+    run.site = run.scratch.path("site");
+    run.write(1);
+    run.start().wait_for_log("blocks sent in clear, and `dfs.encrypt.data.transfer` is true");
     assert!(hadoop.list("/open").is_empty());
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
-use super::cluster_security::{AUTHENTICATION, Demands, Vetting};
+use super::cluster_security::{AUTHENTICATION, Demands, Vetting, uses_kerberos};
 use super::remote::Remote;
 use super::{Result, Store, Trouble, Verdict, Writer, folder_of};
 use crate::host::identity;
@@ -56,7 +56,7 @@ impl Cluster {
             let principal = with_host(principal).map_err(|error| unusable(error.to_string()))?;
             client = client.with_kerberos_principal(principal).with_kerberos_keytab(keytab);
         }
-        settings.push((AUTHENTICATION, if demands.is_some() { "kerberos" } else { "simple" }));
+        settings.push((AUTHENTICATION, if uses_kerberos(access) { "kerberos" } else { "simple" }));
         if let Some(user) = &access.origin.proxy_user {
             client = client.with_user(user);
         }

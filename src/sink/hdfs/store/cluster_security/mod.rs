@@ -21,6 +21,7 @@ pub(super) const AUTHENTICATION: &str = "hadoop.security.authentication";
 const TICKET_CACHE: &str = "hadoop.security.kerberos.ticket.cache.path";
 const OF_CALLS: &str = "hadoop.rpc.protection";
 const OF_BLOCKS: &str = "dfs.data.transfer.protection";
+const ENCRYPTION: &str = "dfs.encrypt.data.transfer";
 const FALLBACK: &str = "ipc.client.fallback-to-simple-auth-allowed";
 const PRINCIPAL: &str = "dfs.namenode.kerberos.principal";
 const PATTERN: &str = "dfs.namenode.kerberos.principal.pattern";
@@ -57,9 +58,11 @@ enum Protection {
     Privacy,
 }
 
-/// What a sink that uses Kerberos demands of each NameNode.
+/// What a sink demands of each NameNode.
 pub(super) struct Demands {
     site: Site,
+    /// Who asks, if the sink has no Kerberos. It then demands only that blocks be encrypted.
+    user: Option<String>,
     allows_simple: bool,
     least: Protection,
     pattern: Option<Regex>,
@@ -81,7 +84,8 @@ pub(in crate::sink::hdfs) fn check(access: &Access) -> Result<(), String> {
 /// Reads `bytes` as a NameNode's answer, and as a pattern of principals.
 #[cfg(all(any(test, fuzzing), feature = "hdfs", feature = "kafka", feature = "s3"))]
 pub(super) fn fuzz(bytes: &[u8]) {
-    let _ = (Offer::parse(bytes), glob(&String::from_utf8_lossy(bytes)));
+    let _ =
+        (Offer::in_login(bytes), Offer::in_defaults(bytes), glob(&String::from_utf8_lossy(bytes)));
 }
 
 pub(in crate::sink::hdfs) fn uses_kerberos(access: &Access) -> bool {
@@ -91,7 +95,7 @@ pub(in crate::sink::hdfs) fn uses_kerberos(access: &Access) -> bool {
 }
 
 impl Demands {
-    /// `None` without Kerberos.
+    /// `None` if there are none.
     pub fn of(access: &Access) -> Result<Option<Demands>, String> {
         let site = &access.site;
         for (key, harmless, remedy) in REFUSED {
@@ -104,11 +108,22 @@ impl Demands {
         let least = [least_of(site, OF_CALLS)?, least_of(site, OF_BLOCKS)?];
         if !uses_kerberos(access) {
             // A NameNode that says so has blocks encrypted even then.
-            let is_encrypted = site.is_true("dfs.encrypt.data.transfer");
+            let is_encrypted = site.is_true(ENCRYPTION);
             let is_unmet = least.map(|it| it > Protection::Authentication);
             let unmet = [(OF_CALLS, is_unmet[0]), (OF_BLOCKS, is_unmet[1] && !is_encrypted)];
             return match unmet.into_iter().find(|it| it.1) {
-                None => Ok(None),
+                None => Ok(is_encrypted.then(|| {
+                    let named = ["HADOOP_USER_NAME", "USER"].into_iter().flat_map(std::env::var);
+                    let user = access.origin.proxy_user.clone().into_iter().chain(named).next();
+                    let user = user.or(Some("flumers".into()));
+                    Demands {
+                        site: site.clone(),
+                        user,
+                        allows_simple: true,
+                        least: least[0],
+                        pattern: None,
+                    }
+                })),
                 Some((key, _)) => Err(format!(
                     "`{key}` in Hadoop's site files protects nothing without Kerberos; set \
                      `hdfs.kerberosPrincipal`, or remove it"
@@ -125,7 +140,13 @@ impl Demands {
         let pattern =
             site.get(PATTERN).map(|text| glob(text).ok_or(format!("`{PATTERN}` is no pattern")));
         let (allows_simple, pattern) = (site.is_true(FALLBACK), pattern.transpose()?);
-        Ok(Some(Demands { site: site.clone(), allows_simple, least: least[0], pattern }))
+        Ok(Some(Demands {
+            site: site.clone(),
+            user: None,
+            allows_simple,
+            least: least[0],
+            pattern,
+        }))
     }
 
     /// Those that may be asked about `path` on the file system `url`.
@@ -150,9 +171,15 @@ impl Demands {
 
     /// Says which demand the offer fails. `peer` is the address that made it.
     fn judge(&self, namenode: &NameNode, peer: IpAddr, offer: &Offer) -> Result<(), String> {
-        let Offer::Kerberos { service, host, best } = offer else {
-            let why = format!("it does not use Kerberos, and `{FALLBACK}` is not true");
-            return if self.allows_simple { Ok(()) } else { Err(why) };
+        let (service, host, best) = match offer {
+            Offer::Kerberos { service, host, best } => (service, host, best),
+            Offer::Simple if !self.allows_simple => {
+                return Err(format!("it does not use Kerberos, and `{FALLBACK}` is not true"));
+            }
+            Offer::Blocks { are_encrypted: false } => {
+                return Err(format!("it has blocks sent in clear, and `{ENCRYPTION}` is true"));
+            }
+            Offer::Simple | Offer::Blocks { are_encrypted: true } => return Ok(()),
         };
         if *best < self.least {
             let [best, least] = [best, &self.least].map(|it| format!("{it:?}").to_lowercase());

@@ -1,4 +1,4 @@
-//! The first step of a login at a NameNode, in which it says what it offers.
+//! What a NameNode offers: in the first step of a login, or else in its defaults for clients.
 
 use std::io;
 use std::net::IpAddr;
@@ -9,8 +9,11 @@ use tokio::net::TcpStream;
 
 use super::Protection;
 
-/// Hadoop's RPC in version 9, with SASL.
-const GREETING: &[u8] = b"hrpc\x09\x00\xdf";
+/// Hadoop's RPC in version 9, with and without SASL.
+const SASL_GREETING: &[u8] = b"hrpc\x09\x00\xdf";
+const PLAIN_GREETING: &[u8] = b"hrpc\x09\x00\x00";
+const PROTOCOL: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+const CONTEXT_CALL: i32 = -3;
 const SASL_CALL: i32 = -33;
 const PROTOCOL_BUFFERS: i32 = 2;
 const SUCCESS: i32 = 0;
@@ -20,7 +23,15 @@ const MAX_ANSWER_BYTES: u32 = 64 << 10;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Offer {
     Simple,
-    Kerberos { service: String, host: String, best: Protection },
+    /// To a client that does not log in.
+    Blocks {
+        are_encrypted: bool,
+    },
+    Kerberos {
+        service: String,
+        host: String,
+        best: Protection,
+    },
 }
 
 #[derive(Message)]
@@ -33,6 +44,42 @@ struct RequestHeader {
     call: i32,
     #[prost(bytes, required, tag = 4)]
     client: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Context {
+    #[prost(message, required, tag = 2)]
+    user: User,
+    #[prost(string, tag = 3)]
+    protocol: String,
+}
+
+#[derive(Message)]
+struct User {
+    #[prost(string, tag = 1)]
+    name: String,
+}
+
+#[derive(Message)]
+struct Call {
+    #[prost(string, tag = 1)]
+    method: String,
+    #[prost(string, tag = 2)]
+    protocol: String,
+    #[prost(uint64, tag = 3)]
+    version: u64,
+}
+
+#[derive(Message)]
+struct DefaultsAnswer {
+    #[prost(message, required, tag = 1)]
+    defaults: Defaults,
+}
+
+#[derive(Message)]
+struct Defaults {
+    #[prost(bool, tag = 6)]
+    encrypts_blocks: bool,
 }
 
 #[derive(Message)]
@@ -64,29 +111,45 @@ pub(super) struct Method {
 }
 
 impl Offer {
-    /// Gives the address that answered too. No credential is shown.
-    pub async fn ask(address: &str) -> io::Result<(IpAddr, Offer)> {
-        let header =
-            RequestHeader { kind: PROTOCOL_BUFFERS, call: SASL_CALL, ..Default::default() };
-        let mut call = header.encode_length_delimited_to_vec();
-        call.extend(
-            Sasl { state: NEGOTIATE, methods: Vec::new() }.encode_length_delimited_to_vec(),
-        );
+    /// Begins a login, or with a `user` asks for the defaults. No credential is shown. Gives the
+    /// address that answered too.
+    pub async fn ask(address: &str, user: Option<String>) -> io::Result<(IpAddr, Offer)> {
+        let parse = if user.is_some() { Offer::in_defaults } else { Offer::in_login };
+        let request = match user {
+            None => {
+                let negotiate = Sasl { state: NEGOTIATE, methods: Vec::new() };
+                [SASL_GREETING, &frame(SASL_CALL, &negotiate, &[])].concat()
+            }
+            Some(name) => {
+                let context = Context { user: User { name }, protocol: PROTOCOL.into() };
+                let call = Call {
+                    method: "getServerDefaults".into(),
+                    protocol: PROTOCOL.into(),
+                    version: 1,
+                };
+                let no_arguments = ().encode_length_delimited_to_vec();
+                [
+                    PLAIN_GREETING,
+                    &frame(CONTEXT_CALL, &context, &[]),
+                    &frame(0, &call, &no_arguments),
+                ]
+                .concat()
+            }
+        };
         let mut stream = TcpStream::connect(address).await?;
-        stream.write_all(&[GREETING, &(call.len() as u32).to_be_bytes(), &call].concat()).await?;
+        stream.write_all(&request).await?;
         let mut answer = vec![0; stream.read_u32().await?.min(MAX_ANSWER_BYTES) as usize];
         stream.read_exact(&mut answer).await?;
-        Ok((stream.peer_addr()?.ip(), Offer::parse(&answer)?))
+        Ok((stream.peer_addr()?.ip(), parse(&answer)?))
     }
 
-    pub(super) fn parse(mut answer: &[u8]) -> io::Result<Offer> {
-        let header =
-            AnswerHeader::decode_length_delimited(&mut answer).map_err(io::Error::other)?;
-        if header.status != SUCCESS {
-            return Err(io::Error::other(header.error));
-        }
-        let Sasl { state, methods } =
-            Sasl::decode_length_delimited(answer).map_err(io::Error::other)?;
+    pub(super) fn in_defaults(answer: &[u8]) -> io::Result<Offer> {
+        let DefaultsAnswer { defaults } = content(answer)?;
+        Ok(Offer::Blocks { are_encrypted: defaults.encrypts_blocks })
+    }
+
+    pub(super) fn in_login(answer: &[u8]) -> io::Result<Offer> {
+        let Sasl { state, methods } = content(answer)?;
         // The client takes the first of these two.
         let taken = methods.iter().find(|it| ["SIMPLE", "KERBEROS"].contains(&&*it.name));
         let Some(kerberos) = taken.filter(|it| state == NEGOTIATE && it.name == "KERBEROS") else {
@@ -100,6 +163,21 @@ impl Offer {
         let best = levels.max().unwrap_or(Protection::Authentication);
         Ok(Offer::Kerberos { service: kerberos.service.clone(), host: kerberos.host.clone(), best })
     }
+}
+
+fn frame(call: i32, message: &impl Message, rest: &[u8]) -> Vec<u8> {
+    let header = RequestHeader { kind: PROTOCOL_BUFFERS, operation: 0, call, client: vec![0; 16] };
+    let parts = [header.encode_length_delimited_to_vec(), message.encode_length_delimited_to_vec()];
+    let body = [&parts[0], &parts[1], rest].concat();
+    [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
+}
+
+fn content<T: Message + Default>(mut answer: &[u8]) -> io::Result<T> {
+    let header = AnswerHeader::decode_length_delimited(&mut answer).map_err(io::Error::other)?;
+    if header.status != SUCCESS {
+        return Err(io::Error::other(header.error.lines().next().unwrap_or_default()));
+    }
+    T::decode_length_delimited(answer).map_err(io::Error::other)
 }
 
 fn protection(qop: &str) -> Protection {

@@ -33,7 +33,12 @@ fn a_setting_that_cannot_be_honoured_is_named_and_a_servers_own_stops_nothing() 
                  hadoop.security.key.provider.path=kms://https@kms:9600/kms \
                  hadoop.security.credential.provider.path=jceks://hdfs/ldap.jceks \
                  dfs.namenode.keytab.file=/nn.keytab hadoop.proxyuser.hive.hosts=*";
-    assert!(demands(stock).unwrap().is_none());
+    let demands = demands(stock).unwrap().unwrap();
+    let namenode = NameNode { address: "nn:1".into(), suffix: String::new() };
+    for encrypts in [0, 1] {
+        let offer = Offer::in_defaults(&[0, 4, 0x0a, 2, 0x30, encrypts]).unwrap();
+        assert_eq!(demands.judge(&namenode, [0; 4].into(), &offer).is_ok(), encrypts == 1);
+    }
 }
 
 #[test]
@@ -43,7 +48,7 @@ fn a_namenodes_offer_is_held_to_the_settings() {
         let token = Method { name: "TOKEN".into(), challenge, ..Method::default() };
         let (name, service, host) = (name.into(), "nn".into(), "localhost".into());
         let methods = vec![token, Method { name, service, host, challenge: Vec::new() }];
-        Offer::parse(
+        Offer::in_login(
             &[vec![0], Sasl { state: 1, methods }.encode_length_delimited_to_vec()].concat(),
         )
     };

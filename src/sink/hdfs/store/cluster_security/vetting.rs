@@ -33,8 +33,9 @@ impl Vetting {
             return Ok(());
         }
         let ask = |NameNode { address, .. }: NameNode| {
+            let user = self.demands.user.clone();
             remote.runtime().spawn(async move {
-                let answer = tokio::time::timeout(PATIENCE, Offer::ask(&address)).await;
+                let answer = tokio::time::timeout(PATIENCE, Offer::ask(&address, user)).await;
                 answer.unwrap_or_else(|late| Err(late.into()))
             })
         };
