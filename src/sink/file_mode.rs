@@ -10,6 +10,11 @@ use crate::disk::Access;
 pub(super) struct FileMode(Option<u32>);
 
 impl FileMode {
+    /// Unless a mode is set, the default without what Hadoop's `umask` takes from the group.
+    pub fn within(self, umask: u32) -> FileMode {
+        FileMode(self.0.or((umask & 0o040 != 0).then_some(0o600)))
+    }
+
     pub fn access(self) -> Access {
         self.0.map_or(Access::Group, Access::Exactly)
     }

@@ -176,6 +176,10 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
         .map_err(|reason| section.error(PATH, reason))?;
     access.timeout = or_never(section.get(CALL_TIMEOUT)?, Duration::MAX);
     access.file_mode = section.get(FILE_MODE)?;
+    if access.origin.place == Place::Local {
+        let umask = access.site.umask().map_err(|reason| section.error(PATH, reason))?;
+        access.file_mode = access.file_mode.within(umask.unwrap_or(0));
+    }
     if section.is_set(FILE_MODE) && access.origin.place != Place::Local {
         let others = "HDFS has `fs.permissions.umask-mode`, and S3 `fs.s3a.acl.default`";
         return Err(section.error(FILE_MODE, format_args!("it is for local paths; {others}")));

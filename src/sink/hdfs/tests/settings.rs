@@ -201,3 +201,22 @@ fn a_security_setting_outside_the_site_files_is_refused() {
         );
     }
 }
+
+#[test]
+fn hadoops_umask_closes_local_files_too() {
+    use crate::disk::Access::{Exactly, Group};
+    let dir = tempfile::tempdir().unwrap();
+    for (umask, more, expected) in [
+        ("022", "", Group),
+        ("u=rwx,g=,o=", "", Exactly(0o600)),
+        ("077", "hdfs.fileMode = 0644", Exactly(0o644)),
+    ] {
+        let site = xml(&[("fs.permissions.umask-mode", umask)], "");
+        fs::write(dir.path().join("core-site.xml"), site).unwrap();
+        let mut variables = crate::config::Variables::default();
+        variables.environment.insert("HADOOP_CONF_DIR".into(), dir.path().display().to_string());
+        let text = format!("hdfs.path = file:/x\n{more}");
+        let config = Section::parse_with_variables(&text, variables, KEYS, configure).0.unwrap();
+        assert_eq!(config.access.file_mode.access(), expected);
+    }
+}
