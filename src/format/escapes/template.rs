@@ -75,7 +75,9 @@ impl Template {
             self.push(match text.as_bytes()[0] {
                 b'%' => Piece::Fixed("%".into()),
                 b't' => Piece::Timestamp,
-                letter => TimeField::of(letter).map_or(Piece::Fixed(String::new()), Piece::Time),
+                letter => Piece::Time(TimeField::of(letter).ok_or_else(|| {
+                    format!("`%{}` is no escape; write `%%` for a percent sign", char::from(letter))
+                })?),
             });
             Ok(rest)
         } else if let Some((name, rest)) =

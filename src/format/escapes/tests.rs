@@ -52,15 +52,15 @@ fn every_escape_gives_what_flume_gave() {
             vec![("host", "web-1"), ("a.b-c_d", "dots"), ("odd", r"$1\x/%Y"), ("empty", "")];
         headers.extend((stamp != "-").then_some(("timestamp", stamp)));
         let Ok(template) = Template::parse(pattern) else {
-            assert!(expected.contains("static escape string"), "{row}");
+            // Flume puts nothing for a letter that it doesn't know.
+            let is_unknown = ["%1", "%F", "%T", "%Z", "%_", "%q"].contains(&pattern);
+            assert!(is_unknown || expected.contains("static escape string"), "{row}");
             continue;
         };
         let Ok(timing) = Section::parse(&rounding(zone, unit, value), &[], Timing::configure)
         else {
             // Flume's sink refuses 0 too, before its escapes can take it for 1.
-            let is_bad_rounding = expected.contains("RoundDown") || value == "0";
-            // Flume takes a zone that it doesn't know for GMT.
-            assert!(is_bad_rounding || ["UTC+8", "No/Such_Zone"].contains(&zone), "{row}");
+            assert!(expected.contains("RoundDown") || value == "0", "{row}");
             continue;
         };
         let expected = match expected.strip_prefix('!') {
@@ -183,9 +183,11 @@ fn this_machine_is_named_in_any_letter_case() {
 
 #[test]
 fn bad_settings_are_named() {
+    assert!(Template::parse("/logs/%F").unwrap_err().starts_with("`%F` is no escape"));
     for (settings, message) in [
         ("hdfs.timeZone=Asia/Beijing", "no time zone is named so"),
         ("hdfs.timeZone=GMT+24", "no time zone is named so"),
+        ("hdfs.timeZone=CST", "means America/Chicago"),
         ("hdfs.timeZone=BST", "means Asia/Dhaka"),
         ("hdfs.round=true\nhdfs.roundUnit=week", "`hour` or `day`"),
         ("hdfs.round=true\nhdfs.roundUnit=Hour\nhdfs.roundValue=25", "from 1 to 24"),

@@ -12,7 +12,6 @@ const SHORT_IDS: &[(&str, &str)] = &[
     ("BET", "America/Sao_Paulo"),
     ("CAT", "Africa/Harare"),
     ("CNT", "America/St_Johns"),
-    ("CST", "America/Chicago"),
     ("CTT", "Asia/Shanghai"),
     ("EAT", "Africa/Addis_Ababa"),
     ("IET", "America/Indiana/Indianapolis"),
@@ -27,11 +26,12 @@ const SHORT_IDS: &[(&str, &str)] = &[
     ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
-/// More of those, which everyone but Java takes for another place.
+/// More of those, which many people take for another place than Java does.
 const MISLEADING_IDS: &[(&str, &str)] = &[
     ("ART", "Africa/Cairo"),
     ("AST", "America/Anchorage"),
     ("BST", "Asia/Dhaka"),
+    ("CST", "America/Chicago"),
     ("ECT", "Europe/Paris"),
     ("NST", "Pacific/Auckland"),
     ("SST", "Pacific/Guadalcanal"),
