@@ -74,7 +74,10 @@ fn a_flow_gets_its_weakest_link() {
         (second.into(), &["best-effort", "exactly-once"]),
         (format!("{second};sources.r1.selector.optional=c2"), &["at-least-once", "best-effort"]),
         ("channels.c1.type=file;sinks=".into(), &["best-effort"]),
-        ("sources.r1.interceptors=i;sources.r1.interceptors.i.type=json".into(), &["best-effort"]),
+        (
+            "sources.r1.interceptors=i;sources.r1.interceptors.i.type=json".into(),
+            &["at-least-once"],
+        ),
         (netcat.into(), &["at-least-once"]),
         (format!("{netcat};sources.r1.ack-every-event=false"), &["best-effort"]),
     ] {
@@ -179,12 +182,9 @@ fn the_agent_logs_the_same_guarantees() {
 
 #[cfg(feature = "script")]
 #[test]
-fn a_script_that_rejects_needs_a_file_channel_to_lose_nothing() {
-    for (code, guarantee) in [("drop()", "at least once"), (r#"reject("x")"#, "best effort")] {
-        let script = format!(
-            "type=seq;interceptors=i;interceptors.i.type=script;interceptors.i.code={code}"
-        );
-        let (_, text) = check(&[TUTORIAL, &keys("a1.sources.r1.", &script)].concat(), &[]);
-        assert!(text.contains(&format!("(file_roll)\n  {guarantee}\n")), "{text}");
-    }
+fn a_script_that_rejects_does_not_weaken_a_memory_channels_guarantee() {
+    let script =
+        r#"type=seq;interceptors=i;interceptors.i.type=script;interceptors.i.code=reject("x")"#;
+    let (_, text) = check(&[TUTORIAL, &keys("a1.sources.r1.", script)].concat(), &[]);
+    assert!(text.contains("(file_roll)\n  at least once\n"), "{text}");
 }

@@ -57,7 +57,7 @@ fn offset_of(local: DateTime, zone: &TimeZone, now: Timestamp) -> Offset {
 /// The offset, if `zone` itself went by the abbreviation `name` then: `CST` in China.
 fn own_offset(name: &str, local: DateTime, zone: &TimeZone) -> Option<Offset> {
     let readings = zone.to_ambiguous_timestamp(local);
-    [readings.clone().earlier(), readings.later()].into_iter().flatten().find_map(|time| {
+    [readings.earlier(), readings.later()].into_iter().flatten().find_map(|time| {
         let info = zone.to_offset_info(time);
         info.abbreviation().eq_ignore_ascii_case(name).then(|| info.offset())
     })

@@ -17,8 +17,12 @@ const FLOAT_DIGITS: usize = 17;
 
 type Outcome<T> = Result<T, Box<EvalAltResult>>;
 
+/// An operator, and what it does.
+type Operator<F> = (&'static str, F);
+type Sum<T, R> = Operator<fn(T, T) -> R>;
+
 thread_local! {
-    static SPELLINGS: RefCell<Vec<Box<str>>> = const { RefCell::new(Vec::new()) };
+    static SPELLINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 #[derive(Clone)]
@@ -54,7 +58,7 @@ pub(super) fn to_json(value: &Dynamic) -> Option<String> {
     if let Some(big) = value.read_lock::<BigNumber>() {
         return Some(big.0.to_string());
     }
-    let is_its = |text: &&Box<str>| match value.as_int() {
+    let is_its = |text: &&String| match value.as_int() {
         Ok(whole) => text.parse() == Ok(whole),
         Err(_) => {
             text.parse().ok().map(FLOAT::to_bits) == value.as_float().ok().map(FLOAT::to_bits)
@@ -157,7 +161,7 @@ pub(super) fn register(engine: &mut Engine) {
 
     // Rhai's own way to mix an integer with a float rounds it, and is tried first unless this is off.
     engine.set_fast_operators(false);
-    let mixed: [(&str, fn(FLOAT, FLOAT) -> FLOAT); 6] = [
+    let mixed: [Sum<FLOAT, FLOAT>; 6] = [
         ("+", |a, b| a + b),
         ("-", |a, b| a - b),
         ("*", |a, b| a * b),
@@ -178,7 +182,7 @@ fn widen(whole: INT) -> Outcome<FLOAT> {
 }
 
 fn register_exact<A: Operand, B: Operand>(engine: &mut Engine) {
-    let sums: [(&str, fn(i128, i128) -> Option<i128>); 5] = [
+    let sums: [Sum<i128, Option<i128>>; 5] = [
         ("+", i128::checked_add),
         ("-", i128::checked_sub),
         ("*", i128::checked_mul),
@@ -188,7 +192,7 @@ fn register_exact<A: Operand, B: Operand>(engine: &mut Engine) {
     for (sign, work) in sums {
         engine.register_fn(sign, move |a: A, b: B| calculate(&a, &b, work));
     }
-    let tests: [(&str, fn(Ordering) -> bool); 6] = [
+    let tests: [Operator<fn(Ordering) -> bool>; 6] = [
         ("==", Ordering::is_eq),
         ("!=", Ordering::is_ne),
         ("<", Ordering::is_lt),
