@@ -18,8 +18,8 @@ const FLOAT_DIGITS: usize = 17;
 type Outcome<T> = Result<T, Box<EvalAltResult>>;
 
 /// An operator, and what it does.
-type Operator<F> = (&'static str, F);
-type Sum<T, R> = Operator<fn(T, T) -> R>;
+type Sum<T, R> = (&'static str, fn(T, T) -> R);
+type Comparison = (&'static str, fn(Ordering) -> bool);
 
 thread_local! {
     static SPELLINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
@@ -192,7 +192,7 @@ fn register_exact<A: Operand, B: Operand>(engine: &mut Engine) {
     for (sign, work) in sums {
         engine.register_fn(sign, move |a: A, b: B| calculate(&a, &b, work));
     }
-    let tests: [Operator<fn(Ordering) -> bool>; 6] = [
+    let tests: [Comparison; 6] = [
         ("==", Ordering::is_eq),
         ("!=", Ordering::is_ne),
         ("<", Ordering::is_lt),
