@@ -11,13 +11,15 @@ use crate::host::sim::Machine;
 use crate::route::Outlet;
 use crate::source::taildir;
 
-const SETTINGS: &str = "filegroups = g\nfilegroups.g = /logs/a[.]log\npositionFile = /p.json";
+const SETTINGS: &str = "filegroups = g\nfilegroups.g = /logs/[ab][.]log\npositionFile = /p.json\n\
+    maxLineLength = 50\nidleTimeout = 1000";
 const LOG: &str = "/logs/a.log";
 const OLD_LINES: &str = "one\ntwo\nthree\n";
 const NEW_LINE: &str = "four\n";
 
 /// Tails a log, starting from any position file, in which `@` stands for the log's inode. After a
-/// first byte `FE` or `FF` the input is the cursor file instead, as it is or widened.
+/// first byte `FE` or `FF` the input is the cursor file instead, as it is or widened. After `FD`
+/// it is a second log.
 pub fn position_file(input: &[u8]) {
     let machine = Machine::new(0);
     let host = machine.host();
@@ -28,7 +30,12 @@ pub fn position_file(input: &[u8]) {
     };
     host.disk.create_dirs("/logs".as_ref(), Access::Shared).unwrap();
     let inode = append(LOG, OLD_LINES.as_bytes()).to_string();
-    let (channel, is_cursor, may_skip) = if let [style @ (0xfe | 0xff), rest @ ..] = input {
+    let is_log = input.first() == Some(&0xfd);
+    let (channel, is_cursor, may_skip) = if is_log {
+        append("/logs/b.log", &input[1..input.len().min(2000)]);
+        let config = MemoryConfig { capacity: 1 << 20, ..MemoryConfig::default() };
+        (Channel::memory_on(&host, &config), false, false)
+    } else if let [style @ (0xfe | 0xff), rest @ ..] = input {
         let body = if *style == 0xfe { rest.to_vec() } else { widen(rest) };
         let hash = u64::from(crc32fast::hash(&body)) << 32 | body.len() as u64;
         append("/p.json.cursor", &[&body[..], &hash.to_le_bytes()].concat());
@@ -38,8 +45,8 @@ pub fn position_file(input: &[u8]) {
         append("/p.json", &text);
         let mut config = FileConfig::new("/c");
         (config.max_file_size, config.minimum_required_space) = (32 << 10, 0);
-        let json = text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&text);
-        let is_json = serde_json::from_slice::<Vec<serde::de::IgnoredAny>>(json).is_ok();
+        let json = encoding_rs::UTF_8.decode(&text).0;
+        let is_json = serde_json::from_str::<Vec<serde::de::IgnoredAny>>(&json).is_ok();
         (Channel::open_on(&host, &config), false, is_json)
     };
     let channel = channel.unwrap();
@@ -52,7 +59,10 @@ pub fn position_file(input: &[u8]) {
     };
     let mut settle = || {
         for _ in 0..3 {
-            assert!((0..100).any(|_| source.step().unwrap() != Progress::Busy), "it never rests");
+            assert!(
+                (0..10_000).any(|_| source.step().unwrap() != Progress::Busy),
+                "it never rests"
+            );
             while channel.step() {}
             machine.clock.advance(Duration::from_secs(20));
         }
@@ -63,7 +73,11 @@ pub fn position_file(input: &[u8]) {
 
     let (mut take, mut delivered) = (channel.take(), String::new());
     while let Some(event) = take.next_event().unwrap() {
-        delivered.extend([str::from_utf8(&event.body).unwrap(), "\n"]);
+        assert!(event.body.len() <= 50);
+        delivered.extend([&String::from_utf8_lossy(&event.body), "\n"]);
+    }
+    if is_log {
+        return assert!(delivered.contains(OLD_LINES) && delivered.contains(NEW_LINE));
     }
     let old = delivered.strip_suffix(NEW_LINE);
     let is_right = |old| old == OLD_LINES || may_skip && OLD_LINES.ends_with(old);

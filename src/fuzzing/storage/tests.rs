@@ -80,6 +80,20 @@ fn no_position_file_stops_the_source() {
 }
 
 #[test]
+fn no_log_stops_the_source() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for start in [&b""[..], b"\xFF\xFE", b"\xFE\xFF", b"\x1F\x8B\x08\0"].repeat(10) {
+        let rest =
+            (0..rng.usize(..300)).map(|_| rng.choice(*b"\0\0\0\n\r\x1Aa\xD8\xEF\xBB\xBF").unwrap());
+        let rest = Vec::from_iter(rest);
+        let log = [start, &rest].concat();
+        for log in [crate::format::archive::Archive::Gzip.pack(&log), log] {
+            position_file(&[&[0xFD], &log[..]].concat());
+        }
+    }
+}
+
+#[test]
 fn any_script_keeps_every_promise() {
     on_random_inputs(operations, 20);
 }

@@ -180,7 +180,7 @@ impl Scan<'_> {
             return None;
         }
         let bystander = || (candidate.stat.len > 0).then_some(Err(Role::Bystander));
-        let by_date = self.lineage_by_date(name);
+        let by_date = self.lineage_by_date(path, name);
         let lineage = former_names(name).find_map(|former| context.lineages.get(&former)?.as_ref());
         match lineage.or(by_date.as_ref()) {
             Some(lineage) if *written < lineage.since => None,

@@ -157,7 +157,7 @@ impl Scan<'_> {
             };
             let is_of_interest = about.matched
                 || names::former_names(&name).any(is_generation)
-                || self.lineage_by_date(&name).is_some_and(|it| written >= it.since);
+                || self.lineage_by_date(&path, &name).is_some_and(|it| written >= it.since);
             is_of_interest.then(|| family_of(&name))
         };
         self.unowned().filter_map(&mut family_if_of_interest).collect()

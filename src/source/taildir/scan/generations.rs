@@ -131,8 +131,8 @@ impl Scan<'_> {
 
     /// For logs that are named by date: a group would have taken this file before it was packed or
     /// moved, and knows others of its family.
-    pub(super) fn lineage_by_date(&self, name: &Path) -> Option<Lineage> {
-        let origin = unpacked(name);
+    pub(super) fn lineage_by_date(&self, path: &Path, name: &Path) -> Option<Lineage> {
+        let origin = Some(unpacked(name)).filter(|origin| origin != path)?;
         self.env.group_of(&origin)?;
         Some(Lineage { since: self.since_of(&family_of(name))?, origin, may_have_gap: true })
     }

@@ -18,6 +18,7 @@ mod generations;
 mod inherit;
 mod locate;
 mod loss;
+mod rewrite;
 mod seed;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -93,7 +93,7 @@ fn an_archive_that_the_pattern_takes_is_read_once_as_lines() {
         let events = rig
             .take_events()
             .into_iter()
-            .map(|it| json!([it.headers, String::from_utf8(it.body.into()).unwrap()]));
+            .map(|it| json!([it.headers, String::from_utf8(it.body).unwrap()]));
         let expected = [(0, "one"), (8, "two"), (0, "by content"), (12, "last")];
         let mut expected = expected.map(|(at, body)| json!([{"byteoffset": at.to_string()}, body]));
         let mut events = Vec::from_iter(events);

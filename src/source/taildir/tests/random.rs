@@ -87,7 +87,7 @@ fn run(seed: u64) {
     rig.append("app.log", "");
     rig.poll();
     let error = rng.choice([0.0, 0.0, 0.01]).unwrap();
-    let rotator = (seed >= 150 && seed % 4 != 0).then(|| Rotator {
+    let rotator = (seed >= 150 && !seed.is_multiple_of(4)).then(|| Rotator {
         copies: rng.bool(),
         packs: Some(Archive::Gzip),
         delays: rng.bool(),
