@@ -81,9 +81,17 @@ impl Change {
     /// Says what happened. The file had got `unacknowledged` events, which will be written again.
     pub fn report(self, path: &Path, unacknowledged: u64, consumer: &mut Consumer) {
         let what = format!("{path:?} was {self} by another program while it was open");
+        let advice = match self {
+            Change::Emptied => {
+                "; `copytruncate` loses what comes after its copy, and renaming does not"
+            }
+            Change::Moved | Change::Altered => "",
+        };
         match unacknowledged {
-            0 => tracing::warn!("{what}; the events that it held are not written again"),
-            events => super::doubt::risk_duplicates(consumer, events, what),
+            0 => tracing::warn!("{what}, and its events are not written again{advice}"),
+            events => {
+                super::doubt::risk_duplicates(consumer, events, format_args!("{what}{advice}"))
+            }
         }
     }
 }

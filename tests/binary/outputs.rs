@@ -106,6 +106,41 @@ fn a_trickle_through_a_small_memory_channel_is_compressed_by_a_drain() {
 }
 
 #[test]
+fn a_thousand_open_gzip_files_take_little_memory() {
+    let scratch = Scratch::new();
+    let extractor = "interceptors = i;interceptors.i.type = regex_extractor;interceptors.i.regex = (.+);\
+                     interceptors.i.serializers = s;interceptors.i.serializers.s.name = k";
+    let sink = format!("{HDFS};{GZIP};hdfs.filePrefix = %{{k}}");
+    log(&scratch, &String::from_iter((0..1000).map(|bucket| format!("{bucket}\n"))));
+    let mut agent =
+        scratch.start_agent(&(conf("type = memory", &sink) + &*keys("a1.sources.r.", extractor)));
+    agent.wait_until("each has a file", |_| files(&scratch).len() == 1000);
+    let status = fs::read_to_string(format!("/proc/{}/status", agent.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(kib < 100 << 10, "{kib} KiB");
+}
+
+#[test]
+fn a_sink_that_keeps_failing_still_repacks_and_finishes_its_old_file() {
+    let (scratch, conf) = (Scratch::new(), conf(IN_FILES, &format!("{HDFS};{GZIP}")));
+    let mut agent = scratch.start_agent(&conf);
+    trickle(&scratch, &mut agent, ["a\n".into(), "b\n".into(), "c\n".into()]);
+    agent.kill();
+    scratch.write("in-the-way", "");
+    log(&scratch, "d\n");
+    let blocked = conf.replace("file:out/a", "file:in-the-way/a");
+    let mut agent = scratch.start_agent(&blocked);
+    agent.wait_for_log("in-the-way");
+    agent.wait_until(
+        "it is finished",
+        |_| matches!(&files(&scratch)[..], [file] if file.extension() == Some("gz".as_ref())),
+    );
+    let text = std::io::read_to_string(flate2::bufread::GzDecoder::new(&bytes(&scratch)[..]));
+    assert!(text.unwrap().starts_with("a\nb\n"));
+}
+
+#[test]
 fn a_line_that_was_added_while_the_agent_was_down_is_kept() {
     for sink in [FILE_ROLL, HDFS] {
         let (scratch, conf) = (Scratch::new(), conf(IN_FILES, sink));

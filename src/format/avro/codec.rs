@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use crate::config::choices;
 use crate::config::lacks_feature;
+use crate::format::codec::{Deflater, Wrapper};
 
 /// Both as stored and once decompressed.
 pub(super) const MAX_BLOCK_BYTES: u64 = 64 << 20;
@@ -51,9 +52,9 @@ impl Codec {
         match self {
             Codec::Null => Ok(raw),
             Codec::Deflate => {
-                let mut encoder =
-                    flate2::write::DeflateEncoder::new(Vec::new(), Default::default());
-                encoder.write_all(&raw).and_then(|()| encoder.finish())
+                let (mut deflater, mut packed) = (Deflater::new(Wrapper::None), Vec::new());
+                deflater.push(&raw, &mut packed)?;
+                deflater.finish(&mut packed).map(|()| packed)
             }
             Codec::Bzip2 => {
                 let mut encoder =

@@ -3,14 +3,11 @@
 use std::io::{self, Write};
 
 use bzip2::write::BzEncoder;
-use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
 
-use super::{Codec, lzo, lzop, put_len};
+use super::{Codec, Deflater, Wrapper, lzo, lzop, put_len};
 
 pub(crate) enum Compressor {
-    Gzip(GzEncoder<Vec<u8>>),
-    Zlib(ZlibEncoder<Vec<u8>>),
+    Deflate(Deflater),
     Bzip2(BzEncoder<Vec<u8>>),
     #[cfg(feature = "zstd")]
     Zstd(zstd::Encoder<'static, Vec<u8>>),
@@ -35,10 +32,8 @@ impl Compressor {
             Compressor::Blocks(Blocks { len: kib << 10, put, pending: Vec::new() })
         };
         Ok(match codec {
-            Codec::Gzip => Compressor::Gzip(GzEncoder::new(Vec::new(), Compression::default())),
-            Codec::Default | Codec::Deflate => {
-                Compressor::Zlib(ZlibEncoder::new(Vec::new(), Compression::default()))
-            }
+            Codec::Gzip => Compressor::Deflate(Deflater::new(Wrapper::Gzip)),
+            Codec::Default | Codec::Deflate => Compressor::Deflate(Deflater::new(Wrapper::Zlib)),
             Codec::Bzip2 => {
                 Compressor::Bzip2(BzEncoder::new(Vec::new(), bzip2::Compression::best()))
             }
@@ -64,8 +59,7 @@ impl Compressor {
     /// Adds to `out` whatever is ready.
     pub fn push(&mut self, raw: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
         out.append(match self {
-            Compressor::Gzip(it) => it.write_all(raw).map(|()| it.get_mut())?,
-            Compressor::Zlib(it) => it.write_all(raw).map(|()| it.get_mut())?,
+            Compressor::Deflate(it) => return it.push(raw, out),
             Compressor::Bzip2(it) => it.write_all(raw).map(|()| it.get_mut())?,
             #[cfg(feature = "zstd")]
             Compressor::Zstd(it) => it.write_all(raw).map(|()| it.get_mut())?,
@@ -76,8 +70,7 @@ impl Compressor {
 
     pub fn finish(self, out: &mut Vec<u8>) -> io::Result<()> {
         out.extend(match self {
-            Compressor::Gzip(it) => it.finish()?,
-            Compressor::Zlib(it) => it.finish()?,
+            Compressor::Deflate(it) => return it.finish(out),
             Compressor::Bzip2(it) => it.finish()?,
             #[cfg(feature = "zstd")]
             Compressor::Zstd(it) => it.finish()?,

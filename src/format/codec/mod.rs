@@ -1,6 +1,7 @@
 //! Hadoop's compression codecs, in the framing that its readers expect.
 
 mod compressor;
+mod deflater;
 mod lzop;
 mod pieces;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::choices;
 pub(crate) use compressor::Compressor;
+pub(super) use deflater::{Deflater, Wrapper};
 pub(crate) use pieces::{MAX_PIECE_BYTES, Pieces};
 
 /// It is stored: `docs/formats.md` has its numbers.

@@ -119,14 +119,14 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<FileRol
 
 pub(crate) struct FileRoll {
     config: Config,
+    /// Set once the file is due, if it is loose. It is dropped before the consumer lets a successor in.
+    copying: Option<Copying>,
     context: SinkContext,
     names: Names,
     encoders: Encoders,
     dead: DeadLetters,
     /// A file is begun only for an event.
     output: Option<(Output, Encoder)>,
-    /// Set once the file is due, if it is loose.
-    copying: Option<Copying>,
     /// The uptime at which the file is finished.
     next_roll: Option<Duration>,
     buffer: Vec<u8>,

@@ -78,6 +78,7 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
         attempts: Attempts::new(config.retry_interval),
         unfinished: metrics.extras.gauge("UnfinishedFileCount"),
         held_until: None,
+        has_delivered: false,
         leftover_notice: Throttle::default(),
         dead_letters,
         config,
@@ -115,6 +116,7 @@ pub(crate) struct Hdfs {
     unfinished: Arc<Gauge>,
     /// Set once a file has turned out not to support syncing.
     held_until: Option<Duration>,
+    has_delivered: bool,
     leftover_notice: Throttle,
     dead_letters: DeadLetters,
     context: SinkContext,
@@ -124,8 +126,8 @@ impl Sink for Hdfs {
     fn step(&mut self) -> Result<Progress, Failure> {
         let delivered = self.catch_up().and_then(|()| self.deliver());
         let delivered = delivered.and_then(|delivered| self.repack(false).map(|()| delivered));
-        let delivered =
-            delivered.inspect_err(|_| self.context.metrics.write_failures.increment())?;
+        let delivered = delivered.inspect_err(|_| self.note_failure())?;
+        self.has_delivered |= delivered;
         Ok(if delivered { Progress::Busy } else { self.idle() })
     }
 
@@ -138,18 +140,23 @@ impl Sink for Hdfs {
         self.commit()?;
         self.attempts.due = Duration::ZERO;
         self.finish_leftovers()?;
-        while !self.packer.is_idle() {
-            self.packer.wait();
-            // Only a file channel brings the sink back to a file.
-            self.repack(!self.context.consumer.channel().is_durable())?;
-        }
-        Ok(())
+        // Only a file channel brings the sink back to a file.
+        self.repack_all(!self.context.consumer.channel().is_durable())
     }
 }
 
 impl Hdfs {
     fn uptime(&self) -> Duration {
         self.context.host.clock.uptime()
+    }
+
+    fn note_failure(&mut self) {
+        self.context.metrics.write_failures.increment();
+        // If every life ends at once, as on a full disk, no copy would ever get done.
+        if !self.has_delivered {
+            self.context.consumer.rollback();
+            drop(self.repack_all(false));
+        }
     }
 
     fn idle(&self) -> Progress {
@@ -209,6 +216,14 @@ impl Hdfs {
         if !unfinished.files.is_empty() {
             self.leftovers.extend(unfinished.files);
             self.put_off_leftovers(unfinished.obstacle);
+        }
+        Ok(())
+    }
+
+    fn repack_all(&mut self, is_last_chance: bool) -> Result<(), Failure> {
+        while !self.packer.is_idle() {
+            self.packer.wait();
+            self.repack(is_last_chance)?;
         }
         Ok(())
     }
