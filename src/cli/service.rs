@@ -17,8 +17,9 @@ use crate::agent::monitor::{Board, Monitor};
 use crate::agent::{Agent, AgentError, Plan, Watch};
 use crate::host::Host;
 
-/// A stop takes at most 15 seconds, but may have to wait for a reload.
-const LONGEST_STOP: Duration = Duration::from_secs(20);
+/// A stop may have to wait for a reload, and for a sink that is repacking its files. The packaged
+/// service allows 30 seconds.
+const LONGEST_STOP: Duration = Duration::from_secs(28);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use crate::component::Failure;
 use crate::host::{Host, Scheduling, Signal};
 
-/// How long a stop waits for the work, and then for the work to notice that it is called off. The
-/// packaged service allows 30 seconds.
-const LONGEST_STOP: Duration = Duration::from_secs(20);
-const LAST_CALL: Duration = Duration::from_secs(25);
+/// How long a stop waits for the work, and then for the work to notice that it is called off. Both count
+/// towards the time in which the agent must have stopped.
+const LONGEST_STOP: Duration = Duration::from_secs(15);
+const LAST_CALL: Duration = Duration::from_secs(18);
 
 /// Dropping it calls the work off and waits for that, so none reaches into the sink's next life.
 pub(super) struct Task<T> {
@@ -38,6 +38,7 @@ impl<T: Send + 'static> Task<T> {
     ) -> io::Result<Task<T>> {
         let mut task =
             Task { flags: Arc::default(), thread: None, outcome: None, wake: wake.clone() };
+        task.mind_the_stop();
         let (flags, wake) = (task.flags.clone(), wake.clone());
         let run = move || {
             let outcome = work(&flags.is_called_off);
@@ -63,10 +64,7 @@ impl<T: Send + 'static> Task<T> {
     pub fn wait(&self, limit: Duration) {
         let since = Instant::now();
         loop {
-            if !self.wake.prolong_stop(LONGEST_STOP) {
-                self.flags.is_called_off.store(true, Ordering::SeqCst);
-                self.wake.prolong_stop(LAST_CALL);
-            }
+            self.mind_the_stop();
             if self.is_done() || since.elapsed() >= limit {
                 return;
             }
@@ -78,6 +76,13 @@ impl<T: Send + 'static> Task<T> {
         self.wait(Duration::MAX);
         let outcome = self.outcome.take().or_else(|| self.thread.take()?.join().ok());
         outcome.ok_or_else(|| "the thread that repacks its files has panicked".into())
+    }
+
+    fn mind_the_stop(&self) {
+        if !self.wake.prolong_stop(LONGEST_STOP) {
+            self.flags.is_called_off.store(true, Ordering::SeqCst);
+            self.wake.prolong_stop(LAST_CALL);
+        }
     }
 }
 

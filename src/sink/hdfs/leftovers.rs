@@ -23,7 +23,7 @@ pub(super) struct Leftovers(Vec<Stored>);
 enum Found {
     At(String),
     /// It is yet to be repacked.
-    Loose(Loose),
+    Loose(Box<Loose>),
     /// It was finished, or never held an acknowledged event.
     NothingToDo,
     /// Another program has changed it. It has this name, if it is still ours to finish.
@@ -174,7 +174,7 @@ fn finish_files(
             Ok(Found::At(path)) => Some(path),
             Ok(Found::NothingToDo) => None,
             Ok(Found::Loose(file)) => {
-                loose.push(file);
+                loose.push(*file);
                 continue;
             }
             Ok(Found::Changed(path, reach)) => {
@@ -239,8 +239,8 @@ fn mend(
                 }
                 store.cut(path, extent.len, &record.trailer, &names.aside())?;
                 if let Some(repacking) = *repacking {
-                    let (record, path) = (record.clone(), path.clone());
-                    return Ok(Found::Loose(Loose { record, extent, repacking, path }));
+                    let (record, path) = (record.clone(), reveal(path, &names.in_use, store)?);
+                    return Ok(Found::Loose(Box::new(Loose { record, extent, repacking, path })));
                 }
             }
             // No sink of ours gives an empty file the in-use name, so it was truncated.
@@ -263,4 +263,13 @@ fn mend(
     }
     let is_finished = extent.is_none() || store.len_of(&names.finished())?.is_some();
     Ok(if is_finished { Found::NothingToDo } else { Found::Changed(None, reach) })
+}
+
+/// Repacking may take a while, in which acknowledged events should not be hidden.
+fn reveal(path: &str, in_use: &str, store: &dyn Store) -> store::Result<String> {
+    match if path == in_use { Ok(()) } else { store.rename(path, in_use) } {
+        Ok(()) => Ok(in_use.to_owned()),
+        Err(trouble) if trouble.verdict == Verdict::Unclear => Err(trouble),
+        Err(_) => Ok(path.to_owned()),
+    }
 }

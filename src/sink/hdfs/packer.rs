@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::finish::{Complete, Finisher};
@@ -151,7 +151,8 @@ pub(super) fn copy(file: Loose, store: &dyn Store, is_called_off: &AtomicBool) -
         let closed = pair.write(&record.trailer).and_then(|()| pair.copy.borrow_mut().close());
         closed.map(|()| Some(copy).filter(|copy| copy.len < extent.len)).map_err(Halt::Failed)
     };
-    let outcome = write();
+    let outcome =
+        if is_called_off.load(Ordering::Relaxed) { Err(Halt::CalledOff) } else { write() };
     Copied(file, outcome)
 }
 
