@@ -1,13 +1,14 @@
 //! Finds an agent's dead-letter stores, and replays or drops their letters, whether or not it runs.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::channel_keys::ChannelConfig;
-use super::{Agent, AgentBuilder, Outcome, Plan};
+use super::{Agent, AgentBuilder, Listing, Outcome, Plan};
 use crate::channel::{self, Channel, FileConfig, Ranges};
 use crate::component::Failure;
 use crate::config::Role;
@@ -18,11 +19,20 @@ use crate::route::{Replay, Replayed};
 const ANNEXES: &str = "dead-letters";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// A file channel, or the annex of another channel.
+/// A file channel, present or former, or the annex of another channel.
 pub(crate) struct Store {
     /// Its name is the one that `--channel` takes.
     pub config: FileConfig,
-    annex_of: Option<String>,
+    /// The channel whose letters they are.
+    owner: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Own,
+    Annex,
+    Former,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,38 +48,54 @@ pub(super) fn annex_in(folder: &Path, channel: &str) -> FileConfig {
 
 impl Store {
     pub fn of(config: FileConfig) -> Store {
-        Store { config, annex_of: None }
+        Store { owner: config.name.clone(), config, kind: Kind::Own }
     }
 
-    /// The channel in `dirs`, which has left the configuration. Its letters are now `heir`'s.
-    pub fn former(host: &Host, dirs: &[PathBuf], heir: &str) -> Result<Store, Failure> {
-        match <[_; 1]>::try_from(channel::locate(&*host.disk, dirs)?) {
-            Ok([config]) => Ok(Store { config, annex_of: Some(heir.into()) }),
-            Err(_) => Err("those folders hold several channels; name those of one".into()),
+    /// The `files`, and the annexes and former channels in the agent's `folder` that hold letters.
+    pub fn all(host: &Host, files: Vec<FileConfig>, folder: Option<&Path>) -> Vec<Store> {
+        let mut stores = Vec::from_iter(files.into_iter().map(Store::of));
+        if let Some(folder) = folder {
+            add_formers(host, folder, &mut stores);
+            add_annexes(host, folder, &mut stores);
+        }
+        stores
+    }
+}
+
+fn has_name(stores: &[Store], name: &str) -> bool {
+    stores.iter().any(|it| it.config.name == name)
+}
+
+fn add_formers(host: &Host, folder: &Path, stores: &mut Vec<Store>) {
+    let identity = |config: &FileConfig| channel::identity(host, config).ok().flatten();
+    let present = Vec::from_iter(stores.iter().filter_map(|it| identity(&it.config)));
+    for listing in Listing::all_in(&*host.disk, folder) {
+        let config = listing.config(&listing.former_name(|name| has_name(stores, name)));
+        if !present.contains(&listing.id)
+            && identity(&config) == Some(listing.id)
+            && channel::summarise(host, &config).is_ok_and(|it| it.dead_letters > 0)
+        {
+            let owner = listing.successor.unwrap_or(listing.name);
+            stores.push(Store { config, owner, kind: Kind::Former });
         }
     }
+}
 
-    /// The `files`, and the annexes in the agent's `folder` that hold letters. An annex outlives
-    /// its channel.
-    pub fn all(host: &Host, files: Vec<FileConfig>, folder: Option<&Path>) -> Vec<Store> {
-        let annex = |folder: &Path, leaf: &str| {
-            let owner = percent_decode_str(leaf).decode_utf8().ok()?.into_owned();
-            let mut config = annex_in(folder, &owner);
-            if files.iter().any(|it| it.name == owner) {
-                config.name += "-earlier";
-            }
-            // One that can't be read is listed, so that a command says why.
-            let is_empty = channel::exists(host, &config).is_ok_and(|exists| !exists)
-                || channel::summarise(host, &config)
-                    .is_ok_and(|it| it.dead_letters == 0 && it.waiting.is_empty());
-            (!is_empty).then_some(Store { config, annex_of: Some(owner) })
-        };
-        let mut annexes = Vec::from_iter(folder.into_iter().flat_map(|folder| {
-            let entries = host.disk.list(&folder.join(ANNEXES)).unwrap_or_default();
-            Vec::from_iter(entries.iter().filter_map(|it| annex(folder, it.name.to_str()?)))
-        }));
-        annexes.sort_by(|a, b| a.config.name.cmp(&b.config.name));
-        files.into_iter().map(Store::of).chain(annexes).collect()
+/// An annex outlives its channel.
+fn add_annexes(host: &Host, folder: &Path, stores: &mut Vec<Store>) {
+    let entries = host.disk.list(&folder.join(ANNEXES)).unwrap_or_default();
+    let leaves = entries.iter().filter_map(|it| it.name.to_str());
+    let owners = leaves.filter_map(|leaf| percent_decode_str(leaf).decode_utf8().ok());
+    for owner in BTreeSet::from_iter(owners.map(String::from)) {
+        let mut config = annex_in(folder, &owner);
+        if has_name(stores, &owner) {
+            config.name += "-earlier";
+        }
+        // One that can't be read is listed, so that a command says why.
+        let is_empty = channel::exists(host, &config).is_ok_and(|exists| !exists)
+            || channel::summarise(host, &config)
+                .is_ok_and(|it| it.dead_letters == 0 && it.waiting.is_empty());
+        stores.extend((!is_empty).then_some(Store { config, owner, kind: Kind::Annex }));
     }
 }
 
@@ -83,7 +109,7 @@ impl Chore {
     ) -> Result<Outcome, Failure> {
         channel::summarise(host, &store.config)?;
         let home = Channel::open_on(host, &store.config)?;
-        let mut channels = Vec::from_iter(store.annex_of.is_none().then(|| home.clone()));
+        let mut channels = Vec::from_iter((store.kind == Kind::Own).then(|| home.clone()));
         let Some(builder) = builder.filter(|_| matches!(self, Chore::Replay { .. })) else {
             let unknown = "a folder does not say what those are; name the agent with -f and -n";
             return self.run(host, (&home, store), &channels, Err(unknown));
@@ -105,7 +131,7 @@ impl Chore {
         channels: &[Channel],
         plan: Result<&Plan, &str>,
     ) -> Result<Outcome, Failure> {
-        let tidy = || store.annex_of.as_ref().map_or(Ok(()), |_| home.shelve_rejected());
+        let tidy = || if store.kind == Kind::Own { Ok(()) } else { home.shelve_rejected() };
         tidy()?;
         let outcome = match self {
             Chore::Drop(numbers) => {
@@ -124,12 +150,15 @@ impl Chore {
                         }
                     }
                 });
+                let sinks = plan.iter().flat_map(|plan| &plan.sinks);
+                let sinks = Vec::from_iter(sinks.map(|it| (&*it.name, &*it.channel)));
                 let replay = Replay {
                     host,
                     store: (home, &store.config),
-                    owner: store.annex_of.as_deref().unwrap_or(home.name()),
+                    owner: &store.owner,
                     channels,
                     sources: sources.as_deref().map_err(|why| *why),
+                    sinks: &sinks,
                     chosen: source.as_deref(),
                 };
                 let mut done = Replayed::default();
@@ -171,13 +200,8 @@ fn report(
 }
 
 impl Agent {
-    /// Does `chore` on the store called `name`, or on the one in `former` for that channel.
-    pub(crate) fn tend_dead_letters(
-        &self,
-        name: &str,
-        former: &[PathBuf],
-        chore: &Chore,
-    ) -> Result<Outcome, Failure> {
+    /// Does `chore` on the store called `name`.
+    pub(crate) fn tend_dead_letters(&self, name: &str, chore: &Chore) -> Result<Outcome, Failure> {
         let mut channels = Vec::new();
         for (name, slot) in self.slots.iter() {
             match slot.working() {
@@ -189,28 +213,24 @@ impl Agent {
                 None => {}
             }
         }
-        if !former.is_empty() {
-            let store = Store::former(&self.host, former, name)?;
-            let home = Channel::open_on(&self.host, &store.config)?;
-            return chore.run(&self.host, (&home, &store), &channels, Ok(&self.plan));
-        }
         let store = self.dead_letter_stores().into_iter().find(|it| it.config.name == name);
         let store = store.ok_or_else(|| format!("channel `{name}` has no dead letters"))?;
-        let owner =
-            channels.iter().find(|it| it.name() == store.annex_of.as_deref().unwrap_or(name));
-        let open = match (owner, &store.annex_of) {
-            (Some(owner), Some(_)) => owner.annex()?,
-            (owner, _) => owner.cloned(),
+        let owner = channels.iter().find(|it| it.name() == store.owner);
+        let open = match (owner, store.kind) {
+            (Some(owner), Kind::Own) => Some(owner.clone()),
+            (Some(owner), Kind::Annex) => owner.annex()?,
+            _ => None,
         };
         let home = open.map_or_else(|| Channel::open_on(&self.host, &store.config), Ok)?;
-        chore.run(&self.host, (&home, &store), &channels, Ok(&self.plan))
+        chore.run(&self.host, (&home, &store), &channels, Ok(&self.configured))
     }
 
     /// Warns of letters that no channel's figures show.
     pub(super) fn report_orphaned_annexes(&self) {
-        for Store { config, annex_of } in self.dead_letter_stores() {
-            let Some(owner) = annex_of else { continue };
-            if matches!(self.plan.channel(&owner), None | Some(ChannelConfig::File(_))) {
+        for Store { config, owner, kind } in self.dead_letter_stores() {
+            if kind == Kind::Annex
+                && matches!(self.plan.channel(&owner), None | Some(ChannelConfig::File(_)))
+            {
                 tracing::warn!(
                     "an earlier channel `{owner}` left dead letters; see `flumers dead-letters \
                      list --channel {}`",

@@ -55,7 +55,7 @@ impl KnownChannels {
     /// The channels that the agent has had, that `plan` lacks, and that are still there.
     pub fn formers_of(&self, host: &Host, plan: &Plan) -> Result<Vec<Former>, Cause> {
         let folder = plan.folder.as_ref().filter(|_| plan.remembers_channels);
-        let mut listings = folder.map_or(Vec::new(), |it| Listing::all_in(&*host.disk, it));
+        let mut listings = folder.map_or(Vec::new(), |it| Listing::all_in(&*host.disk, it.path()));
         if !self.is_saved {
             let known = self.listed.iter().chain(self.formers.iter().map(|it| &it.listing));
             let unsaved = known.filter(|known| listings.iter().all(|it| it.id != known.id));
@@ -97,12 +97,9 @@ impl KnownChannels {
                     continue;
                 }
             }
-            let is_taken = |name: &String| {
-                plan.channel(name).is_some() || formers.iter().any(|it| it.name == *name)
-            };
-            let numbered = (2..).map(|number| format!("{}-former-{number}", listing.name));
-            let mut names = [format!("{}-former", listing.name)].into_iter().chain(numbered);
-            let name = names.find(|name| !is_taken(name)).unwrap_or_default();
+            let name = listing.former_name(|name| {
+                plan.channel(name).is_some() || formers.iter().any(|it| it.name == name)
+            });
             let is_drained = self.formers.iter().any(|it| it.listing == *listing && it.is_drained);
             formers.push(Former {
                 sinks: listing.heirs(plan),
@@ -269,7 +266,7 @@ impl Agent {
             let is_finished =
                 channel.sinks().is_empty() && !channel.sources().into_iter().any(is_awaited);
             match former.is_drained && channel.is_drained() && is_finished {
-                true => closing.push((former.listing.clone(), channel.stats().dead_letters)),
+                true => closing.push((former.clone(), channel.stats().dead_letters)),
                 false => next.push(Former { is_drained: channel.is_drained(), ..former.clone() }),
             }
         }
@@ -278,13 +275,12 @@ impl Agent {
         }
         self.inputs.hand_over(None)?;
         self.go_over_to(self.configured.clone(), next)?;
-        for (listing, dead_letters) in closing {
+        for (Former { listing, name: alias, .. }, dead_letters) in closing {
             let Listing { name, data_dirs, .. } = &listing;
             if dead_letters > 0 {
                 tracing::warn!(
                     "the former channel `{name}` keeps {dead_letters} dead letters in \
-                     {data_dirs:?}; give those folders to `flumers dead-letters list`, or to \
-                     `replay --former`"
+                     {data_dirs:?}; see `flumers dead-letters list --channel {alias}`"
                 );
             } else {
                 tracing::info!(

@@ -30,8 +30,8 @@ pub(crate) struct Listing {
 
 impl Listing {
     /// Oldest first. Those that can't be read are reported, and left out.
-    pub(super) fn all_in(disk: &dyn Disk, folder: &AgentFolder) -> Vec<Listing> {
-        let dir = folder.path().join(SUBFOLDER);
+    pub(super) fn all_in(disk: &dyn Disk, folder: &Path) -> Vec<Listing> {
+        let dir = folder.join(SUBFOLDER);
         let mut names = Vec::from_iter(disk.list(&dir).into_iter().flatten().map(|it| it.name));
         names.retain(|name| Path::new(name).extension().is_some_and(|it| it == "json"));
         names.sort_by_cached_key(|name| {
@@ -80,6 +80,13 @@ impl Listing {
             }
         }
         self.write(disk, &file)
+    }
+
+    /// What the channel is called once it has left the configuration.
+    pub(super) fn former_name(&self, is_taken: impl Fn(&str) -> bool) -> String {
+        let numbered = (2..).map(|number| format!("{}-former-{number}", self.name));
+        let mut names = [format!("{}-former", self.name)].into_iter().chain(numbered);
+        names.find(|name| !is_taken(name)).unwrap_or_default()
     }
 
     /// Settings that open the channel under `name`, to empty it.

@@ -166,13 +166,12 @@ impl Slots {
         for (slot, channel) in leaving {
             slot.channel.lock().take();
             slot.anchor.lock().take();
-            let is_dropped = matches!(slot.config, ChannelConfig::Memory(_))
+            let is_gone = matches!(slot.config, ChannelConfig::Memory(_))
                 && !new.channels.iter().any(|config| slot.config.is_continued_by(config));
-            let (name, events) = (slot.config.name(), channel.map_or(0, |it| it.stats().waiting));
-            if is_dropped && events > 0 {
-                tracing::warn!(
-                    "channel `{name}` is no longer in memory; its {events} events are dropped"
-                );
+            if let Some(channel) = channel.filter(|_| is_gone) {
+                let heir = new.heir_of(channel.name(), old);
+                let heir = slots.iter().find(|it| Some(it.config.name()) == heir);
+                hand_down(&channel, heir.and_then(|it| it.current()));
             }
         }
         self.0 = slots.into_iter().map(|slot| (slot.config.name().to_owned(), slot)).collect();
@@ -198,6 +197,34 @@ impl Slots {
         }
         let slots = |group: Vec<&String>| group.into_iter().map(|name| self.named(name)).collect();
         groups.into_iter().map(slots).collect()
+    }
+}
+
+impl Plan {
+    /// The channel that has the name of `old`'s channel, or else a new one that its sink now reads.
+    fn heir_of<'a>(&'a self, channel: &'a str, old: &Plan) -> Option<&'a str> {
+        let sinks = old.sinks_of(channel);
+        let moved = self.sinks.iter().filter(|sink| sinks.contains(&sink.name));
+        let renamed = moved.map(|sink| &*sink.channel).find(|name| old.channel(name).is_none());
+        self.channel(channel).map(|_| channel).or(renamed)
+    }
+}
+
+/// Saves what it can of a memory channel that has left the configuration.
+fn hand_down(channel: &Channel, heir: Option<Channel>) {
+    // A put to Kafka may wait for its brokers for ever.
+    let heir = heir.filter(|heir| !heir.is_in_kafka());
+    let (name, moved) = (channel.name(), heir.map_or(Ok(()), |heir| channel.hand_down_to(&heir)));
+    match (channel.stats().waiting, moved) {
+        (0, Ok(())) => {}
+        (events, Ok(())) => {
+            tracing::warn!(
+                "channel `{name}` is no longer in memory; its {events} events are dropped"
+            );
+        }
+        (events, Err(error)) => tracing::warn!(
+            "channel `{name}` is no longer in memory, and up to {events} events are dropped: {error}"
+        ),
     }
 }
 

@@ -107,13 +107,16 @@ impl<'a> CursorTable<'a> {
     }
 }
 
-fn replacement(source: &str, batch: u64, cursor: &Marks) -> Change {
+pub(super) fn replacement(source: &str, batch: u64, cursor: &Marks) -> Change {
     let edits = Edits::replacing_all(cursor);
     Change::Cursor { source: source.to_owned(), batch, participants: Vec::new(), edits }
 }
 
 /// It skips the limit on the size of cursors, which would count one that moves as two.
-fn commit(channel: &Channel, changes: impl Iterator<Item = Change>) -> Result<(), Error> {
+pub(super) fn commit(
+    channel: &Channel,
+    changes: impl Iterator<Item = Change>,
+) -> Result<(), Error> {
     let (engine, changes) = (channel.engine(), Vec::from_iter(changes));
     if changes.is_empty() {
         return Ok(());

@@ -18,6 +18,7 @@ mod engine;
 mod error;
 mod fanout;
 mod file;
+mod heir;
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;
 mod marks;

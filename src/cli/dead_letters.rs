@@ -1,6 +1,5 @@
 //! `flumers dead-letters`.
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde::Serialize;
@@ -31,10 +30,6 @@ pub(super) enum Args {
         /// The source whose interceptors and selector rejected events go through, if theirs has gone
         #[arg(long, value_name = "NAME")]
         source: Option<String>,
-        /// Replay the letters in this folder, of a channel that has left the configuration, as if
-        /// they were those of --channel. While the agent runs, leave out -f
-        #[arg(long, value_name = "DIR", conflicts_with = "dirs")]
-        former: Vec<PathBuf>,
     },
     /// Delete them for good
     Drop {
@@ -68,8 +63,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     | Args::Export { selection, .. }
     | Args::Drop { selection, .. }) = &args;
     let host = Host::real();
-    let former = if let Args::Replay { former, .. } = &args { &former[..] } else { &[] };
-    let Some(target) = selection.channel.letters(&host, former)? else {
+    let Some(target) = selection.channel.letters(&host)? else {
         super::output::tell("there are no dead letters");
         return Ok(ExitCode::SUCCESS);
     };

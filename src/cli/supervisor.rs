@@ -82,8 +82,8 @@ impl Supervisor {
                 Err(why) => Err(why.to_string()),
             },
             Order::CancelDrain => self.cancel_drain(),
-            Order::DeadLetters { store, former, chore } => {
-                let outcome = self.agent.tend_dead_letters(&store, &former, &chore);
+            Order::DeadLetters { store, chore } => {
+                let outcome = self.agent.tend_dead_letters(&store, &chore);
                 let outcome = outcome.map_err(|why| why.to_string());
                 let lines = outcome.as_ref().map_or_else(std::slice::from_ref, |it| &it.lines);
                 lines.iter().for_each(|line| info!("on an operator's command: {line}"));

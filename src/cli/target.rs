@@ -61,8 +61,8 @@ impl TargetArgs {
     }
 
     /// The one dead-letter store that is meant. `None` if the channels are not in files, and have
-    /// no dead letters. With `former` folders, it is theirs, on behalf of the channel that is meant.
-    pub fn letters(&self, host: &Host, former: &[PathBuf]) -> Result<Option<Letters>, ExitCode> {
+    /// no dead letters.
+    pub fn letters(&self, host: &Host) -> Result<Option<Letters>, ExitCode> {
         let (mut agent, mut builder) = (None, None);
         let (stores, names, only) = if let Some((name, only)) = self.channels.names_alone() {
             let agent =
@@ -81,15 +81,6 @@ impl TargetArgs {
             (vec![Store::of(self.channels.one(host)?)], Vec::new(), None)
         };
         let is_meant = |name: &String| only.is_none_or(|only| only == name);
-        if !former.is_empty() {
-            let [heir] = Vec::from_iter(names.iter().filter(|it| is_meant(it)))[..] else {
-                return Err(refuse(
-                    "--former needs an agent, and one of its channels in --channel",
-                ));
-            };
-            let store = Store::former(host, former, heir).map_err(refuse)?;
-            return Ok(Some(Letters { store, heir: Some(heir.clone()), agent, builder }));
-        }
         let mut stores = Vec::from_iter(stores.into_iter().filter(|it| is_meant(&it.config.name)));
         if stores.len() > 1 {
             let names = Vec::from_iter(stores.iter().map(|it| &*it.config.name)).join(", ");
@@ -99,15 +90,13 @@ impl TargetArgs {
             let names = names.join(", ");
             return Err(refuse(format_args!("there is no channel {only:?}, only {names}")));
         }
-        Ok(stores.pop().map(|store| Letters { store, heir: None, agent, builder }))
+        Ok(stores.pop().map(|store| Letters { store, agent, builder }))
     }
 }
 
 /// A dead-letter store, with the agent or the configuration by which it was found.
 pub(super) struct Letters {
     pub store: Store,
-    /// The channel that answers for a store which has left the configuration.
-    heir: Option<String>,
     agent: Option<Remote>,
     builder: Option<AgentBuilder>,
 }
@@ -115,16 +104,15 @@ pub(super) struct Letters {
 impl Letters {
     /// Has the agent that runs on the store do `chore`, or opens it if none does.
     pub fn apply(self, host: &Host, chore: Chore) -> Result<ExitCode, ExitCode> {
-        let Letters { store, heir, agent, builder } = self;
-        let former = heir.as_ref().map_or(Vec::new(), |_| store.config.data_dirs.clone());
+        let Letters { store, agent, builder } = self;
         let has_it = |agent: Remote| {
             let mut stores = stores_of(host, &agent).into_iter().map(|it| it.config);
             let found = stores.find(|it| is_same(it, &store.config))?;
             Some((agent, found.name))
         };
-        let named = agent.map(|agent| (agent, heir.unwrap_or(store.config.name.clone())));
+        let named = agent.map(|agent| (agent, store.config.name.clone()));
         if let Some((agent, store)) = named.or_else(|| Remote::all().into_iter().find_map(has_it)) {
-            return give(&agent, Order::DeadLetters { store, former, chore });
+            return give(&agent, Order::DeadLetters { store, chore });
         }
         super::logging::start(tracing::level_filters::LevelFilter::WARN);
         Ok(output::report(&chore.run_alone(host, &store, builder.as_ref()).map_err(refuse)?))

@@ -16,6 +16,7 @@ mod router;
 pub(crate) mod selector;
 #[cfg(test)]
 mod tests;
+mod unmapped;
 
 use crate::config::{Invalid, Section};
 use interceptor::{Chain, custom};

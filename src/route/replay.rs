@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::Route;
 use super::selector::Dealer;
+use super::unmapped::OnUnmapped;
 use crate::channel::{self, Channel, Error, FileConfig, Letter, Ranges};
 use crate::event::{Batch, Origin, Passage};
 use crate::host::Host;
@@ -31,6 +32,8 @@ pub(crate) struct Replay<'a> {
     pub channels: &'a [Channel],
     /// The configured sources, or why they are not known.
     pub sources: Result<&'a [(&'a str, &'a Route)], &'a str>,
+    /// The configured sinks, each with its channel.
+    pub sinks: &'a [(&'a str, &'a str)],
     /// The source that the operator says the letters are from.
     pub chosen: Option<&'a str>,
 }
@@ -109,11 +112,11 @@ impl Replay<'_> {
                 return Ok(Ok(()));
             }
             let shares = selector.divide(&kept, dealer);
-            if !shares.unmapped.is_empty() {
+            if !shares.unmapped.is_empty() && selector.on_unmapped != OnUnmapped::Drop {
                 let source = passage.source;
                 return Ok(Err(format!("the selector of source `{source}` gives them no channel")));
             }
-            outcome.filtered += shares.unrouted;
+            outcome.filtered += shares.unmapped.len() as u64;
             let named = |names: &[String], shares: Vec<Arc<Batch>>| {
                 Vec::from_iter(names.iter().cloned().zip(shares).filter(|it| !it.1.is_empty()))
             };
@@ -128,6 +131,10 @@ impl Replay<'_> {
                 Some(Origin::Sink { channel, .. }) => channel,
                 _ => self.owner,
             };
+            // If that channel has gone, its sink may have another.
+            let sink = self.sinks.iter().find(|(sink, _)| *sink == letter.note.sink);
+            let channel =
+                sink.filter(|_| self.channel(channel).is_none()).map_or(channel, |it| it.1);
             (vec![(channel.to_owned(), event)], Vec::new(), Default::default())
         };
         if let Some(cause) = required.iter().find_map(|(name, it)| self.objection(name, it)) {
@@ -192,7 +199,9 @@ impl Replay<'_> {
             let names = Vec::from_iter(sources.iter().map(|(name, _)| *name)).join(", ");
             let doubt = match self.chosen {
                 Some(chosen) => format!("there is no source {chosen:?}"),
-                None if is_known => format!("their source, `{}`, has gone", passage.source),
+                None if is_known => {
+                    format!("their source, `{}`, has gone or changed", passage.source)
+                }
                 None => "they don't say which source they are from".into(),
             };
             format!("{doubt}; say with --source whose interceptors they must pass ({names})")

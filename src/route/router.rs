@@ -10,6 +10,7 @@ use super::Route;
 use super::interceptor::Outcome;
 use super::optional::{FindChannel, OptionalChannels};
 use super::selector::{Dealer, Shares};
+use super::unmapped::{OnUnmapped, SAMPLE_SIZE, Sample};
 use crate::channel::{Edits, Error, ErrorKind, Producer, Ticket};
 use crate::event::{Batch, Origin, Rejection};
 use crate::host::Host;
@@ -31,6 +32,9 @@ pub(super) struct Router {
     refused: Mutex<Option<(Weak<Batch>, Routed)>>,
     filtered: Arc<Counter>,
     unrouted: Arc<Counter>,
+    /// The same counter, for the events that a full sample leaves out.
+    unsampled: Tally,
+    sample: Mutex<Sample>,
     rejected: Tally,
     unkept: Arc<Counter>,
     /// One for each interceptor, so that the warnings of one don't hide another's.
@@ -40,6 +44,8 @@ pub(super) struct Router {
 struct Routed {
     outcome: Outcome,
     shares: Shares,
+    /// How many of the unmapped events are among the rejected ones.
+    kept_unmapped: usize,
     /// The channel whose dead-letter store gets the rejected events.
     keeper: Option<String>,
 }
@@ -63,6 +69,8 @@ impl Router {
             refused: Mutex::default(),
             filtered: metrics.extras.counter("EventFilteredCount"),
             unrouted: metrics.extras.counter("EventUnroutedCount"),
+            unsampled: tally("EventUnroutedCount"),
+            sample: Mutex::default(),
             rejected: tally("EventRejectedCount"),
             unkept: metrics.extras.counter("RejectedDropCount"),
             failures: route
@@ -85,7 +93,7 @@ impl Router {
             self.refused.lock().take_if(|(refused, _)| refused.as_ptr() == Arc::as_ptr(batch));
         let mut routed = again.map_or_else(|| self.route(producer, batch), |(_, routed)| routed);
         let sequel = self.optional.sequel(&routed.shares.optional);
-        let Routed { outcome: Outcome { rejected, .. }, shares, keeper } = &mut routed;
+        let Routed { outcome: Outcome { rejected, .. }, shares, keeper, .. } = &mut routed;
         // Only once there is room, or a batch that its sender repeats would leave letters twice.
         let keep_rejected = || {
             let channel = &producer.channels()[0];
@@ -108,14 +116,16 @@ impl Router {
         let (batch, mut outcome) =
             interceptors.apply(batch, &self.source, producer.max_event_size(), &self.host);
         let mut shares = selector.divide(&batch, &self.dealer);
-        if !shares.unmapped.is_empty() {
+        let kept_unmapped = self.how_many_to_keep(shares.unmapped.len(), producer);
+        if kept_unmapped > 0 {
             let passage = interceptors.all_passed(&self.source, self.host.clock.epoch_millis());
             let origin = Some(Origin::Source(passage));
             if outcome.rejected.is_empty() {
                 outcome.first_reason = UNMAPPED.into();
             }
             outcome.rejected.reject_next(&Rejection { reason: UNMAPPED.into(), origin }.encode());
-            let events = shares.unmapped.iter().flat_map(|&at| batch.slice(at..at + 1));
+            let events =
+                shares.unmapped[..kept_unmapped].iter().flat_map(|&at| batch.slice(at..at + 1));
             events.for_each(|event| outcome.rejected.push_ref(event));
         }
         // Where no channel is required, the producer's channels get no events but rejected ones.
@@ -126,13 +136,42 @@ impl Router {
             Arc::make_mut(share).append_rejected(&outcome.rejected);
             channel.name().to_owned()
         });
-        Routed { outcome, shares, keeper }
+        Routed { outcome, shares, kept_unmapped, keeper }
     }
 
-    fn count(&self, Routed { outcome, shares, keeper }: &Routed) {
+    fn how_many_to_keep(&self, unmapped: usize, producer: &Producer) -> usize {
+        match self.route.selector.on_unmapped {
+            OnUnmapped::Sample if unmapped > 0 => {
+                let channels = producer.channels();
+                let keeper = channels.iter().find(|it| it.is_durable()).unwrap_or(&channels[0]);
+                unmapped.min(self.sample.lock().room(keeper.stats().dead_letters))
+            }
+            OnUnmapped::Sample | OnUnmapped::Drop => 0,
+            OnUnmapped::DeadLetter => unmapped,
+        }
+    }
+
+    fn count_unmapped(&self, all: u64, kept: u64) {
+        if all == 0 || self.route.selector.on_unmapped != OnUnmapped::Sample {
+            return self.unrouted.add(all);
+        }
+        self.sample.lock().add(kept);
+        self.unrouted.add(kept);
+        self.unsampled.add(
+            all - kept,
+            format_args!(
+                "source `{}` drops events that its selector maps to no channel, since there are \
+                 {SAMPLE_SIZE} dead letters already; set `selector.default` to keep them, or \
+                 `selector.onUnmapped = drop`",
+                self.source
+            ),
+        );
+    }
+
+    fn count(&self, Routed { outcome, shares, kept_unmapped, keeper }: &Routed) {
         let source = &self.source;
         self.filtered.add(outcome.filtered);
-        self.unrouted.add(shares.unrouted);
+        self.count_unmapped(shares.unmapped.len() as u64, *kept_unmapped as u64);
         if !outcome.rejected.is_empty() {
             let (events, reason) = (outcome.rejected.len() as u64, &outcome.first_reason);
             let fate = match keeper {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use super::unmapped::{OnUnmapped, SAMPLE_SIZE};
 use crate::config::{Ignored, Invalid, Key, Names, Problem, Section, choices, keys};
 use crate::event::{Batch, EventRef};
 
@@ -28,8 +29,8 @@ keys! {
     MAPPING: Names = "selector.mapping.<value>";
     /// The required channels for any other event.
     DEFAULT: Option<Names> = "selector.default";
-    /// What becomes of an event that gets no channel.
-    ON_UNMAPPED: OnUnmapped = "selector.onUnmapped", default("dead_letter");
+    /// What becomes of an event that gets no channel. `sample` keeps up to 1,000 as dead letters, and drops the rest.
+    ON_UNMAPPED: OnUnmapped = "selector.onUnmapped", default("sample");
     /// Optional channels for this value, besides its required ones.
     OPTIONAL_FOR: Names = "selector.optional.<value>";
 }
@@ -45,13 +46,6 @@ keys! {
     /// Keys that can't be checked, after an error.
     ANY: Ignored = "selector.<key>";
 }
-
-#[derive(PartialEq)]
-enum OnUnmapped {
-    DeadLetter,
-    Drop,
-}
-choices!(OnUnmapped { "dead_letter" => DeadLetter, "drop" => Drop });
 
 enum Type {
     Replicating,
@@ -78,18 +72,14 @@ pub(super) struct Selector {
     /// A channel may be in both: required for some events, and optional for others.
     pub required: Vec<String>,
     pub optional: Vec<String>,
+    pub on_unmapped: OnUnmapped,
     rule: Rule,
 }
 
 #[derive(Clone)]
 enum Rule {
     Everywhere,
-    ByHeader {
-        header: String,
-        mapped: BTreeMap<String, Targets>,
-        default: Targets,
-        keeps_unmapped: bool,
-    },
+    ByHeader { header: String, mapped: BTreeMap<String, Targets>, default: Targets },
     OneOf(Policy),
 }
 
@@ -104,9 +94,7 @@ struct Targets {
 pub(super) struct Shares {
     pub required: Vec<Arc<Batch>>,
     pub optional: Vec<Arc<Batch>>,
-    /// How many events are in no share.
-    pub unrouted: u64,
-    /// Their positions, if they are to be dead letters.
+    /// The positions of the events that are in no share.
     pub unmapped: Vec<usize>,
 }
 
@@ -142,8 +130,13 @@ impl Selector {
         let known = section.get(TYPE).and_then(|kind| Ok((kind, channels?)));
         let (kind, channels) = known.inspect_err(|_| section.declare(UNKNOWABLE_KEYS))?;
         let (listed, required) = (channels.to_vec(), channels.to_vec());
-        let mut selector =
-            Selector { listed, required, optional: Vec::new(), rule: Rule::Everywhere };
+        let mut selector = Selector {
+            listed,
+            required,
+            optional: Vec::new(),
+            on_unmapped: OnUnmapped::Drop,
+            rule: Rule::Everywhere,
+        };
         match kind {
             Type::Replicating => selector.replicate(section)?,
             Type::Multiplexing => selector.multiplex(section)?,
@@ -200,8 +193,17 @@ impl Selector {
                 .help("add `selector.mapping.<value>` or `selector.default`");
             return Err(section.refuse(TYPE, problem));
         }
-        let keeps_unmapped = section.get(ON_UNMAPPED)? == OnUnmapped::DeadLetter;
-        self.rule = Rule::ByHeader { header, mapped, default, keeps_unmapped };
+        self.on_unmapped = section.get(ON_UNMAPPED)?;
+        if default.required.is_empty() && !section.is_set(ON_UNMAPPED) {
+            let problem = Problem::warning(format_args!(
+                "events that no mapping names get no channel: up to {SAMPLE_SIZE} become dead \
+                 letters, and the rest are dropped"
+            ));
+            let help =
+                "set `selector.default`, or `selector.onUnmapped` to `drop` or `dead_letter`";
+            section.report(TYPE, problem.help(help));
+        }
+        self.rule = Rule::ByHeader { header, mapped, default };
         Ok(())
     }
 
@@ -228,10 +230,9 @@ impl Selector {
             Rule::Everywhere => Shares {
                 required: vec![batch.clone(); required],
                 optional: vec![batch.clone(); optional],
-                unrouted: 0,
                 unmapped: Vec::new(),
             },
-            Rule::ByHeader { header, mapped, default, keeps_unmapped } => {
+            Rule::ByHeader { header, mapped, default } => {
                 let targets = |event: EventRef<'_>| {
                     event.header(header).and_then(|value| mapped.get(value)).unwrap_or(default)
                 };
@@ -239,12 +240,10 @@ impl Selector {
                 let is_unrouted = |at: &usize| {
                     targets[*at].required.is_empty() && targets[*at].optional.is_empty()
                 };
-                let unrouted = Vec::from_iter((0..batch.len()).filter(is_unrouted));
                 Shares {
                     required: share_out(batch, required, |event| &targets[event].required),
                     optional: share_out(batch, optional, |event| &targets[event].optional),
-                    unrouted: unrouted.len() as u64,
-                    unmapped: if *keeps_unmapped { unrouted } else { Vec::new() },
+                    unmapped: (0..batch.len()).filter(is_unrouted).collect(),
                 }
             }
             Rule::OneOf(policy) => {
@@ -253,7 +252,7 @@ impl Selector {
                     (0..batch.len()).map(|_| [dealer.pick(*policy, required)]).collect();
                 drop(dealer);
                 let required = share_out(batch, required, |event| &picks[event]);
-                Shares { required, optional: Vec::new(), unrouted: 0, unmapped: Vec::new() }
+                Shares { required, optional: Vec::new(), unmapped: Vec::new() }
             }
         }
     }

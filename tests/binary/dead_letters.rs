@@ -93,16 +93,37 @@ fn letters_that_a_former_file_channel_left_are_replayed_into_its_heir() {
     let (scratch, mut agent) = with_a_letter(&[AGENT, IN_FILES].concat());
     agent.stop();
     let mut agent = scratch.start_agent(&[AGENT, IN_MEMORY, LAX].concat());
-    agent.wait_for_log("`replay --former`");
-    agent.wait_until("the letter is replayed", |_| {
-        scratch.command(&["dead-letters", "replay", "--former", "c"]).output().unwrap();
-        output(&scratch).ends_with("broken\n")
-    });
+    agent.wait_for_log("`flumers dead-letters list --channel c-former`");
+    for whose in ["", " -n a1 -f agent.conf"] {
+        assert_eq!(run(&scratch, &format!("dead-letters export --raw{whose}"), 0).stdout, BROKEN);
+    }
+    run(&scratch, "dead-letters replay -n a1 -f agent.conf --channel c-former", 0);
+    agent.wait_until("the letter is replayed", |_| output(&scratch).ends_with("broken\n"));
     agent.stop();
     assert_eq!(
         (&*output(&scratch), &*run(&scratch, "dead-letters list c", 0).stdout),
         (ALL_MASKED, "")
     );
+}
+
+#[test]
+fn a_sinks_letter_follows_that_sink_to_its_renamed_channel() {
+    let dated = "a1.sources.r.interceptors = m\na1.sinks.k.type = hdfs
+        a1.sinks.k.hdfs.fileType = DataStream\na1.sinks.k.hdfs.path = out/%Y\n";
+    let renamed = "a1.channels = d\na1.sources.r.channels = d\na1.sinks.k.channel = d\n";
+    let scratch = Scratch::new();
+    scratch.write("in/a.log", "undated\n");
+    let mut agent = scratch.start_agent(&[AGENT, IN_MEMORY, dated].concat());
+    agent.wait_until("it has a dead letter", |_| {
+        run(&scratch, "dead-letters export --raw -n a1 -f agent.conf", 0).stdout == "undated\n"
+    });
+    agent.stop();
+    let in_files = IN_FILES.replace("channels.c.", "channels.d.");
+    let mut agent = scratch.start_agent(&[AGENT, &in_files, dated, renamed].concat());
+    agent.wait_for_log("`flumers dead-letters list --channel c`");
+    agent.stop();
+    let replay = run(&scratch, "dead-letters replay -n a1 -f agent.conf --channel c", 0);
+    assert_eq!(replay.stdout, "put 1 events back into channel d\n");
 }
 
 #[cfg(feature = "script")]

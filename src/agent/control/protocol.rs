@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +32,6 @@ pub(crate) enum Order {
     },
     DeadLetters {
         store: String,
-        former: Vec<PathBuf>,
         chore: Chore,
     },
 }

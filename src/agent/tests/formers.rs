@@ -44,7 +44,7 @@ impl Site {
     }
 
     fn listings(&self) -> Vec<Listing> {
-        Listing::all_in(&*self.host.disk, &AgentFolder::at("/state/agents/a1"))
+        Listing::all_in(&*self.host.disk, Path::new("/state/agents/a1"))
     }
 
     /// Expects the numbers once and in order, and the former channel to be closed and forgotten.

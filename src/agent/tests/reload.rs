@@ -86,6 +86,25 @@ fn a_memory_channel_keeps_its_events_and_takes_its_new_capacity() {
 }
 
 #[test]
+fn a_memory_channel_hands_its_events_and_cursors_to_the_one_that_takes_its_place() {
+    let small = "| channels.c.capacity = 20 | channels.c.transactionCapacity = 20";
+    let more = "| sources.seq.totalEvents = 80";
+    let mut running = Running::new("| sinks =");
+    running.await_waiting("c", 50);
+    running.reload(&format!("{} {small} {more}", file_channel("c")));
+    running.await_numbers("k", 0..80);
+
+    let mut running = Running::new("| sinks.k.type = note");
+    wait_until(|| running.script.deliveries.lock().len() == 50);
+    running.reload(&format!(
+        "{more} | channels = d other | channels.d.type = memory | sources.seq.channels = d
+         | sinks.k.type = note | sinks.k.channel = d"
+    ));
+    wait_until(|| running.script.deliveries.lock().len() >= 80);
+    assert_eq!(*running.script.deliveries.lock(), Vec::from_iter(0..80));
+}
+
+#[test]
 fn a_memory_channel_that_was_removed_comes_back_empty() {
     let mut running = Running::new("| sinks =");
     running.await_waiting("c", 50);

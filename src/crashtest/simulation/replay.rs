@@ -188,6 +188,7 @@ impl Replays {
             owner: "c0",
             channels: &self.channels,
             sources: Ok(&[("r", &self.routes[usize::from(is_lax)])]),
+            sinks: &[],
             chosen: None,
         };
         let mut done = Replayed::default();

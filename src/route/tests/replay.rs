@@ -43,6 +43,7 @@ impl Rig {
                 self.channels.values().filter(|it| it.failure().is_none()).cloned(),
             ),
             sources: if sources.is_empty() { Err("none is known") } else { Ok(&sources) },
+            sinks: &[],
             chosen,
         };
         let mut done = Replayed::default();

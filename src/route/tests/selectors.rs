@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{CHANNELS, Rig, assert_refused, configure};
-use crate::channel::Edits;
+use crate::channel::{Edits, Ranges};
 use crate::disk::sim::{Call, Fault, Survival};
 use crate::event::{Batch, Event};
 use crate::host::sim::Machine;
@@ -117,4 +117,31 @@ fn mistakes_are_named() {
         let (route, problems) = configure(&settings);
         assert!(route.is_some() && problems.contains(warning), "{problems}");
     }
+}
+
+#[test]
+fn a_selector_that_is_used_as_a_filter_keeps_a_sample_and_never_fills_its_channel() {
+    let filter = "selector.type = multiplexing\nselector.header = h\nselector.mapping.1 = a\n";
+    assert!(configure(filter).1.contains("up to 1000 become dead letters"));
+    let mut events = numbered(400);
+    events[7] = Event::new("wanted").with_header("h", "1");
+    let run = |rig: &Rig, batches| {
+        for _ in 0..batches {
+            assert_eq!(rig.pass(&events), events[7..8]);
+            while rig.channels["a"].stats().waiting > 0 {
+                assert_eq!(rig.drain("a"), []);
+                rig.channels["a"].step();
+            }
+        }
+        rig.channels["a"].stats().dead_letters
+    };
+    let rig = Rig::on(Machine::new(1), filter, "a");
+    assert_eq!((run(&rig, 1), run(&rig, 4)), (399, 1000));
+    assert_eq!((rig.count("EventUnroutedCount"), rig.count("EventRejectedCount")), (1995, 1000));
+    let cleared = rig.channels["a"].drop_dead(&Ranges::from_iter(Some(0..u64::MAX))).unwrap();
+    assert_eq!((cleared, run(&rig, 1)), (1000, 399));
+
+    let all = filter.to_owned() + "selector.onUnmapped = dead_letter";
+    assert_eq!(configure(&all).1, "");
+    assert_eq!(run(&Rig::on(Machine::new(1), &all, "a"), 3), 1197);
 }

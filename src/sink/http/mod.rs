@@ -86,7 +86,8 @@ impl Sink for Http {
                 return Err(format!("{answer}; the event will be sent again").into());
             } else if !status.is_success() {
                 self.dead.mark(consumer, &events, 0, answer);
-                self.dropped.add((!consumer.channel().is_durable()).into());
+                let channel = consumer.channel();
+                self.dropped.add((channel.is_in_kafka() || !channel.keeps_dead_letters()).into());
                 if config.rollback.of(status) {
                     continue;
                 }
