@@ -196,7 +196,8 @@ impl Member {
         given: &TopicPartitionList,
     ) -> Result<TopicPartitionList, Error> {
         let (committed, ids) = (committed(client, given)?, self.ids_of(given));
-        let [mut unknown, mut checkable] = [(); 2].map(|()| TopicPartitionList::new());
+        let [mut unknown, mut checkable, mut doubtful] =
+            [(); 3].map(|()| TopicPartitionList::new());
         let (mut places, mut found) = (self.places.lock(), Offsets::default());
         for it in given.elements() {
             let (topic, partition) = (it.topic(), it.partition());
@@ -214,11 +215,11 @@ impl Member {
                 unknown.add_partition_offset(topic, partition, beginning)?;
                 continue;
             };
-            let Start { place, is_anew, repeats } = start;
+            let Start { place, is_anew, repeats, follows_crash } = start;
             // The group never goes back from an offset that counts. Another's is told again, signed.
             let counts = |it: &Committed| it.next <= place.next && !place.overrules_group;
             if let Some(told) = of_group.filter(counts) {
-                let is_signed = told.is_by_flumers && told.topic_id == place.topic_id;
+                let is_signed = told.is_ongoing && told.topic_id == place.topic_id;
                 places.assigned.set(topic, partition, told.next - i64::from(!is_signed));
             }
             if is_anew {
@@ -233,6 +234,9 @@ impl Member {
                 );
                 places.repeats += repeats;
             }
+            if follows_crash {
+                doubtful.add_partition_offset(topic, partition, Offset::End)?;
+            }
             if place.last.is_some() {
                 checkable.add_partition_offset(topic, partition, Offset::Beginning)?;
             }
@@ -241,6 +245,7 @@ impl Member {
         found.absorb(&look_up(client, unknown, &ids)?);
         // A partition without a leader must not hold the others up for good.
         let oldest = look_up(client, checkable, &ids).unwrap_or_default();
+        places.repeats += untold(&found, &look_up(client, doubtful, &ids).unwrap_or_default());
         let mut starts = TopicPartitionList::new();
         for (topic, partition, place) in found.iter() {
             let is_probed = oldest.get(topic, partition).is_some_and(|it| it.next < place.next);
@@ -279,6 +284,21 @@ fn say_anew(topic: &str, partition: i32, old: i64, new: i64) {
     warn!(
         "{topic} was made anew, so reading of partition {partition} goes back from {old} to {new}"
     );
+}
+
+/// Counts and reports what members that were cut off may have delivered: all up to `ends`.
+fn untold(starts: &Offsets, ends: &Offsets) -> u64 {
+    let lags = ends.iter().filter_map(|(topic, partition, end)| {
+        u64::try_from(end.next - starts.get(topic, partition)?.next).ok()
+    });
+    let records = lags.sum();
+    if records > 0 {
+        warn!(
+            "a member of the group has ended without saying how far it got, so up to {records} \
+             records may arrive twice"
+        );
+    }
+    records
 }
 
 /// It is stored, and must not change.

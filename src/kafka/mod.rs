@@ -25,7 +25,7 @@ use std::time::Duration;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 pub(crate) use admin::create_archive;
-pub(crate) use offsets::{Offsets, Place};
+pub(crate) use offsets::{Mirroring, Offsets, Place};
 pub(crate) use reader::{Reader, Survey, Topics};
 pub(crate) use record::{INTERNAL_TOPICS, KEY_HEADER, Layout, Record, is_topic_name, unpack};
 pub(crate) use security::refuse_strays;

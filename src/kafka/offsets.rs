@@ -6,6 +6,7 @@ use std::fmt;
 /// What flumers' commits start their metadata with.
 const SIGNATURE: &str = "flumers";
 const OVERRULES: &str = "overrules-group";
+const READING: &str = "reading";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Offsets<T = Place>(BTreeMap<String, BTreeMap<i32, T>>);
@@ -25,11 +26,20 @@ pub(crate) struct Place {
     pub overrules_group: bool,
 }
 
+/// Whether a member may deliver records beyond the offsets that it tells its group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mirroring {
+    Ongoing,
+    Final,
+}
+
 /// A group's offset.
 #[derive(Clone, Copy)]
 pub(super) struct Committed {
     pub next: i64,
     pub is_by_flumers: bool,
+    /// Whether its member was still reading, and so may have delivered what follows.
+    pub is_ongoing: bool,
     pub topic_id: Option<TopicId>,
 }
 
@@ -39,6 +49,8 @@ pub(super) struct Start {
     pub is_anew: bool,
     /// The records from `place` on that the group may have had.
     pub repeats: u64,
+    /// Whether it is the offset of another member, which may have delivered what follows.
+    pub follows_crash: bool,
 }
 
 impl<T> Default for Offsets<T> {
@@ -123,8 +135,13 @@ impl Place {
     }
 
     /// The metadata of its copy in the group.
-    pub(super) fn label(&self) -> String {
-        self.topic_id.map_or(SIGNATURE.into(), |id| format!("{SIGNATURE} {id}"))
+    pub(super) fn label(&self, mirroring: Mirroring) -> String {
+        let words = [
+            Some(SIGNATURE.into()),
+            self.topic_id.map(|id| id.to_string()),
+            (mirroring == Mirroring::Ongoing).then(|| READING.into()),
+        ];
+        Vec::from_iter(words.into_iter().flatten()).join(" ")
     }
 }
 
@@ -132,7 +149,8 @@ impl Committed {
     pub fn new(next: i64, metadata: &str) -> Committed {
         let is_by_flumers = metadata.split(' ').next() == Some(SIGNATURE);
         let topic_id = TopicId::in_notes(metadata).filter(|_| is_by_flumers);
-        Committed { next, is_by_flumers, topic_id }
+        let is_ongoing = is_by_flumers && note(metadata, READING).is_some();
+        Committed { next, is_by_flumers, is_ongoing, topic_id }
     }
 }
 
@@ -159,7 +177,8 @@ impl Start {
         // A copy of the old topic's offset vouches for nothing.
         let theirs = group.map(|it| it.next).filter(|next| own.is_none_or(|it| it.next != *next));
         let repeats = theirs.and_then(|next| u64::try_from(next - place.next).ok()).unwrap_or(0);
-        Some(Start { place, is_anew, repeats })
+        let follows_crash = theirs == Some(place.next) && group.is_some_and(|it| it.is_ongoing);
+        Some(Start { place, is_anew, repeats, follows_crash })
     }
 }
 
@@ -172,10 +191,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_member_that_was_cut_off_can_have_delivered_more_than_it_told() {
+        let own = |next| Place { next, ..Place::default() };
+        for (own_next, mirroring, expected) in [
+            (None, Mirroring::Ongoing, true),
+            (Some(3), Mirroring::Ongoing, true),
+            (Some(5), Mirroring::Ongoing, false),
+            (Some(7), Mirroring::Ongoing, false),
+            (None, Mirroring::Final, false),
+        ] {
+            let group = Committed::new(5, &own(5).label(mirroring));
+            let start = Start::of(own_next.map(own), Some(group), None).unwrap();
+            assert_eq!(start.follows_crash, expected, "{own_next:?} {mirroring:?}");
+        }
+    }
+
+    #[test]
     fn a_groups_offset_counts_only_for_the_topic_that_it_was_of() {
         let (old, new) = (Some(TopicId(1)), Some(TopicId(u128::MAX)));
         let own = |next, topic_id| Some(Place { next, topic_id, ..Place::default() });
-        let ours = |next, topic_id| Some(Committed::new(next, &own(next, topic_id)?.label()));
+        let ours = |next, topic_id| {
+            Some(Committed::new(next, &own(next, topic_id)?.label(Mirroring::Final)))
+        };
         let flumes = |next| Some(Committed::new(next, ""));
         let overruling = Some(Place { next: 2, ..Place::anew(new) });
         for (row, (own, group, id, expected)) in [

@@ -14,7 +14,7 @@ use super::member::{LOOKUP_TIMEOUT, Member};
 use super::offsets::TopicId;
 use super::topic_ids::TopicIds;
 use super::witness::Witness;
-use super::{Error, INTERNAL_TOPICS, Offsets, Owned, Place, Settings};
+use super::{Error, INTERNAL_TOPICS, Mirroring, Offsets, Owned, Place, Settings};
 use crate::disk::Disk;
 use crate::format::java_regex::JavaRegex;
 use crate::host::Signal;
@@ -201,16 +201,19 @@ impl Reader {
     }
 
     /// Tells the group, in the background, how far no crash can take this reader back.
-    pub fn mirror(&self, settled: &Offsets) -> Result<(), Error> {
+    pub fn mirror(&self, settled: &Offsets, mirroring: Mirroring) -> Result<(), Error> {
+        // A final offset is told even if it has not moved, and so is the first after it.
+        let again = i64::from(mirroring == Mirroring::Final);
         let (mut places, mut news) = (self.member().places.lock(), TopicPartitionList::new());
         for (topic, partition, place) in settled.iter() {
             let read = places.read.get(topic, partition).filter(|read| leads_to(place, *read));
-            let is_news = places.assigned.get(topic, partition).is_some_and(|it| it < place.next);
+            let told = places.assigned.get(topic, partition);
+            let is_news = told.is_some_and(|told| told < place.next + again);
             if let Some(read) = read.filter(|_| is_news) {
-                places.assigned.set(topic, partition, place.next);
+                places.assigned.set(topic, partition, place.next - again);
                 let mut entry = news.add_partition(topic, partition);
                 entry.set_offset(Offset::Offset(place.next))?;
-                entry.set_metadata(read.label());
+                entry.set_metadata(read.label(mirroring));
             }
         }
         drop(places);

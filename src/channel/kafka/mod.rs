@@ -5,6 +5,8 @@
 //! acknowledged events, so a crash repeats events and loses none.
 
 mod producers;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,8 +28,8 @@ use super::{Channel, Engine};
 use crate::config::{Ignored, Invalid, Section, keys};
 use crate::event::{Batch, Headers};
 use crate::host::Host;
-use crate::kafka::{self, KEY_HEADER, Layout, Offsets, Reader, Settings, Side, Topics};
-use crate::kafka::{is_topic_name, refuse_strays, unpack};
+use crate::kafka::{self, KEY_HEADER, Layout, Mirroring, Offsets, Place, Reader, Settings, Side};
+use crate::kafka::{Topics, is_topic_name, refuse_strays, unpack};
 use crate::metrics::{Extras, Tally};
 use producers::Producers;
 
@@ -185,6 +187,21 @@ struct Fetched {
     end: u64,
     bytes: usize,
     offsets: Offsets,
+    /// Each event's partition and offset.
+    records: Vec<(i32, i64)>,
+}
+
+impl Fetched {
+    /// Moves `settled` past those of its events that come before `event`.
+    fn settle_before(&self, event: u64, topic: &str, settled: &mut Offsets) {
+        let count = self.records.len().saturating_sub((self.end - event) as usize);
+        for (partition, offset) in self.records[..count].iter().copied() {
+            // Where the log has gone back, the record may be of an earlier one.
+            if let Some(end) = self.offsets.get(topic, partition).filter(|it| !it.overrules_group) {
+                settled.set(topic, partition, Place { next: offset + 1, last: None, ..end });
+            }
+        }
+    }
 }
 
 impl KafkaStore {
@@ -212,7 +229,7 @@ impl Stock {
     fn refill(&mut self, shared: &Shared, is_avro: bool) -> Result<bool, Error> {
         let is_full = self.fetched.iter().map(|it| it.bytes).sum::<usize>() >= STOCK_BYTES;
         let Some(reader) = self.reader.as_mut().filter(|_| !is_full) else { return Ok(false) };
-        let (mut batch, mut headers) = (Batch::new(), Headers::new());
+        let (mut batch, mut headers, mut records) = (Batch::new(), Headers::new(), Vec::new());
         let polled = reader.poll(|record| {
             let mut pairs = Vec::new();
             let body = unpack(record.payload(), is_avro, &mut pairs).unwrap_or_else(|raw| {
@@ -224,6 +241,7 @@ impl Stock {
             headers.refill(&mut pairs);
             batch.share_headers(&headers);
             batch.push_body(body);
+            records.push((record.partition(), record.offset()));
             batch.footprint() < BATCH_BYTES
         })?;
         if polled.repeats > 0 {
@@ -236,7 +254,7 @@ impl Stock {
         let numbered = Numbered { first: self.next_event, batch: Arc::new(batch) };
         let (span, bytes) = (numbered.span(), numbered.batch.footprint());
         self.next_event = span.end;
-        self.fetched.push_back(Fetched { end: span.end, bytes, offsets });
+        self.fetched.push_back(Fetched { end: span.end, bytes, offsets, records });
         if !span.is_empty() {
             shared.update(|queue| {
                 queue.cache.insert(numbered);
@@ -246,12 +264,19 @@ impl Stock {
         Ok(true)
     }
 
-    fn settle(&mut self, shared: &Shared, is_last: bool) -> Result<(), Error> {
+    /// Settles what the sinks have acknowledged in a row, and gives the first event after that.
+    fn settle(&mut self, shared: &Shared) -> u64 {
         let oldest =
             shared.queue.lock().state.waiting.first().map_or(self.next_event, |it| it.start);
         while let Some(done) = self.fetched.pop_front_if(|it| it.end <= oldest) {
             self.settled.absorb(&done.offsets);
         }
+        oldest
+    }
+
+    /// Tells the group what has settled, and gives it the partitions that it waits for.
+    fn tend(&mut self, shared: &Shared) -> Result<(), Error> {
+        self.settle(shared);
         let Some(reader) = &self.reader else { return Ok(()) };
         if !reader.must_hand_over() {
             self.asked_at = None;
@@ -261,14 +286,27 @@ impl Stock {
         // What was read ahead would be repeated by the partitions' next owner.
         let hands_over =
             self.asked_at.is_some_and(|at| self.fetched.is_empty() || at.elapsed() >= HANDOVER);
-        if is_last || hands_over || self.mirrored_at.elapsed() >= MIRROR_INTERVAL {
+        if hands_over || self.mirrored_at.elapsed() >= MIRROR_INTERVAL {
             self.mirrored_at = Instant::now();
-            reader.mirror(&self.settled)?;
+            let is_final = hands_over && self.fetched.is_empty();
+            reader.mirror(
+                &self.settled,
+                if is_final { Mirroring::Final } else { Mirroring::Ongoing },
+            )?;
         }
         if hands_over {
             reader.hand_over()?;
         }
         Ok(())
+    }
+
+    /// Leaves the group, at the very event that the sinks have come to.
+    fn close(&mut self, shared: &Shared, topic: &str, is_sound: bool) -> Result<(), Error> {
+        let oldest = self.settle(shared);
+        self.fetched.front().inspect(|it| it.settle_before(oldest, topic, &mut self.settled));
+        let has_gaps = shared.queue.lock().state.waiting.len() < self.next_event - oldest;
+        let mirroring = if is_sound && !has_gaps { Mirroring::Final } else { Mirroring::Ongoing };
+        Ok(self.reader.take().map_or(Ok(()), |reader| reader.mirror(&self.settled, mirroring))?)
     }
 }
 
@@ -298,7 +336,7 @@ impl Store for KafkaStore {
 
     fn step(&self) -> Result<bool, Error> {
         let (has_committed, mut stock) = (self.commit()?, self.stock.lock());
-        stock.settle(&self.shared, false)?;
+        stock.tend(&self.shared)?;
         Ok(stock.refill(&self.shared, self.config.layout.is_avro)? || has_committed)
     }
 
@@ -328,10 +366,8 @@ impl Store for KafkaStore {
         self.producers.stop.raise_to_stop();
     }
 
-    fn close(&self, _sound: bool) -> Result<(), Error> {
-        let mut stock = self.stock.lock();
-        let settled = stock.settle(&self.shared, true);
-        drop(stock.reader.take());
+    fn close(&self, sound: bool) -> Result<(), Error> {
+        let settled = self.stock.lock().close(&self.shared, &self.config.topic, sound);
         self.producers.close();
         settled
     }

@@ -18,7 +18,7 @@ use crate::disk::Disk;
 use crate::event::{Batch, Headers};
 use crate::format::java_regex::JavaRegex;
 use crate::host::contain;
-use crate::kafka::{KEY_HEADER, Reader, Settings, Side, Topics};
+use crate::kafka::{KEY_HEADER, Mirroring, Reader, Settings, Side, Topics};
 use crate::kafka::{is_topic_name, refuse_strays, unpack};
 use crate::metrics::Tally;
 use crate::source::input::Input;
@@ -151,7 +151,7 @@ impl Source for Kafka {
             self.stop()?;
             self.reader.hand_over()?;
         } else if self.now() >= self.mirrored_at + MIRROR_INTERVAL {
-            self.mirror()?;
+            self.mirror(Mirroring::Ongoing)?;
         }
         if self.now() >= self.measured_at + LAG_INTERVAL {
             let gauge = self.context.metrics.extras.gauge("LagEvents");
@@ -169,7 +169,7 @@ impl Source for Kafka {
 
     fn stop(&mut self) -> Result<(), Failure> {
         self.context.outlet.flush()?;
-        self.mirror()
+        self.mirror(Mirroring::Final)
     }
 }
 
@@ -215,12 +215,12 @@ impl Kafka {
         Ok(polled.may_have_more)
     }
 
-    fn mirror(&mut self) -> Result<(), Failure> {
+    fn mirror(&mut self, mirroring: Mirroring) -> Result<(), Failure> {
         self.mirrored_at = self.now();
         let settled = self.context.outlet.settled();
         // Behind a memory channel, what has settled may still be of the cluster before.
         if settled.get(cursor::CLUSTER) == self.cluster.as_ref() {
-            self.reader.mirror(&cursor::offsets_in(&settled))?;
+            self.reader.mirror(&cursor::offsets_in(&settled), mirroring)?;
         }
         let spent = self.millis_since(self.mirrored_at);
         self.context.metrics.extras.counter("KafkaCommitTimer").add(spent);

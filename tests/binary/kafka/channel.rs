@@ -55,6 +55,12 @@ fn kills_on_both_sides_lose_nothing() {
     agent.wait_until("the group is told", |_| {
         kafka.ask("offsets buffer") == stored.len().to_string()
     });
+
+    // What follows a killed member's offset may have been delivered.
+    agent.kill();
+    log.append(2).unwrap();
+    awaited(&kafka, &mut edge_agent, "buffer", stored.len() + 2);
+    collector.start_agent(&taking).wait_for_log("up to 2 records may arrive twice");
     println!(
         "{kills} kills: {} lines, 0 lost, {} repeated",
         written.len(),
