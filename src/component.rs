@@ -82,6 +82,9 @@ pub(crate) struct SinkContext {
     /// Raised when the channel has events.
     pub wake: Signal,
     pub metrics: Arc<SinkMetrics>,
+    /// The agent's folder, for what outlasts the sink's name and channel. It may not exist.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub agent_folder: Option<std::path::PathBuf>,
 }
 
 impl SourceContext {
@@ -96,6 +99,7 @@ impl SinkContext {
     /// A context with its own counters, whose consumer raises `wake`.
     pub fn new(host: &Host, consumer: Consumer, wake: Signal) -> SinkContext {
         consumer.watch(&wake);
-        SinkContext { consumer, host: host.clone(), wake, metrics: Arc::default() }
+        let (host, metrics) = (host.clone(), Arc::default());
+        SinkContext { consumer, host, wake, metrics, agent_folder: None }
     }
 }

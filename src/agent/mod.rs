@@ -225,8 +225,7 @@ impl Agent {
         for sink in &plan.sinks {
             if !self.sinks.contains_key(&sink.name) {
                 let metrics = self.sink_metrics.entry(sink.name.clone()).or_default().clone();
-                let runner =
-                    Runner::sink(host, sink.clone(), slots, metrics, groups, &plan.finishers);
+                let runner = Runner::sink(host, sink.clone(), slots, metrics, groups, plan);
                 self.sinks.insert(sink.name.clone(), runner.spawn()?);
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::handover;
 use super::inputs::Inputs;
-use super::plan::{Polling, SinkPlan, SourcePlan};
+use super::plan::{Plan, Polling, SinkPlan, SourcePlan};
 use super::retries::Retries;
 use super::slots::{Slot, Slots};
 use super::worker::{Control, LifecycleState, Worker};
@@ -116,9 +116,10 @@ impl Runner {
         slots: &Slots,
         metrics: Arc<SinkMetrics>,
         groups: &[Arc<Group>],
-        plugins: &[Finisher],
+        whole: &Plan,
     ) -> Runner {
-        let (host, plugins, all) = (host.clone(), plugins.to_vec(), slots.clone());
+        let (host, plugins, all) = (host.clone(), whole.finishers.clone(), slots.clone());
+        let agent_folder = whole.folder.as_ref().map(|it| it.path().to_owned());
         let group = groups.iter().find_map(|it| Some((Arc::clone(it), it.place_of(&plan.name)?)));
         Runner {
             title: format!("sink `{}`", plan.name),
@@ -131,7 +132,8 @@ impl Runner {
                     let mut consumer = channels[0].consumer(&plan.name)?;
                     leftover::make_way_for(&plan.configured, &host, &mut consumer, &plugins)?;
                     let context = SinkContext::new(&host, consumer, wake.clone());
-                    plan.configured.start(SinkContext { metrics: metrics.clone(), ..context })
+                    let (metrics, agent_folder) = (metrics.clone(), agent_folder.clone());
+                    plan.configured.start(SinkContext { metrics, agent_folder, ..context })
                 };
                 let seat = Seat {
                     channel: channels[0].clone(),
@@ -168,7 +170,7 @@ impl Runner {
                     let sink = heir.start(SinkContext::new(&host, consumer, wake))?;
                     return Ok(Some(Component::Heir { sink, channel, name }));
                 }
-                leftover::finish(&host, &mut consumer, &plugins)?;
+                leftover::finish(&host, &mut consumer, &sinks, &plugins)?;
                 tracing::info!("finished the work of the removed sink `{name}`");
                 Ok(None)
             }),

@@ -2,7 +2,8 @@
 //!
 //! Every key of a sink's state starts with its type's name (a plugin's with `plugin:`), and the values hold all that is needed
 //! to finish. Credentials are the exception: to ask a destination what it has, the state is lent
-//! to an *heir*, a configured sink that has the same destination.
+//! to an *heir*, a configured sink that has the same destination. S3's keys are borrowed from a
+//! configured sink that has the same ones.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -13,8 +14,9 @@ use crate::channel::{self, Consumer, Marks};
 use crate::component::Failure;
 use crate::host::Host;
 
-/// Finishes from the state alone, removes its keys, and frees any pinned events.
-type Finish = fn(&Host, &mut Consumer) -> Result<(), Failure>;
+/// Finishes from the state, removes its keys, and frees any pinned events. The configured sinks may
+/// have credentials that it needs.
+type Finish = fn(&Host, &mut Consumer, &[Configured]) -> Result<(), Failure>;
 
 /// A type of sink that keeps state.
 struct Kind {
@@ -37,7 +39,7 @@ const KINDS: &[Kind] = &[
         "avro",
         Asks { can_settle: avro::can_settle, awaited: avro::awaited, release: avro::release },
     ),
-    Kind::new("file_roll", super::file_roll::finish_leftover),
+    Kind::new("file_roll", |host, consumer, _| super::file_roll::finish_leftover(host, consumer)),
     Kind::new("hdfs", super::hdfs::finish_leftover),
     #[cfg(feature = "kafka")]
     Kind::asking("kafka", {
@@ -52,7 +54,7 @@ impl Kind {
     }
 
     const fn asking(name: &'static str, asks: Asks) -> Kind {
-        let finish: Finish = |_, consumer| {
+        let finish: Finish = |_, consumer, _| {
             Ok(release(consumer, "their destination has left the configuration").map(drop)?)
         };
         Kind { name, finish, asks: Some(asks) }
@@ -95,9 +97,10 @@ pub(crate) fn heir<'a>(
 pub(crate) fn finish(
     host: &Host,
     consumer: &mut Consumer,
+    sinks: &[Configured],
     plugins: &[Finisher],
 ) -> Result<(), Failure> {
-    finish_kinds(host, consumer, |_| true)?;
+    finish_kinds(host, consumer, sinks, |_| true)?;
     plugins.iter().try_for_each(|plugin| plugin.finish(consumer))?;
     match consumer.state()?.into_keys().next() {
         None => Ok(()),
@@ -118,7 +121,7 @@ pub(crate) fn make_way_for(
     let is_its =
         |name: &str, is_plugin| name.eq_ignore_ascii_case(sink.kind) && is_plugin == sink.is_plugin;
     let mut others = plugins.iter().filter(|plugin| !is_its(plugin.name, true));
-    let finished = finish_kinds(host, consumer, |kind| !is_its(kind.name, false))
+    let finished = finish_kinds(host, consumer, &[], |kind| !is_its(kind.name, false))
         .and_then(|()| others.try_for_each(|plugin| plugin.finish(consumer)));
     match finished {
         // The type may have been changed just because the old destination is down.
@@ -136,9 +139,10 @@ pub(crate) fn make_way_for(
 fn finish_kinds(
     host: &Host,
     consumer: &mut Consumer,
+    sinks: &[Configured],
     is_wanted: impl Fn(&Kind) -> bool,
 ) -> Result<(), Failure> {
     let state = consumer.state()?;
     let mut kinds = KINDS.iter().filter(|kind| kind.wrote(&state) && is_wanted(kind));
-    kinds.try_for_each(|kind| (kind.finish)(host, consumer))
+    kinds.try_for_each(|kind| (kind.finish)(host, consumer, sinks))
 }

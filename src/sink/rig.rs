@@ -67,7 +67,8 @@ impl Rig {
             Some(sink) => sink,
             None => {
                 let (host, consumer) = (self.machine.host(), channel.consumer("k1")?);
-                (self.start)(SinkContext::new(&host, consumer, Signal::default()))?
+                let context = SinkContext::new(&host, consumer, Signal::default());
+                (self.start)(SinkContext { agent_folder: Some("/agent".into()), ..context })?
             }
         };
         while sink.step()? == Progress::Busy {}
@@ -99,7 +100,7 @@ impl Rig {
     /// Does what the agent does for a sink that has left the configuration.
     pub fn finish_removed(&mut self) {
         let mut consumer = self.channel().consumer("k1").unwrap();
-        super::leftover::finish(&self.machine.host(), &mut consumer, &[]).unwrap();
+        super::leftover::finish(&self.machine.host(), &mut consumer, &[], &[]).unwrap();
     }
 
     /// Adds to a file, or creates it, as another program would.

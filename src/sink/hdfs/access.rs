@@ -33,6 +33,19 @@ pub(super) struct Origin {
     /// A Kerberos principal, and its keytab.
     pub login: Option<(String, String)>,
     pub proxy_user: Option<String>,
+    /// If the path had S3's keys. It is stored apart.
+    #[serde(skip)]
+    pub signer: Option<Signer>,
+}
+
+/// Tells one of S3's access keys from another, and gives nothing away. It is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Signer(u32);
+
+impl Signer {
+    pub fn of(key_id: &str) -> Signer {
+        Signer(crc32fast::hash(key_id.as_bytes()))
+    }
 }
 
 #[derive(Clone)]
@@ -60,7 +73,7 @@ impl Place {
 
 impl Origin {
     pub fn at(place: Place) -> Origin {
-        Origin { place, site_dirs: Vec::new(), login: None, proxy_user: None }
+        Origin { place, site_dirs: Vec::new(), login: None, proxy_user: None, signer: None }
     }
 
     /// The local file system, with the folders in which the agent finds Hadoop's site files.
@@ -127,6 +140,8 @@ impl Access {
         };
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         self.keys = login.split_once(':').map(|(id, secret)| (decode(id), decode(secret)));
+        let is_s3 = matches!(self.origin.place, Place::Bucket(_));
+        self.origin.signer = self.keys.as_ref().filter(|_| is_s3).map(|(id, _)| Signer::of(id));
         self.origin.place.lack_of_feature().map_or(Ok(given.path), Err)
     }
 

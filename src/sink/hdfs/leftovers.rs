@@ -6,7 +6,8 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::access::{Access, Origin};
+use super::Config;
+use super::access::{Access, Origin, Signer};
 use super::finish::{Complete, Finisher};
 use super::packer::{self, Loose};
 use super::pool::Pool;
@@ -17,7 +18,11 @@ use crate::component::Failure;
 use crate::host::Host;
 use crate::sink::reach::{Quarantine, Reach};
 
-pub(super) struct Leftovers(Vec<Stored>);
+pub(super) struct Leftovers {
+    files: Vec<Stored>,
+    /// The S3 keys in the paths of configured sinks.
+    keys: Vec<(String, String)>,
+}
 
 /// What mending found.
 enum Found {
@@ -31,27 +36,31 @@ enum Found {
 }
 
 impl Leftovers {
-    pub fn of(consumer: &mut Consumer) -> Result<Leftovers, Failure> {
+    pub fn of<'a>(
+        consumer: &mut Consumer,
+        sinks: impl IntoIterator<Item = &'a Config>,
+    ) -> Result<Leftovers, Failure> {
         let (files, strays) = record::stored(&consumer.state()?, &consumer.doubted()?)?;
         if !strays.is_empty() {
             consumer.record(&strays)?;
         }
-        Ok(Leftovers(files))
+        let keys = sinks.into_iter().filter_map(|sink| sink.access.keys.clone()).collect();
+        Ok(Leftovers { files, keys })
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.files.len()
     }
 
     pub fn extend(&mut self, files: Vec<Stored>) {
-        self.0.extend(files);
+        self.files.extend(files);
     }
 
     /// The acknowledged bytes in the files that came from `origin`'s kind of place.
     pub fn bytes_like(&self, origin: &Origin) -> u64 {
         let kind = std::mem::discriminant(&origin.place);
         let alike =
-            self.0.iter().filter(|it| std::mem::discriminant(&it.record.origin.place) == kind);
+            self.files.iter().filter(|it| std::mem::discriminant(&it.record.origin.place) == kind);
         alike.flat_map(|file| file.extent).map(|extent| extent.len).sum()
     }
 
@@ -66,7 +75,7 @@ impl Leftovers {
         host: &Host,
         consumer: &mut Consumer,
     ) -> Result<Option<Trouble>, Failure> {
-        let (mut untried, mut obstacle) = (std::mem::take(&mut self.0), None::<Trouble>);
+        let (mut untried, mut obstacle) = (std::mem::take(&mut self.files), None::<Trouble>);
         while let Some(origin) = untried.first().map(|file| file.record.origin.clone()) {
             let mut files = Vec::from_iter(untried.extract_if(.., |it| it.record.origin == origin));
             let outcome = match own.filter(|(own, _)| own.origin.place == origin.place) {
@@ -80,7 +89,7 @@ impl Leftovers {
                     }
                     outcome => outcome,
                 },
-                None => match open(origin, own.map(|(own, _)| own), host, consumer) {
+                None => match open(origin, own.map(|(own, _)| own), &self.keys, host, consumer) {
                     Ok(store) => finish_all(
                         &mut files,
                         &mut Finisher { store: &*store, pool, host, consumer },
@@ -89,7 +98,7 @@ impl Leftovers {
                 },
             };
             obstacle = graver(obstacle, outcome.err());
-            self.0.append(&mut files);
+            self.files.append(&mut files);
         }
         Ok(obstacle)
     }
@@ -116,10 +125,12 @@ impl Attempts {
 fn open(
     origin: Origin,
     own: Option<&Access>,
+    keys: &[(String, String)],
     host: &Host,
     consumer: &Consumer,
 ) -> store::Result<Box<dyn Store>> {
     let mut access = Access::of(origin).map_err(|reason| Trouble::new(Verdict::Refused, reason))?;
+    access.keys = keys.iter().find(|(id, _)| access.origin.signer == Some(Signer::of(id))).cloned();
     if let Some(own) = own {
         (access.timeout, access.wake) = (own.timeout, own.wake.clone());
     }

@@ -42,6 +42,7 @@ pub(super) use schemas::SchemaSites;
 pub(crate) use store::fuzz_settings;
 use store::{Store, Trouble, Verdict, folders_of};
 
+use super::Configured;
 use super::growing::{Change, Extent};
 use super::repack::Repacking;
 use crate::channel::{Consumer, Edits};
@@ -74,7 +75,7 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
         packer: Packer::default(),
         repacking: config.format.packing().map(|it| Repacking::new(it, config.access.file_mode)),
         pool: Pool::new(host, config.threads),
-        leftovers: Leftovers::of(consumer)?,
+        leftovers: Leftovers::of(consumer, [&config])?,
         attempts: Attempts::new(config.retry_interval),
         unfinished: metrics.extras.gauge("UnfinishedFileCount"),
         held_until: None,
@@ -90,8 +91,13 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
 }
 
 /// Finishes the files of a sink that has left the configuration.
-pub(super) fn finish_leftover(host: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
-    match Leftovers::of(consumer)?.finish(
+pub(super) fn finish_leftover(
+    host: &Host,
+    consumer: &mut Consumer,
+    sinks: &[Configured],
+) -> Result<(), Failure> {
+    let configs = sinks.iter().filter_map(|sink| sink.config.downcast_ref::<Config>());
+    match Leftovers::of(consumer, configs)?.finish(
         None,
         &mut Vec::new(),
         Pool::new(host, 10),

@@ -16,6 +16,9 @@ pub(super) const HIGHEST_KEY: &[u8] = b"hdfs/number";
 const FILE_KEY: &str = "hdfs/file/";
 const EXTENT_KEY: &str = "hdfs/extent/";
 const REPACK_KEY: &str = "hdfs/repack/";
+const SIGNER_KEY: &str = "hdfs/signer/";
+/// The keys that a file may have beside its record.
+const DETAIL_KEYS: [&str; 3] = [EXTENT_KEY, REPACK_KEY, SIGNER_KEY];
 
 /// All that finishing a file takes, but for its extent, which changes with every group and so has a
 /// key of its own. It is stored: `docs/hdfs.md` has its bytes.
@@ -38,6 +41,9 @@ pub(super) struct Stored {
 impl Record {
     pub fn store(&self, edits: &mut Edits) {
         edits.set(self.key(FILE_KEY), encode(self));
+        if let Some(signer) = &self.origin.signer {
+            edits.set(self.key(SIGNER_KEY), encode(signer));
+        }
     }
 
     pub fn store_extent(&self, extent: Extent, edits: &mut Edits) {
@@ -52,7 +58,10 @@ impl Record {
     }
 
     pub fn forget(&self, edits: &mut Edits) {
-        edits.remove(self.key(FILE_KEY)).remove(self.key(EXTENT_KEY)).remove(self.key(REPACK_KEY));
+        edits.remove(self.key(FILE_KEY));
+        for kind in DETAIL_KEYS {
+            edits.remove(self.key(kind));
+        }
     }
 
     fn key(&self, kind: &str) -> Vec<u8> {
@@ -69,17 +78,20 @@ pub(super) fn stored(
     let with =
         |kind: &'static str| state.iter().filter(move |it| it.0.starts_with(kind.as_bytes()));
     let mut strays =
-        BTreeSet::from_iter(with(EXTENT_KEY).chain(with(REPACK_KEY)).map(|(key, _)| key));
+        BTreeSet::from_iter(DETAIL_KEYS.into_iter().flat_map(with).map(|(key, _)| key));
     let mut files = Vec::new();
     for (_, value) in with(FILE_KEY) {
-        let record: Record = decode(value)?;
+        let mut record: Record = decode(value)?;
+        record.origin.signer =
+            state.get(&record.key(SIGNER_KEY)).map(|it| decode(it)).transpose()?;
         let key = record.key(EXTENT_KEY);
         let extent = state.get(&key).filter(|_| !doubted.contains(&key));
         let extent = extent.map(|it| decode(it)).transpose()?;
         let repacking = state.get(&record.key(REPACK_KEY)).map(|it| decode(it)).transpose()?;
-        strays.remove(&record.key(REPACK_KEY));
+        for kind in DETAIL_KEYS {
+            strays.remove(&record.key(kind));
+        }
         files.push(Stored { record, extent, repacking });
-        strays.remove(&key);
     }
     files.sort_by_key(|file| file.record.names.number);
     let mut edits = Edits::new();

@@ -9,6 +9,7 @@
 mod blame;
 mod config;
 mod intent;
+mod precedent;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use config::Transactions;
 pub(crate) use config::{Config, KEYS, configure};
 use intent::Intent;
 pub(super) use intent::{awaited, can_settle, release};
+use precedent::Precedent;
 use records::Records;
 
 /// How long a transaction goes on taking events, if there are always more.
@@ -47,6 +49,7 @@ pub(crate) struct Kafka {
     records: Records,
     dead: DeadLetters,
     intent: Intent,
+    precedent: Precedent,
     line: Option<Line>,
     strength: Strength,
     blame: Blame,
@@ -93,6 +96,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Fail
         records: Records::new(config, &context)?,
         dead: DeadLetters::of(&context),
         intent: Intent::of(&context.consumer.state()?).unwrap_or_default(),
+        precedent: Precedent::of(config, &context),
         line: None,
         strength: Strength::Plain,
         blame: Blame::default(),
@@ -102,6 +106,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Fail
         context,
     };
     sink.strength = sink.strongest();
+    sink.intent.has_transacted |= sink.precedent.was_set_before(&*sink.context.host.disk);
     if sink.context.consumer.pinned() > 0 && !sink.intent.is_sound(&sink.context.consumer)? {
         sink.give_up(&"the record of where they went is damaged")?;
     }
@@ -222,6 +227,9 @@ impl Kafka {
         }
         let began = self.context.host.clock.uptime();
         self.produce(taken, began + TRANSACTION_TIME)?;
+        if self.intent.has_transacted {
+            self.precedent.set(&*self.context.host.disk);
+        }
         self.context
             .metrics
             .count_take((taken.records + taken.dead) as usize, self.config.batch_size);

@@ -62,6 +62,25 @@ fn a_refusal_is_waited_out_by_a_sink_that_has_used_transactions() {
 }
 
 #[test]
+fn a_sink_under_another_name_knows_that_its_topic_has_had_transactions() {
+    let cluster = cluster();
+    cluster.create_topic("other", 1, 1).unwrap();
+    let mut sink = rig(&cluster, "");
+    sink.put_words("a");
+    sink.run();
+    sink.put_words("b");
+    for (topic, waiting) in [("t", 1), ("other", 0)] {
+        sink.kill();
+        sink.finish_removed();
+        sink.start = rig(&cluster, &format!("kafka.topic = {topic}")).start;
+        cluster.request_errors(Request::InitProducerId, &[REFUSAL]);
+        let failure = sink.try_run().err().map(|it| it.to_string()).unwrap_or_default();
+        assert_eq!(failure.contains("has delivered in transactions"), waiting > 0, "{failure}");
+        assert_eq!(sink.channel().stats().waiting, waiting);
+    }
+}
+
+#[test]
 fn a_new_sink_goes_on_after_a_refusal_and_counts_what_a_crash_may_repeat() {
     let cluster = cluster();
     let mut rig = rig(&cluster, "");

@@ -94,6 +94,12 @@ fn spooled_bytes(run: &Run) -> u64 {
     crate::support::lines::bytes_in(&run.scratch.path("state/data/spool"))
 }
 
+/// Whether the spool has so many bytes, and the channel nothing more.
+fn has_acknowledged(run: &Run, bytes: u64) -> bool {
+    let report = run.scratch.command(&["fsck", "state"]).output().unwrap().stdout;
+    spooled_bytes(run) == bytes && String::from_utf8(report).unwrap().contains(" 0 events")
+}
+
 #[test]
 #[ignore = "needs MinIO"]
 fn kills_and_a_server_restart_lose_and_repeat_nothing() {
@@ -142,11 +148,7 @@ fn an_upload_that_is_made_again_is_recognised_and_another_writers_object_is_kept
         run.write(lines);
         let mut agent = run.start();
         let written = fs::metadata(run.scratch.path("logs/app.log")).unwrap().len();
-        agent.wait_until("all is acknowledged", |_| {
-            let report = run.scratch.command(&["fsck", "state"]).output().unwrap().stdout;
-            spooled_bytes(&run) == written
-                && String::from_utf8(report).unwrap().contains(" 0 events")
-        });
+        agent.wait_until("all is acknowledged", |_| has_acknowledged(&run, written));
         agent.kill();
 
         // Going back to this state stands for a crash just after the upload.
@@ -211,6 +213,33 @@ fn refused_keys_fill_the_spool_only_so_far_and_are_never_logged() {
 
     run.conf = run.conf.replace("s3a://logs", "s3n://tester:not%2Fso+secret@logs");
     run.finish(run.start());
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn what_a_removed_sink_left_is_uploaded_only_with_the_key_of_its_path() {
+    let minio = Minio::new();
+    // The site files have another key, which the server does not know.
+    let mut run = minio.run_with("s3a://logs", &[("access.key", "other"), ("secret.key", SECRET)]);
+    run.set("hdfs.rollSize = 0; hdfs.rollInterval = 0");
+    run.conf = run.conf.replace("s3a://logs", "s3n://tester:not%2Fso+secret@logs");
+    run.write(100);
+    let mut agent = run.start();
+    let written = fs::metadata(run.scratch.path("logs/app.log")).unwrap().len();
+    agent.wait_until("all is acknowledged", |_| has_acknowledged(&run, written));
+    agent.kill();
+
+    let _server = minio.start();
+    let renamed =
+        run.conf.replace("sinks.hdfs.", "sinks.new.").replace("sinks = hdfs", "sinks = new");
+    run.conf = renamed.replace("tester:not%2Fso+secret@", "");
+    let mut agent = run.start();
+    agent.wait_for_log("wait for the access key that was in its `hdfs.path`");
+    agent.stop();
+    run.conf = renamed;
+    let mut agent = run.start();
+    agent.wait_for_log("finished the work of the removed sink");
+    assert_eq!(run.files().values().sum::<u64>(), written);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use object_store::aws::{AmazonS3ConfigKey as Key, AwsCredential};
 use super::options::{Options, Setting};
 use super::role::Role;
 use crate::config;
+use crate::sink::hdfs::access::Signer;
 
 pub(super) const LIST: &[&str] =
     &["aws.credentials.provider", "fs.s3.customAWSCredentialsProvider"];
@@ -76,6 +77,24 @@ pub(super) fn sources(options: &Options, in_path: PathKeys) -> Result<Vec<Source
         }
     }
     available(&providers, options, in_path, list.map_or("fs.s3a.assumed.role.arn", |it| &it.name))
+}
+
+/// The sources for a file whose sink had its keys in a path that has left the configuration.
+pub(super) fn sources_of(signer: Signer, options: &Options) -> Result<Vec<Source>, String> {
+    let found = sources(options, None).ok().filter(|it| it[0].signer() == Some(signer));
+    let remedy = "its files wait for the access key that was in its `hdfs.path`; put the sink back, \
+                  or give that key in the site files or `AWS_ACCESS_KEY_ID`";
+    found.ok_or(remedy.into())
+}
+
+impl Source {
+    fn signer(&self) -> Option<Signer> {
+        match self {
+            Source::Keys(keys) => Some(Signer::of(&keys.key_id)),
+            Source::Role(_, sources) => sources[0].signer(),
+            Source::Service(_) | Source::Anonymous => None,
+        }
+    }
 }
 
 fn providers(list: &Setting, options: &Options) -> Result<Vec<Provider>, String> {

@@ -101,8 +101,11 @@ impl Settings {
             );
         }
         let (s3, http) = address(bucket, &options)?;
-        let (encryption, sources) =
-            (Encryption::of(&options)?, identity::sources(&options, access.keys.as_ref())?);
+        let encryption = Encryption::of(&options)?;
+        let sources = match (access.origin.signer, &access.keys) {
+            (Some(signer), None) => identity::sources_of(signer, &options)?,
+            (_, in_path) => identity::sources(&options, in_path.as_ref())?,
+        };
         let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
         let endpoint = endpoints.iter().find_map(|key| s3.get_config_value(key));
         let plain = endpoint

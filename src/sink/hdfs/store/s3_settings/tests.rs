@@ -10,7 +10,7 @@ use object_store::multipart::MultipartStore;
 use object_store::{ObjectStoreExt, path::Path};
 
 use super::*;
-use crate::sink::hdfs::access::{Origin, Place};
+use crate::sink::hdfs::access::{Origin, Place, Signer};
 use crate::sink::hdfs::store::Remote;
 
 const KEYS: &str = "access.key=site; secret.key=hush";
@@ -29,6 +29,7 @@ fn settings(bucket: &str, text: &str) -> Result<Settings, String> {
     let all = BTreeMap::from_iter(pairs);
     let mut access = Access::of(Origin::at(Place::Bucket(bucket.into())))?;
     access.site = all.iter().collect();
+    access.origin.signer = all.get("AWS_KEY_OF_FORMER_PATH").map(|id| Signer::of(id));
     let is_off = !all.contains_key("AWS_EC2_METADATA_SERVICE_ENDPOINT");
     Settings::of(bucket, &access, &|name| match name {
         "AWS_EC2_METADATA_DISABLED" => Some(is_off.to_string()),
@@ -117,6 +118,21 @@ fn endpoints_give_their_style_and_region() {
         "http://minio"
     );
     assert_eq!(found("endpoint=10.0.0.1:9000")[0], "https://10.0.0.1:9000");
+}
+
+#[test]
+fn files_of_a_path_with_keys_take_no_other_identity() {
+    for (text, is_usable) in [
+        (KEYS, false),
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:1", false),
+        ("AWS_ACCESS_KEY_ID=other; AWS_SECRET_ACCESS_KEY=hush", false),
+        ("AWS_ACCESS_KEY_ID=path; AWS_SECRET_ACCESS_KEY=hush", true),
+        ("access.key=path; secret.key=hush", true),
+        ("access.key=path; secret.key=hush; assumed.role.arn=writer", true),
+    ] {
+        let found = settings("logs", &format!("AWS_KEY_OF_FORMER_PATH=path; {text}"));
+        assert_eq!(found.is_ok(), is_usable, "{text}");
+    }
 }
 
 #[test]
