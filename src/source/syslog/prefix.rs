@@ -26,7 +26,7 @@ impl Prefix<'_> {
     pub fn of(text: &[u8]) -> Prefix<'_> {
         let text = text.trim_ascii_start();
         let known = versioned(text).or_else(|| dated(text)).or_else(|| labelled(text));
-        known.or_else(|| numbered(text)).unwrap_or_else(|| {
+        known.or_else(|| embedded(text)).unwrap_or_else(|| {
             let (time, host) = pairs::read(text);
             Prefix { time, host, ..Prefix::default() }
         })
@@ -54,7 +54,9 @@ fn versioned(text: &[u8]) -> Option<Prefix<'_>> {
 fn dated(text: &[u8]) -> Option<Prefix<'_>> {
     let (time, after) = read_time(text)?;
     let stamp = &text[..text.len() - after.len()];
-    let is_syslogs = stamp.iter().take(11).any(u8::is_ascii_alphabetic);
+    // NetScaler has a colon after its date.
+    let is_syslogs =
+        stamp.iter().take(11).any(u8::is_ascii_alphabetic) || stamp.get(10) == Some(&b':');
     let (host, body) =
         host_and_body(after, if is_syslogs { Style::Syslog } else { Style::Program });
     Some(Prefix { version: "", time: Some(time), stamp, host, body })
@@ -115,9 +117,9 @@ fn labelled(mut text: &[u8]) -> Option<Prefix<'_>> {
     None
 }
 
-/// Palo Alto's `1,2026/12/30 06:00:00,...`, when it comes without a header.
-fn numbered(text: &[u8]) -> Option<Prefix<'_>> {
-    let [b'0'..=b'9', b',', rest @ ..] = text else { return None };
+/// A time in brackets, or Palo Alto's `1,2026/12/30 06:00:00,...` when it comes without a header.
+fn embedded(text: &[u8]) -> Option<Prefix<'_>> {
+    let ([b'[', rest @ ..] | [b'0'..=b'9', b',', rest @ ..]) = text else { return None };
     Some(Prefix { time: Some(read_time(rest)?.0), ..Prefix::default() })
 }
 

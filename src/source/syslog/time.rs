@@ -8,10 +8,14 @@ use jiff::{Timestamp, ToSpan};
 
 use super::zones::{Zone, take_zone};
 
-const MONTHS: [&[u8; 3]; 12] = [
-    b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
+#[rustfmt::skip]
+const MONTHS: [&[u8]; 12] = [
+    b"January", b"February", b"March", b"April", b"May", b"June", b"July", b"August", b"September",
+    b"October", b"November", b"December",
 ];
-const WEEKDAYS: [&[u8]; 7] = [b"Mon ", b"Tue ", b"Wed ", b"Thu ", b"Fri ", b"Sat ", b"Sun "];
+const WEEKDAYS: [&[u8]; 7] = [b"Mon", b"Tue", b"Wed", b"Thu", b"Fri", b"Sat", b"Sun"];
+/// Of the two ways to read `01/02/2026`, one that is this close to its arrival is the right one.
+const NEAR_MILLIS: i64 = 2 * 24 * 3600 * 1000;
 /// Another number beside a time is part of the text.
 const YEARS: RangeInclusive<i16> = 1970..=2099;
 
@@ -29,18 +33,24 @@ pub(super) struct Stamp {
     /// RFC 3164 has none.
     year: Option<i16>,
     month_to_second: [i8; 5],
+    is_in_either_order: bool,
     pub zone: Zone,
 }
 
-/// The year, month and day.
-pub(super) struct Date(Option<i16>, i16, i16);
+pub(super) struct Date {
+    year: Option<i16>,
+    month: i16,
+    day: i16,
+    /// Whether the month may be the day, as in `01/02/2026`.
+    is_in_either_order: bool,
+}
 
 /// Reads a date and a time, such as `2003-10-11T22:14:15.003+02:00`, `Oct 11 22:14:15`,
 /// `2003 Oct 11 22:14:15 UTC` or `2003/10/11 22:14:15`, and gives what follows.
 pub(super) fn read_time(mut text: &[u8]) -> Option<(Time, &[u8])> {
     let date = take_date(&mut text)?;
     text = match text {
-        [b'T' | b'-', rest @ ..] => rest,
+        [b'T' | b'-' | b':', rest @ ..] => rest,
         [b' ', ..] => text.trim_ascii_start(),
         _ => return None,
     };
@@ -64,36 +74,68 @@ pub(super) fn read_epoch(text: &[u8]) -> Option<(Time, &[u8])> {
 }
 
 pub(super) fn take_date(text: &mut &[u8]) -> Option<Date> {
-    if let [b'A'..=b'Z', _, _, b' ', b'A'..=b'Z', ..] = text {
-        *text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
+    if let [a, b, c, b' ', rest @ ..] | [a, b, c, b',', b' ', rest @ ..] = *text
+        && WEEKDAYS.contains(&&[*a, *b, *c][..])
+    {
+        *text = rest;
     }
+    let date = |year, month, day| Date { year, month, day, is_in_either_order: false };
     let mut year = number(text, 4..=4);
     if year.is_some() {
         let mark = *text.split_off_first()?;
         if matches!(mark, b'-' | b'/' | b':') {
             let month = number(text, 1..=2)?;
             *text = text.strip_prefix(&[mark])?;
-            return Some(Date(year, month, number(text, 1..=2)?));
+            return Some(date(year, month, number(text, 1..=2)?));
         }
         year.filter(|year| mark == b' ' && YEARS.contains(year))?;
+    } else if let Some(day) = number(text, 1..=2) {
+        let mark = *text.split_off_first().filter(|it| b" -/.".contains(it))?;
+        let name = take_month(text);
+        let month = name.or_else(|| number(text, 1..=2).filter(|_| mark != b' '))?;
+        let is_in_either_order = name.is_none() && mark != b'.';
+        return Some(Date {
+            is_in_either_order,
+            ..date(Some(year_after(mark, text)?), month, day)
+        });
     }
-    let [a, b, c] = *text.split_off(..3)? else { return None };
-    let name = [a.to_ascii_uppercase(), b.to_ascii_lowercase(), c.to_ascii_lowercase()];
-    let month = MONTHS.iter().position(|it| **it == name)? as i16 + 1;
-    *text = text.strip_prefix(b" ")?.trim_ascii_start();
+    let month = take_month(text)?;
+    let mark = *text.split_off_first().filter(|it| b" /".contains(it))?;
+    *text = text.trim_ascii_start();
     let day = number(text, 1..=2)?;
-    year = year.or_else(|| take_year(text));
-    Some(Date(year, month, day))
+    if mark == b'/' {
+        year = year_after(mark, text);
+    } else if text.starts_with(b", ") {
+        *text = &text[1..];
+    }
+    Some(date(year.or_else(|| take_year(text)), month, day))
+}
+
+/// Takes a month's name, whole or in three letters.
+fn take_month(text: &mut &[u8]) -> Option<i16> {
+    let length = text.iter().take_while(|it| it.is_ascii_alphabetic()).count();
+    let (word, rest) = text.split_at(length);
+    let is_it =
+        |name: &&[u8]| word.eq_ignore_ascii_case(if length == 3 { &name[..3] } else { name });
+    let month = MONTHS.iter().position(is_it)?;
+    *text = rest;
+    Some(month as i16 + 1)
+}
+
+fn year_after(mark: u8, text: &mut &[u8]) -> Option<i16> {
+    *text = text.strip_prefix(&[mark])?;
+    number(text, 4..=4).filter(|year| YEARS.contains(year))
 }
 
 /// Takes the time of day on a date, with any zone, and with the milliseconds apart.
-pub(super) fn take_clock(Date(year, month, day): Date, text: &mut &[u8]) -> Option<(Stamp, i64)> {
+pub(super) fn take_clock(date: Date, text: &mut &[u8]) -> Option<(Stamp, i64)> {
+    let Date { year, month, day, is_in_either_order } = date;
     let hour = number(text, 1..=2)?;
     let mut sixtieths = || {
         *text = text.strip_prefix(b":")?;
         number(text, 2..=2)
     };
-    let month_to_second = [month, day, hour, sixtieths()?, sixtieths()?].map(|it| it as i8);
+    let mut month_to_second = [month, day, hour, sixtieths()?, sixtieths()?].map(|it| it as i8);
     let millis = match **text {
         [b'.', b'0'..=b'9', ..]
         | [
@@ -101,7 +143,7 @@ pub(super) fn take_clock(Date(year, month, day): Date, text: &mut &[u8]) -> Opti
             b'0'..=b'9',
             b'0'..=b'9',
             b'0'..=b'9',
-            b' ' | b':' | b'+' | b'-' | b'Z',
+            b' ' | b':' | b'+' | b'-' | b'Z' | b']',
             ..,
         ] => {
             *text = &text[1..];
@@ -109,7 +151,12 @@ pub(super) fn take_clock(Date(year, month, day): Date, text: &mut &[u8]) -> Opti
         }
         _ => 0,
     };
-    Some((Stamp { year, month_to_second, zone: take_zone(text) }, millis))
+    if let ([b' ', half @ (b'A' | b'P'), b'M', rest @ ..], 1..=12) = (*text, hour)
+        && matches!(rest, [] | [b' ' | b':' | b']', ..])
+    {
+        (month_to_second[2], *text) = (hour as i8 % 12 + if *half == b'P' { 12 } else { 0 }, rest);
+    }
+    Some((Stamp { year, month_to_second, is_in_either_order, zone: take_zone(text) }, millis))
 }
 
 fn take_fraction(text: &mut &[u8]) -> i64 {
@@ -146,7 +193,20 @@ pub(super) fn number(text: &mut &[u8], widths: RangeInclusive<usize>) -> Option<
 impl Stamp {
     /// Milliseconds since 1970. A missing year is the one that puts it at most a month ahead.
     pub fn resolve(&self, zone: &TimeZone, now: Timestamp) -> Option<i64> {
-        let [month, day, hour, minute, second] = self.month_to_second;
+        let [month, day, ..] = self.month_to_second;
+        let written = self.resolve_on(month, day, zone, now);
+        if !self.is_in_either_order || month == day {
+            return written;
+        }
+        let is_near = |millis: &i64| (millis - now.as_millisecond()).abs() <= NEAR_MILLIS;
+        match (written, self.resolve_on(day, month, zone, now)) {
+            (Some(first), Some(second)) => [first, second].into_iter().find(is_near),
+            (first, second) => first.or(second),
+        }
+    }
+
+    fn resolve_on(&self, month: i8, day: i8, zone: &TimeZone, now: Timestamp) -> Option<i64> {
+        let [.., hour, minute, second] = self.month_to_second;
         let second = if second == 60 { 59 } else { second };
         let in_year = |year| DateTime::new(year, month, day, hour, minute, second, 0).ok();
         let local = match self.year {

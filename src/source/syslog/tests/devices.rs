@@ -65,6 +65,17 @@ arrival | peer | system,info,account user admin logged in
 12-30T06:00:00.123 | peer | <14>2026-12-30 06:00:00,123 - app - INFO - started
 12-30T06:00:00.123 | peer | <14>2026-12-30 06:00:00,123 urllib3 DEBUG connecting
 12-30T06:00:00 | web-1 | <13>Wed DEC 30 06:00:00 2026 web-1 ¦app: x
+12-30T06:00:00 | ns1 | <134> 12/30/2026:06:00:00 GMT ns1 ¦0-PPE-0 : default TCP CONN_DELINK
+12-30T06:00:00 | ns1 | <134> 30/12/2026:06:00:00 GMT ns1 ¦0-PPE-0 : default TCP CONN_DELINK
+arrival | ns1 | <134> 01/02/2026:06:00:00 GMT ns1 0-PPE-0 : either month
+12-30T06:00:00 | web-1 | <13>30 Dec 2026 06:00:00 web-1 ¦app: x
+12-30T05:00:00 | web-1 | <13>Wed, 30 Dec 2026 06:00:00 +0100 web-1 ¦app: x
+12-30T06:00:00 | web-1 | <13>December 30 06:00:00 web-1 ¦app: x
+12-30T18:00:00 | web-1 | <13>Dec 30, 2026 6:00:00 PM web-1 ¦app: x
+12-30T00:05:00 | web-1 | <13>Dec 30 12:05:00 AM web-1 ¦app: x
+12-30T06:00:00 | r1 | <30>dec/30/2026 06:00:00 r1 ¦system,info x
+02-01T06:00:00 | peer | <13>01.02.2026 06:00:00 INFO x
+12-30T06:00:00.123 | peer | <14>[2026-12-30 06:00:00,123] INFO in app: x
 12-30T06:00:00 | web-1 | Dec 30 06:00:00 web-1 app: no priority
 arrival | web-1 | <13>Feb 31 06:00:00 web-1 app: no such day
 arrival | web-1 | <13>1 - web-1 ¦app - - - no time
@@ -110,6 +121,19 @@ fn a_byte_order_mark_reaches_no_event() {
         ("<34>\u{feff}su: failed", "<34>su: failed"),
     ] {
         assert_eq!(bodies(&parse(&classic("none"), 2500, format!("{message}\n"))), [body]);
+    }
+}
+
+#[test]
+fn of_a_day_and_a_month_in_either_order_the_date_just_now_is_meant() {
+    let mut parser = Parser::new(&classic("none").into());
+    for now in ["2026-01-02T06:00:00Z", "2026-02-01T06:00:00Z"] {
+        let (millis, mut batch) =
+            (now.parse::<jiff::Timestamp>().unwrap().as_millisecond(), Batch::new());
+        let (whole, receipt) =
+            (Part { is_first: true, is_last: true }, Receipt { millis: millis + 5, ..RECEIPT });
+        parser.push(b"<1>01/02/2026:06:00:00 GMT ns1 x", whole, receipt, &mut batch);
+        assert_eq!(batch.iter().next().unwrap().header("timestamp"), Some(&*millis.to_string()));
     }
 }
 
