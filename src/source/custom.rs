@@ -110,3 +110,43 @@ impl<S: Source> Running<S> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::route::Outlet;
+    use crate::source::rig::{PATIENCE, channel};
+
+    struct Endless<const REPEATS: bool>;
+
+    impl<const REPEATS: bool> Source for Endless<REPEATS> {
+        type Config = ();
+        const GUARANTEE: Guarantee =
+            if REPEATS { Guarantee::AtLeastOnce } else { Guarantee::BestEffort };
+
+        fn start(_: &(), _: &Resume) -> Result<Self, Failure> {
+            Ok(Endless)
+        }
+
+        fn read(&mut self, batch: &mut Batch, _: &mut Edits) -> Result<(), Failure> {
+            batch.push_body(b"event");
+            Ok(())
+        }
+    }
+
+    /// What a channel with room for one holds after two reads and a stop.
+    fn stored_by<S: Source<Config = ()>>() -> u64 {
+        let channel = channel(1, PATIENCE);
+        let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
+        let context = SourceContext::new(&crate::host::Host::real(), outlet);
+        let mut source = start::<S>(&(), context).unwrap();
+        (0..2).for_each(|_| _ = source.step().unwrap());
+        source.stop().unwrap();
+        channel.stats().waiting
+    }
+
+    #[test]
+    fn at_a_stop_only_a_source_that_cannot_repeat_goes_past_capacity() {
+        assert_eq!([stored_by::<Endless<false>>(), stored_by::<Endless<true>>()], [2, 1]);
+    }
+}

@@ -108,7 +108,10 @@ impl Inflow<'_> {
             let now = self.now();
             let left = deadline.saturating_sub(now);
             let wait = match &self.last_call {
-                Some(call) if call.is_over(now) => return Arrival::Stopped,
+                Some(call) if call.is_over(now) => {
+                    door.note_cut_off();
+                    return Arrival::Stopped;
+                }
                 Some(_) => SILENCE,
                 None if self.places[0].is_empty() => left,
                 None if self.is_in_the_way(now) => return Arrival::Crowded,

@@ -29,6 +29,7 @@ const SOON: Duration = Duration::from_millis(10);
 const FAREWELL: Duration = Duration::from_millis(100);
 /// How long a stopping source may take over what its senders have sent. The agent waits longer.
 const LAST_CALL: Duration = Duration::from_secs(4);
+const CUT_OFFS: &str = "PeerCutOffCount";
 
 /// How long a batch waits for room.
 #[derive(Clone, Copy)]
@@ -145,6 +146,12 @@ impl Door {
         self.warn(why);
     }
 
+    /// Counts and reports a peer whose last lines a stop can't wait for.
+    pub fn note_cut_off(&self) {
+        self.metrics.extras.counter(CUT_OFFS).increment();
+        self.warn(format_args!("stops while a peer keeps sending; what it sends now may be lost"));
+    }
+
     pub fn warn(&self, message: fmt::Arguments) {
         if self.warnings.lock().allows(self.clock.uptime()) {
             tracing::warn!("source `{}`: {message}", self.source);
@@ -211,6 +218,7 @@ impl Intake {
         let deadline = self.context.host.clock.uptime() + LAST_CALL;
         while !(self.arriving.is_closed() && self.arriving.is_empty() && self.waiting.is_empty()) {
             if self.context.host.clock.uptime() >= deadline {
+                self.context.metrics.extras.counter(CUT_OFFS).increment();
                 tracing::warn!("after {LAST_CALL:?}, not all that has been sent is stored");
                 break;
             } else if self.step()? != Progress::Busy {

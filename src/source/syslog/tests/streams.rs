@@ -103,6 +103,7 @@ fn a_stop_stores_what_waits_in_the_kernel_and_a_last_part() {
     }
     streams[0].shutdown(Shutdown::Write).unwrap();
     source.stop().unwrap();
+    assert_eq!(source.metrics.extras.counter("PeerCutOffCount").get(), 0);
     let events = source.take();
     for peer in ["h0", "h1", "h2"] {
         let own = events.iter().filter(|it| it.headers["host"] == peer).map(|it| it.body.clone());
@@ -136,6 +137,7 @@ fn a_stop_ends_although_the_sender_never_pauses() {
         [&|| (&stream).write_all(line.as_bytes()).is_ok(), &|| {
             socket.send(line.as_bytes()).is_ok()
         }];
+    let metrics = over_tcp.metrics.clone();
     for (mut source, send) in [over_tcp, over_udp].into_iter().zip(senders) {
         thread::scope(|scope| {
             scope.spawn(|| while send() {});
@@ -148,4 +150,5 @@ fn a_stop_ends_although_the_sender_never_pauses() {
             assert!(source.channel.stats().waiting > before);
         });
     }
+    assert!(metrics.extras.counter("PeerCutOffCount").get() > 0);
 }
