@@ -115,6 +115,12 @@ impl Archive {
     }
 }
 
+/// Whether the bytes start with a tar file's header. Text has no NUL where that pads its name.
+pub(crate) fn is_tar(first_bytes: &[u8]) -> bool {
+    matches!(first_bytes.get(257..263), Some(b"ustar\0" | b"ustar "))
+        && first_bytes[..257].contains(&0)
+}
+
 /// What the last read of the packed bytes met. The decoders' own errors don't tell these apart.
 #[derive(Clone, Copy, Default)]
 enum Ending {

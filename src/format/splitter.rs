@@ -4,11 +4,9 @@
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use super::charset::Charset;
+use super::text::{CTRL_Z, GAP};
 use super::transcode::{Decoder, OnError};
 
-pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// Fewer NULs in the middle of a line may be data.
-const HOLE: &[u8] = &[0; 4];
 /// An unfinished line may pass its limit by this much, which may turn out to be its ending.
 const SLACK: usize = 4;
 
@@ -29,7 +27,8 @@ pub(crate) struct Splitter {
     /// The second byte that ends a line, or LF again.
     other_ending: u8,
     follows_return: bool,
-    has_split: bool,
+    /// Whether what is left of the line is no line if it is empty: it was split, or had padding.
+    is_remainder: bool,
     held: Vec<u8>,
 }
 
@@ -43,7 +42,7 @@ impl Splitter {
             limit: limit.max(1),
             other_ending: b'\n',
             follows_return: false,
-            has_split: false,
+            is_remainder: false,
             held: Vec::new(),
         }
     }
@@ -79,7 +78,7 @@ impl Splitter {
                 each(piece, End::Limit);
             }
         });
-        self.has_split = true;
+        self.is_remainder = true;
     }
 
     /// The bytes of a line that has not ended.
@@ -111,7 +110,10 @@ impl Splitter {
         if !held.is_empty() || !is_end {
             held.extend_from_slice(bytes);
         }
-        let mut line = trim_start(if held.is_empty() { bytes } else { &held });
+        let untrimmed = if held.is_empty() { bytes } else { &held };
+        let mut line = trim_start(untrimmed);
+        let marks = &untrimmed[..untrimmed.len() - line.len()];
+        self.is_remainder |= marks.iter().any(|byte| [0, CTRL_Z].contains(byte));
         if is_end {
             line = trim_end(line);
         }
@@ -120,12 +122,12 @@ impl Splitter {
             if let piece @ [_, ..] = trim_end(piece) {
                 emit(piece, End::Limit, each);
             }
-            (line, self.has_split) = (trim_start(rest), true);
+            (line, self.is_remainder) = (trim_start(rest), true);
         }
         if !is_end {
             let gone = held.len() - line.len();
             self.held = if gone == 0 { held } else { held.split_off(gone) };
-        } else if !std::mem::take(&mut self.has_split) || !line.is_empty() {
+        } else if !std::mem::take(&mut self.is_remainder) || !line.is_empty() {
             emit(line, End::Line, each);
         }
     }
@@ -133,27 +135,28 @@ impl Splitter {
 
 /// A run of NULs is where a crash has cut a line off, and another begins.
 fn emit(mut line: &[u8], end: End, each: &mut impl FnMut(&[u8], End)) {
-    while let Some(at) = memchr::memchr_iter(0, line).find(|at| line[*at..].starts_with(HOLE)) {
+    while let Some(at) = memchr::memchr_iter(0, line).find(|at| line[*at..].starts_with(&[0; GAP]))
+    {
         each(trim_end(&line[..at]), End::Line);
         line = trim_start(&line[at..]);
     }
     each(line, end);
 }
 
-/// A line without the byte order marks, NUL padding and CRs that are no part of it.
+/// A line without the byte order marks, NULs, Ctrl-Zs and CRs that are no part of it.
 pub(crate) fn trim(line: &[u8]) -> &[u8] {
     trim_end(trim_start(line))
 }
 
 fn trim_start(mut line: &[u8]) -> &[u8] {
-    while let [0, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] = line {
+    while let [0 | CTRL_Z | b'\r', rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] = line {
         line = rest;
     }
     line
 }
 
 fn trim_end(mut line: &[u8]) -> &[u8] {
-    while let [rest @ .., 0 | b'\r'] = line {
+    while let [rest @ .., 0 | CTRL_Z | b'\r'] | [rest @ .., 0xef, 0xbb, 0xbf] = line {
         line = rest;
     }
     line

@@ -70,7 +70,7 @@ pub fn lines(bytes: &[u8]) {
     splitter.finish(&mut push);
     sent.extend(stored(&reader.finish().batch).into_iter().map(|event| event.body));
     assert!(cut.iter().chain(&sent).all(|line| line.len() <= 20));
-    let is_text = |byte: &&u8| !b"\0\r\n\xef\xbb\xbf".contains(byte);
+    let is_text = |byte: &&u8| !b"\0\r\n\x1a\xef\xbb\xbf".contains(byte);
     let is_kept = |lines: &[Vec<u8>]| {
         lines.iter().flatten().filter(is_text).eq(stream.iter().filter(is_text))
     };

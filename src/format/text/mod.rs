@@ -14,6 +14,7 @@ use super::charset::Charset;
 use super::transcode::{Decoder, OnError, Undecodable, encode, text_that_fits};
 pub(crate) use start::{NotText, START_BYTES, Start};
 use tidy::Tidy;
+pub(crate) use tidy::{BYTE_ORDER_MARK, CTRL_Z, GAP};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Format {

@@ -3,6 +3,7 @@
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 use super::Format;
+use crate::format::archive::is_tar;
 use crate::format::charset::Charset;
 use crate::format::transcode::{Decoder, OnError};
 
@@ -24,7 +25,9 @@ pub(crate) struct Start {
 pub(crate) enum NotText {
     #[error("it starts with the byte-order mark of UTF-32, which is not supported")]
     Utf32,
-    #[error("every other byte is NUL, as in UTF-16 without a byte-order mark")]
+    #[error(
+        "every other byte is NUL, as in UTF-16 without a byte-order mark. Set `inputCharset` to `UTF-16LE` or `UTF-16BE`"
+    )]
     UnmarkedUtf16,
     #[error("it is a tar file, whose members must be unpacked first")]
     Tar,
@@ -77,7 +80,7 @@ fn not_text(bytes: &[u8], charset: Charset) -> Option<NotText> {
         || Decoder::new(charset, OnError::Fail).decode(bytes, false, &mut String::new()).is_err();
     if units.len() >= 3 && (has_nul_at(0) || has_nul_at(1)) {
         Some(NotText::UnmarkedUtf16)
-    } else if matches!(bytes.get(257..264), Some(b"ustar\x000" | b"ustar  ")) && bytes[99] == 0 {
+    } else if is_tar(bytes) {
         Some(NotText::Tar)
     } else {
         (bytes.iter().any(is_control) && is_undecodable()).then_some(NotText::Binary)

@@ -1,10 +1,10 @@
 //! Takes what is no text out of a line of UTF-8, which may come in any number of parts.
 
 pub(super) const NUL: u8 = 0;
-pub(super) const CTRL_Z: u8 = 0x1A;
-const MARK: &[u8] = "\u{FEFF}".as_bytes();
+pub(crate) const CTRL_Z: u8 = 0x1A;
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 /// So many NULs stand for what a crash lost, and end the line. Fewer may separate fields.
-const GAP: usize = 4;
+pub(crate) const GAP: usize = 4;
 /// A longer run of CRs and Ctrl-Zs is text.
 const MAX_HELD: usize = 64;
 
@@ -38,15 +38,17 @@ impl Tidy {
         // The next of the rare bytes, counted from the end. It is looked for once, not at each CR.
         let mut rare = usize::MAX;
         while let Some((&byte, rest)) = bytes.split_first() {
-            if self.mark > 0 && byte != MARK[self.mark] {
+            if self.mark > 0 && byte != BYTE_ORDER_MARK[self.mark] {
                 self.release_mark(out);
             }
             match byte {
-                _ if byte == MARK[self.mark] => self.mark = (self.mark + 1) % MARK.len(),
+                _ if byte == BYTE_ORDER_MARK[self.mark] => {
+                    self.mark = (self.mark + 1) % BYTE_ORDER_MARK.len()
+                }
                 NUL | CTRL_Z | b'\r' => self.hold(byte, out),
                 _ => {
                     if rare >= bytes.len() {
-                        let found = memchr::memchr3(NUL, CTRL_Z, MARK[0], bytes);
+                        let found = memchr::memchr3(NUL, CTRL_Z, BYTE_ORDER_MARK[0], bytes);
                         rare = found.map_or(0, |at| bytes.len() - at);
                     }
                     let plain = &bytes[..bytes.len() - rare];
@@ -98,7 +100,7 @@ impl Tidy {
     /// What began like a byte-order mark is another character.
     fn release_mark(&mut self, out: &mut Vec<u8>) {
         let len = std::mem::take(&mut self.mark);
-        self.text(&MARK[..len], out);
+        self.text(&BYTE_ORDER_MARK[..len], out);
     }
 
     fn text(&mut self, text: &[u8], out: &mut Vec<u8>) {

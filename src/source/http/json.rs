@@ -1,4 +1,4 @@
-//! JSON events: Flume's envelopes in an array, and any other value as it was written.
+//! JSON events: Flume's envelopes, and any other value as it was written.
 //!
 //! It reads as leniently as Flume's Gson does: single quotes and bare words pass, and a header that
 //! is a number or a boolean is its text. Bytes that are not UTF-8 stay as they are.
@@ -19,6 +19,13 @@ pub(super) enum Fault {
 }
 
 type Bytes<'a> = Cow<'a, [u8]>;
+
+/// Which of `headers` and `body` make an object an envelope.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Members {
+    Either,
+    Both,
+}
 
 enum Scalar<'a> {
     Text(Bytes<'a>),
@@ -52,12 +59,14 @@ impl<'a> Events<'a> {
         }
         while let Some(first) = self.peek() {
             if first == b'{' {
-                each(&Headers::new(), self.value()?)?;
+                // Outside an array, only both members tell an envelope from a program's own JSON.
+                let body = self.event(Members::Both)?;
+                each(&self.headers, &body)?;
                 continue;
             }
             let mut more = self.open(*b"[]", "an array or an object")?;
             while more {
-                let body = self.event()?;
+                let body = self.event(Members::Either)?;
                 each(&self.headers, &body)?;
                 more = self.go_on(b']')?;
             }
@@ -65,11 +74,11 @@ impl<'a> Events<'a> {
         Ok(())
     }
 
-    /// Reads an array's item. It gives the body, and leaves the headers.
-    fn event(&mut self) -> Result<Bytes<'a>, Fault> {
+    /// Reads an object, or an array's item. It gives the body, and leaves the headers.
+    fn event(&mut self, needed: Members) -> Result<Bytes<'a>, Fault> {
         let (first, start) = (self.peek(), self.rest);
         if first == Some(b'{') {
-            match self.envelope() {
+            match self.envelope(needed) {
                 Some(body) => return Ok(body),
                 None => self.rest = start,
             }
@@ -84,7 +93,7 @@ impl<'a> Events<'a> {
     }
 
     /// The body of an object whose headers and body hold all that it has.
-    fn envelope(&mut self) -> Option<Bytes<'a>> {
+    fn envelope(&mut self, needed: Members) -> Option<Bytes<'a>> {
         let (mut body, mut has_headers) = (None, false);
         self.pairs.clear();
         let mut more = self.open(*b"{}", "").ok().filter(|has_member| *has_member)?;
@@ -101,7 +110,8 @@ impl<'a> Events<'a> {
         }
         let sent = self.pairs.len();
         self.headers.refill(&mut self.pairs);
-        (self.headers.iter().count() == sent).then(|| body.unwrap_or_default())
+        let is_complete = needed == Members::Either || has_headers && body.is_some();
+        (is_complete && self.headers.iter().count() == sent).then(|| body.unwrap_or_default())
     }
 
     /// Reads an envelope's headers.

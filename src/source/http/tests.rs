@@ -56,11 +56,16 @@ fn statuses_and_events_match_flume() {
         let body = BASE64_STANDARD.decode(text("input").unwrap()).unwrap();
         // Flume refuses these, or drops a part of them.
         let whole = text("inputText").unwrap_or_default().trim_matches(['[', ']']);
-        let marks = ["\"object\"", ":42", ":{\"a\":1}", "{\"b\":1}", "\"a\":\"2\"", "extra"];
+        let marks = [":42", ":{\"a\":1}", "{\"b\":1}", "\"a\":\"2\"", "extra"];
         let is_foreign = whole == "{}" || marks.iter().any(|mark| whole.contains(mark));
         if is_foreign || text("contentType") == Some("text/plain") {
             assert_eq!(status(&source, &head, &body), 200, "{case}");
             assert_eq!(source.take(), [Event::new(if is_foreign { whole.into() } else { body })]);
+            continue;
+        }
+        if whole == r#"{"headers":{},"body":"object"}"# {
+            assert_eq!(status(&source, &head, &body), 200);
+            assert_eq!(source.bodies(), ["object"]);
             continue;
         }
         assert_eq!(status(&source, &head, body), case["status"], "{case}");
@@ -108,6 +113,9 @@ fn what_is_not_an_envelope_is_itself_the_event() {
         200
     );
     assert_eq!(source.bodies(), ["{\"a\":1}", "{\"body\":\"b\"}", "c"]);
+    assert_eq!(status(&source, JSON, r#"{"headers":{"n":1},"body":"x"}{"headers":{}}"#), 200);
+    let alone = [Event::new(b"x").with_header("n", "1"), Event::new(br#"{"headers":{}}"#)];
+    assert_eq!(source.take(), alone);
     for broken in
         ["[{\"a\":1}] x", "[{\"a\":1}]]", "{\"a\":1},", "[{\"a\":1},{\"b\"", "[ERROR]", "7"]
     {
@@ -133,7 +141,7 @@ fn lines_read_alike_however_they_were_saved() {
     for (fields, body) in [
         ("", "[é] a\n\nb\n".as_bytes()),
         ("", "\u{feff}[é] a\r\n\r\nb".as_bytes()),
-        ("", "\0[é] a\0\r\n\0\n\u{feff}b\n\0\0".as_bytes()),
+        ("", "\0[é] a\0\r\n\0\n\r\n\u{feff}b\n\0\0".as_bytes()),
         ("; charset=\"ISO-8859-1\"", b"[\xe9] a\n\nb"),
         (";charset=utf-16", &wide),
         ("|Content-Encoding: gzip", &zipped),

@@ -13,7 +13,7 @@ use super::prefix::Prefix;
 use super::time::{Stamp, Time};
 use crate::config::{Kind, Value};
 use crate::event::{Batch, Headers};
-use crate::format::splitter::BYTE_ORDER_MARK;
+use crate::format::text::BYTE_ORDER_MARK;
 
 const STATUS: &str = "flume.syslog.status";
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::group::{Group, folder_like_regex};
+use super::group::{Group, folder_like_regex, name_like_glob};
 use super::records::Multiline;
 use crate::config::{Invalid, Millis, Names, Promise, Section, keys};
 use crate::format::charset::Charset;
@@ -89,6 +89,13 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
             let message = format_args!(
                 "the folder `{folder}` looks like a regular expression, but only the file's name is \
                  one: in folders, write `*` for any characters and `**` for any number of folders"
+            );
+            section.warn(GROUP.of(&name), message);
+        }
+        if let Some(file_name) = name_like_glob(&pattern) {
+            let message = format_args!(
+                "in `{file_name}`, `*` only repeats the character before it: a file's name is a \
+                 regular expression, so write `.*` for any characters"
             );
             section.warn(GROUP.of(&name), message);
         }

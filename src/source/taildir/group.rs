@@ -124,3 +124,12 @@ pub(super) fn folder_like_regex(pattern: &str) -> Option<&str> {
     };
     pattern.rsplit_once('/')?.0.split('/').find(is_like)
 }
+
+/// The file name of `pattern`, if it has a `*` as a shell's wildcard would, as in `app*.log`.
+pub(super) fn name_like_glob(pattern: &str) -> Option<&str> {
+    let name = pattern.rsplit('/').next()?;
+    let is_literal = |it: char| it.is_alphanumeric() || "-_".contains(it);
+    let is_wildcard =
+        |(at, _)| name[..at].strip_suffix(is_literal).is_some_and(|it| !it.ends_with('\\'));
+    (!name.contains('[') && name.match_indices('*').any(is_wildcard)).then_some(name)
+}

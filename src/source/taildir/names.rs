@@ -10,11 +10,12 @@ use std::sync::{Arc, LazyLock};
 
 use regex::bytes::Regex;
 
-use crate::format::archive::Archive;
+use crate::format::archive::{Archive, is_tar};
 
 /// A number after a dot or a date after any separator, at the end or before one extension.
 static GENERATION: LazyLock<Regex> = LazyLock::new(|| {
-    let date = r"(?:19|20)\d\d[-_.]?[01]\d(?:[-_.T:]?\d)*|\d{10,}";
+    let day = r"(?:19|20)\d\d[-_.]?[01]\d|[0-3]\d[-_.][0-3]\d[-_.](?:19|20)\d\d";
+    let date = format!(r"(?:{day})(?:[-_.T:]?\d)*Z?|\d{{10,}}");
     let pattern = format!(r"(?s-u)\A.+?((?:[-_.](?:{date})|\.\d+)+)(?:\.[A-Za-z]+)?\z");
     Regex::new(&pattern).expect("the pattern is fixed")
 });
@@ -98,10 +99,15 @@ pub(super) fn are_namesakes(first: &Path, second: &Path) -> bool {
     name_of(&unpacked(first)) == name_of(&unpacked(second))
 }
 
-/// Whether a file starts like an archive, be it one that can't be read: lz4, zip or `compress`.
+/// Whether a file starts like an archive, be it one that can't be read: lz4, zip, `compress` or tar.
 pub(super) fn starts_like_archive(head: &[u8]) -> bool {
     let foreign: [&[u8]; 3] = [b"\x04\x22\x4d\x18", b"PK\x03\x04", b"\x1f\x9d"];
-    Archive::of(head).is_some() || foreign.iter().any(|mark| head.starts_with(mark))
+    Archive::of(head).is_some() || is_tar(head) || foreign.iter().any(|mark| head.starts_with(mark))
+}
+
+/// What names that are numbered or dated in one way have in common.
+pub(super) fn without_digits(name: &[u8]) -> Vec<u8> {
+    name.iter().copied().filter(|byte| !byte.is_ascii_digit()).collect()
 }
 
 /// The letters that a name starts with, which the generations of a log have in common.
@@ -126,7 +132,8 @@ mod tests {
     fn rotated_names_lead_to_the_live_name() {
         let rotated = "app.log app.log.1 app.log.12 app.log-20261225 app.log.2026-12-25-07 \
             app.3.log app-2026-12-25.log app_2026-12-25.0.log app.log.1798226338 app.log~ app.log.bak \
-            app.log.gz app.log.2.zst app.log-20261225.bz2 app-2026-12-25.1.log.xz";
+            app.log.gz app.log.2.zst app.log-20261225.bz2 app-2026-12-25.1.log.xz \
+            app-12-25-2026-1.log.gz app.log-25.12.2026 app.log.2026-12-25T06-00-00Z";
         for name in rotated.split_whitespace() {
             assert_eq!(family_of(name.as_ref()), family_of("app.log".as_ref()), "{name}");
         }

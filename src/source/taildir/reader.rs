@@ -236,6 +236,11 @@ impl Turn<'_> {
             let text = Text::of(start, self.env.config.charset);
             (text, text.has_only_returns(&start[..start.len().min(HEAD_BYTES)]))
         };
+        if self.stream.offset() == 0
+            && let Some(why) = Text::mismatch(chunk.bytes, self.env.config.charset)
+        {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+        }
         let text = match (self.stream.text, &self.stream.unpacker) {
             _ if chunk.start == 0 => return Ok(of(chunk.bytes)),
             (Some(text), _) => text,

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use super::text::{CR, CTRL_Z, LF, NUL, Text};
 use crate::format::java_regex::JavaRegex;
+use crate::format::text::GAP;
 
-/// So many NULs in the middle of a line are padding, and end it. Fewer are data.
-const PADDING_UNITS: usize = 4;
 /// A longer run of marks and padding stands between records, and not at the start of a line.
 pub(super) const MAX_MARK_BYTES: usize = 8192;
 
@@ -130,7 +129,7 @@ impl Cutter<'_> {
 
     #[inline]
     fn line<'b>(&self, bytes: &'b [u8], flush: Flush) -> Option<Record<'b>> {
-        let (text, width) = (self.text, self.text.width());
+        let text = self.text;
         let (marks, has_padding) = self.marks(bytes);
         let padding = if has_padding { text.leading_zeros(&bytes[..marks]) } else { 0 };
         let record = |body, len, ending| Record { body, len, padding, is_split: false, ending };
@@ -149,12 +148,9 @@ impl Cutter<'_> {
         line = &line[..text.without_last(line, LF).unwrap_or(line.len())];
         let (has_feed, is_cut_short) = (line.len() < len, line.len() == self.line_reach());
         if !is_cut_short {
-            if let Some(len) = text.without_last(line, CR) {
-                (line, ending) = (&line[..len], if has_feed { b"\r\n" } else { ending });
-            }
-            while text.last(line) == Some(CTRL_Z) {
-                line = &line[..line.len() - width];
-            }
+            let is_after_return = text.last(&bytes[..marks + line.len()]) == Some(CR);
+            ending = if has_feed && is_after_return { b"\r\n" } else { ending };
+            line = text.trim_end(line);
         }
         if line.is_empty() && has_padding {
             return Some(record(None, marks + len, ending));
@@ -170,8 +166,8 @@ impl Cutter<'_> {
         Some(record(Some(body), marks + len, ending))
     }
 
-    /// The length of the byte-order marks, NULs and Ctrl-Zs that `bytes` start with, and whether
-    /// any is more than a byte-order mark.
+    /// The length of the byte-order marks, stray CRs, NULs and Ctrl-Zs that `bytes` start with, and
+    /// whether any is one of the last two.
     #[inline]
     fn marks(&self, bytes: &[u8]) -> (usize, bool) {
         let (mut len, mut has_padding) = (0, false);
@@ -180,6 +176,7 @@ impl Cutter<'_> {
             match self.text.first(rest) {
                 Some(NUL) => (len, has_padding) = (len + self.text.leading_zeros(rest), true),
                 Some(CTRL_Z) => (len, has_padding) = (len + self.text.width(), true),
+                Some(CR) if !self.ends_at_return => len += self.text.width(),
                 _ => match self.text.mark_len(rest) {
                     Some(mark) => len += mark,
                     None => break,
@@ -203,7 +200,7 @@ impl Cutter<'_> {
                 Some(LF | CR) => return Some(at + width),
                 _ => {}
             }
-            if bytes[at..].starts_with(&[0; 2 * PADDING_UNITS][..width * PADDING_UNITS]) {
+            if bytes[at..].starts_with(&[0; 2 * GAP][..width * GAP]) {
                 return Some(at);
             }
             at += width;

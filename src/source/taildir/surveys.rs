@@ -207,9 +207,7 @@ impl Survey {
             let print = Fingerprint { head: Head::of(start), tail };
             Content { print, head_span: Head::span(start) }
         };
-        let is_tar = seen.start.get(257..263).is_some_and(|it| it == b"ustar\0" || it == b"ustar ");
         self.finding = Some(match ending {
-            _ if is_tar && seen.start.contains(&0) => Finding::Foreign,
             _ if starts_like_archive(&seen.start) => Finding::Foreign,
             Ok(()) => Finding::Whole(content(Window::of(&seen.recent, seen.len))),
             Err(error) => match error.kind() {

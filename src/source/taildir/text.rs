@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::format::charset::Charset;
+use crate::format::text::{self, BYTE_ORDER_MARK, Format, NotText, Start};
 use crate::format::transcode::{Decoder, OnError};
 
 pub(super) const NUL: u16 = 0;
 pub(super) const LF: u16 = 0x0A;
 pub(super) const CR: u16 = 0x0D;
-pub(super) const CTRL_Z: u16 = 0x1A;
+pub(super) const CTRL_Z: u16 = text::CTRL_Z as u16;
 
 /// A *unit* is a byte, or two in UTF-16. Control characters take one unit in every set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,13 @@ impl Text {
             Charset::Utf16 => Text::Utf16Be,
             other => Text::Other(other),
         }
+    }
+
+    /// Why a file that starts so would be split in the middle of its characters.
+    pub fn mismatch(start: &[u8], configured: Charset) -> Option<NotText> {
+        let format = Format { input: configured, output: configured, ..Format::default() };
+        let why = Start::of(&start[..start.len().min(16)], &format).not_text;
+        why.filter(|it| matches!(it, NotText::Utf32 | NotText::UnmarkedUtf16))
     }
 
     /// The bytes of a unit.
@@ -102,9 +110,23 @@ impl Text {
     #[inline]
     pub fn mark_len(self, bytes: &[u8]) -> Option<usize> {
         match self {
-            Text::Utf8 => bytes.starts_with("\u{FEFF}".as_bytes()).then_some(3),
+            Text::Utf8 => bytes.starts_with(BYTE_ORDER_MARK).then_some(3),
             Text::Utf16Le | Text::Utf16Be => (self.first(bytes) == Some(0xFEFF)).then_some(2),
             Text::Other(_) => None,
+        }
+    }
+
+    /// A line without the CRs, NULs, Ctrl-Zs and byte-order marks at its end.
+    #[inline]
+    pub fn trim_end(self, mut line: &[u8]) -> &[u8] {
+        loop {
+            line = match (self.last(line), self) {
+                (Some(CR | NUL | CTRL_Z | 0xFEFF), _) => &line[..line.len() - self.width()],
+                (Some(0xBF), Text::Utf8) if line.ends_with(BYTE_ORDER_MARK) => {
+                    &line[..line.len() - BYTE_ORDER_MARK.len()]
+                }
+                _ => return line,
+            };
         }
     }
 

@@ -21,9 +21,8 @@ impl Lines {
         let start = Start::of(input.start(), &format);
         if let Some(why) = start.not_text.filter(|_| input.offset() == 0) {
             let remedy = match why {
-                NotText::UnmarkedUtf16 => ". Set `inputCharset` to `UTF-16LE` or `UTF-16BE`",
                 NotText::Binary => ". To read it as lines all the same, set `decodeErrorPolicy`",
-                NotText::Utf32 | NotText::Tar => "",
+                NotText::UnmarkedUtf16 | NotText::Utf32 | NotText::Tar => "",
             };
             return Err(Fault::Bad(format!("{why}{remedy}")));
         }

@@ -17,7 +17,7 @@ use crate::source::taildir::stream::{FileId, Opened, Packed, Place, Role, Stream
 /// A file as the scan saw it.
 pub(super) struct Candidate {
     pub path: PathBuf,
-    /// Its path, as it would be in the folder of the log that it may have been rotated from.
+    /// Its path, as it would commonly be beside the log that it may have been rotated from.
     pub name: PathBuf,
     pub family: Family,
     /// Whether a group takes it.
@@ -163,7 +163,7 @@ impl Scan<'_> {
         self.unowned().filter_map(&mut family_if_of_interest).collect()
     }
 
-    fn unowned(&self) -> impl Iterator<Item = (PathBuf, &Name)> {
+    pub(super) fn unowned(&self) -> impl Iterator<Item = (PathBuf, &Name)> {
         let is_unowned =
             |file| self.streams.owner_of(file).is_none() && !self.unchecked.contains(&file);
         let names = self.scanner.folders.names().filter(move |(.., about)| is_unowned(about.file));
@@ -225,7 +225,9 @@ impl Scan<'_> {
                 if !files.get(&name.file).is_some_and(is_taken) {
                     files.insert(name.file, path);
                 }
-            } else if names::former_names(&path).next().is_some() {
+            } else if names::former_names(&path).next().is_some()
+                || self.common_name_of(&path).is_some()
+            {
                 generations.push((self.family_at(&path), path, name));
             }
         }

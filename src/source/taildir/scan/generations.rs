@@ -9,7 +9,7 @@ use super::candidate::{Candidate, Form};
 use crate::disk::{Stat, parent_of};
 use crate::source::taildir::names::{
     Family, family_of, former_names, is_for_old_logs, name_of, original_of_archive, seniority,
-    unpacked,
+    unpacked, without_digits,
 };
 use crate::source::taildir::stream::{Place, Role, Stream};
 
@@ -63,11 +63,11 @@ pub(super) fn sort_by_age(candidates: &mut [Candidate]) {
 }
 
 impl Scan<'_> {
-    /// The path that a generation in another folder would have beside its log. Any other file keeps
-    /// its path, and so does one whose own folder has a log of that name.
+    /// The path that a stray, or a generation in another folder, would have beside its log. Any
+    /// other file keeps its path, and so does one whose own folder has a log of that name.
     pub(super) fn beside_its_log(&self, path: &Path) -> PathBuf {
-        self.home_of(path)
-            .map_or(path.into(), |(home, _)| home.join(path.file_name().unwrap_or_default()))
+        let moved = || Some(self.home_of(path)?.0.join(path.file_name()?));
+        self.common_name_of(path).or_else(moved).unwrap_or_else(|| path.into())
     }
 
     pub(super) fn family_at(&self, path: &Path) -> Family {
@@ -102,17 +102,15 @@ impl Scan<'_> {
     pub(super) fn is_among_generations(&self, candidate: &Candidate) -> bool {
         let Some((home, Some(way))) = self.home_of(&candidate.path) else { return true };
         // Folders that are named by date follow one another.
-        let kind =
-            |name: &[u8]| Vec::from_iter(name.iter().copied().filter(|it| !it.is_ascii_digit()));
         let kinds = self.streams.members(&candidate.family).filter_map(|id| {
             let identity = &self.streams[id].identity;
             let is_rotated =
                 matches!(identity.role, Role::Log | Role::Copy) && !identity.is_at_origin();
             let below = parent_of(&identity.path).strip_prefix(home).ok().filter(|_| is_rotated)?;
-            Some(below.iter().next().map(|name| kind(name.as_encoded_bytes())))
+            Some(below.iter().next().map(|name| without_digits(name.as_encoded_bytes())))
         });
         let kinds = Vec::from_iter(kinds);
-        kinds.contains(&Some(kind(name_of(way))))
+        kinds.contains(&Some(without_digits(name_of(way))))
             || kinds.is_empty() && is_for_old_logs(name_of(way))
     }
 

@@ -33,6 +33,7 @@ impl Scan<'_> {
         }
         let waiting = self.streams.iter().filter(|(_, stream)| stream.is_stirred);
         stirred.extend(waiting.map(|(_, stream)| stream.family.clone()));
+        self.learn_shapes();
         stirred.extend(self.newcomers());
 
         // A new file may be the first sign that a log which looks untouched was copied and cut.

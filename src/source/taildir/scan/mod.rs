@@ -20,6 +20,7 @@ mod locate;
 mod loss;
 mod rewrite;
 mod seed;
+mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -35,6 +36,7 @@ use super::surveys::Surveys;
 use crate::disk::{DiskError, Stat, parent_of};
 use candidate::Candidate;
 use loss::Farewell;
+use strays::Shapes;
 
 const UNSTEADY_RETRY: Duration = Duration::from_millis(2);
 const FAILURE_RETRY: Duration = Duration::from_secs(1);
@@ -141,6 +143,7 @@ struct Scan<'a> {
     /// Files that may be a stream's, but could not be checked.
     unchecked: BTreeSet<FileId>,
     synced: BTreeSet<FileId>,
+    shapes: Shapes,
     farewells: Vec<Farewell>,
     /// Streams whose folders have been missing for long, oldest first.
     long_away: Vec<StreamId>,
@@ -161,6 +164,7 @@ impl<'a> Scan<'a> {
             synced,
             unpacking,
             revisit,
+            shapes: Shapes::default(),
             farewells,
             long_away,
         }

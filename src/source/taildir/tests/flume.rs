@@ -9,12 +9,12 @@ use crate::config::Section;
 use crate::source::taildir::{KEYS, configure};
 
 #[test]
-fn one_carriage_return_is_removed_and_blank_lines_are_events() {
+fn returns_at_a_line_s_end_are_removed_and_blank_lines_are_events() {
     let mut rig = Rig::new(LIVE, "");
     rig.append("app.log", b"p\nq\rr\ns\r\n\n\r\r\n\xff\0\n");
     rig.idle(Default::default());
     let bodies: Vec<_> = rig.take_events().into_iter().map(|event| event.body).collect();
-    assert_eq!(bodies, [&b"p"[..], b"q\rr", b"s", b"", b"\r", b"\xff\0"]);
+    assert_eq!(bodies, [&b"p"[..], b"q\rr", b"s", b"", b"", b"\xff"]);
 }
 
 #[test]

@@ -68,6 +68,21 @@ fn a_folder_that_looks_like_a_regular_expression_is_warned_of() {
 }
 
 #[test]
+fn a_name_that_looks_like_a_shell_s_wildcard_is_warned_of() {
+    for (name, warns) in [
+        ("app*.log", true),
+        ("app-*", true),
+        ("app.*", false),
+        (r"a\\d*", false),
+        ("a[0-9]*", false),
+    ] {
+        let text = format!("filegroups = g\nfilegroups.g = /logs/app*/{name}");
+        let problems = Section::parse_with_warnings(&text, KEYS, configure).1.to_string();
+        assert_eq!(problems.contains("only repeats"), warns, "{name}");
+    }
+}
+
+#[test]
 fn generations_are_found_in_folders_below_and_in_named_ones() {
     let places =
         [("old/", ""), ("any/thing/", ""), ("../state/kept/", "oldDirs = /else ../state/kept")];

@@ -11,4 +11,5 @@ mod rig;
 mod rotation;
 mod rotator;
 mod scale;
+mod strays;
 mod text;

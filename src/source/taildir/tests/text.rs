@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::rig::*;
 use crate::format::archive::Archive;
+use crate::format::splitter::Splitter;
+use crate::format::text::{Cutter, Format, Start};
 
 const PAST_IDLE: Duration = Duration::from_secs(125);
 const TRACE: &str = "multiline.startPattern = ^[0-9].*[a-z]$";
@@ -96,6 +98,41 @@ fn marks_and_padding_reach_no_event_and_defeat_no_pattern() {
         "torn\0\0\0\0next\none\0two\ntorn again\0",
         &["torn", "next", "one\0two", "torn again"],
     );
+}
+
+#[test]
+fn every_source_makes_the_same_lines_of_a_padded_text() {
+    let junk = ["", "\r", "\r\r", "\0", "\0\0\r", "\r\0", "\x1A\r", "\u{FEFF}", "\0\0\0\0\0"];
+    let (mut text, mut expected) = (String::new(), Vec::new());
+    for (before, after) in junk.into_iter().flat_map(|before| junk.map(|after| (before, after))) {
+        text += &format!("{before}a\0\r\x1Aé{after}\n\0{after}\n\r\n");
+        expected.extend(["a\0\r\x1Aé", ""]);
+    }
+    check("", &text, &expected);
+
+    let (text, format) = (text.as_bytes(), Format::default());
+    let (mut spooled, mut sent) = (Vec::new(), Vec::new());
+    let line = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+    let mut cutter = Cutter::new(format, Start::of(text, &format), 99);
+    assert!(cutter.feed_all(text, true, |piece| spooled.push(line(piece.body))).is_ok());
+    assert_eq!(spooled, expected);
+    Splitter::new(format.input, 99).feed(text, |body, _| sent.push(line(body)));
+    assert_eq!(sent, expected);
+}
+
+#[test]
+fn a_file_in_wider_units_than_its_charset_waits_for_the_right_one() {
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", &encodings("one\r\ntwo\r\n")[1]);
+    assert_eq!(rig.run(), NOTHING);
+    assert!(rig.metrics.read_failures.get() > 0);
+    rig.reconfigure(LIVE, "inputCharset = UTF-16LE");
+    assert_eq!(rig.run(), ["one", "two"]);
+
+    let mut rig = Rig::new(LIVE, "");
+    rig.append("app.log", b"\xFF\xFE\0\0a\0\0\0\n\0\0\0");
+    assert_eq!(rig.run(), NOTHING);
+    assert!(rig.metrics.read_failures.get() > 0);
 }
 
 #[test]
