@@ -85,10 +85,7 @@ impl Scan<'_> {
             if stream.is_packed() {
                 return Ok(());
             }
-            let oldest = having(Candidate::is_readable).into_iter().next();
-            if let Some(at) = oldest.filter(|at| candidates[*at].is_packed()) {
-                self.follow_replacement(id, &mut candidates[at])?;
-            }
+            self.follow_replacement(id, candidates, &having(Candidate::is_packed))?;
             return if self.seeks_heir(id) { self.fork(id, candidates, &plain) } else { Ok(()) };
         }
         let (family, origin) = (stream.family.clone(), stream.identity.origin.clone());

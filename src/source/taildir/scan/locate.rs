@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Scan;
 use crate::disk::{DiskError, Doing, parent_of};
+use crate::source::taildir::fingerprint::Window;
 use crate::source::taildir::folders::Folders;
 use crate::source::taildir::names::{
     Family, family_of, is_derived_from, original_of_archive, original_of_backup,
@@ -129,6 +130,11 @@ impl Scan<'_> {
         let stream = &mut self.streams[id];
         let Some(file) = &stream.open else { return Ok(false) };
         let is_there = stream.is_in(&**file).doing("read", &stream.identity.path)?;
+        if is_there && stream.is_fresh() {
+            // No scan can release a file that has no name.
+            let end = file.stat().and_then(|stat| Window::read(&**file, stat.len));
+            stream.released = end.doing("read", &stream.identity.path)?;
+        }
         if is_there && stream.place != Place::Nameless {
             stream.place = Place::Nameless;
             // Its time of standing still starts now.
@@ -145,11 +151,13 @@ impl Scan<'_> {
             stream.place = Place::Lost { at: self.now };
             let is_waiting = |it: &Stream| it.released.is_some() && it.offset() == 0;
             let (was_waiting, family) = (is_waiting(stream), stream.family.clone());
+            let rank = stream.identity.rank;
             self.streams.disown(id);
-            // It may come back as an archive, which has to be put in order with the others anew.
+            // It may come back as an archive, which has to be put in order with the later ones anew.
             for other in Vec::from_iter(self.streams.members(&family).filter(|_| was_waiting)) {
                 let other = &mut self.streams[other];
-                if is_waiting(other) && other.place == Place::Named {
+                let has_name = matches!(other.place, Place::Named | Place::Doubted);
+                if is_waiting(other) && has_name && other.identity.rank > rank {
                     (other.released, other.is_stirred, other.unread) = (None, true, 0);
                 }
             }
@@ -181,12 +189,15 @@ fn name_of(stream: &Stream, folders: &Folders, names: &NamesByInode) -> Option<(
         by_inode
     });
     // With no content to go by, an inode number that was given out again proves nothing.
-    let has_content = stream.offset() > 0 || stream.released.is_some();
+    let has_content = stream.offset() > 0
+        || stream.released.is_some()
+        || stream.is_packed()
+        || stream.open.is_some();
     let is_plausible = |(path, file): &&(PathBuf, FileId)| {
         let is_near = |to: &Path| to.parent() == path.parent();
         let is_related = |to: &Path| {
             let beside = to.with_file_name(path.file_name().unwrap_or_default());
-            (is_near(to) || stream.identity.born.is_some())
+            (is_near(to) || is_near(last) || stream.identity.born.is_some())
                 && (family_of(&beside) == family_of(to) || is_derived_from(&beside, to))
         };
         let may_be_archive = stream.is_packed()

@@ -132,18 +132,18 @@ impl Scan<'_> {
         Ok(())
     }
 
-    /// The stream's file is open but was replaced, and the new one may already be in this archive,
+    /// The stream's file is open but was replaced, and the new one may already be in an archive,
     /// which then has all of the old one and more.
     pub(super) fn follow_replacement(
         &mut self,
         id: StreamId,
-        archive: &mut Candidate,
+        candidates: &mut [Candidate],
+        archives: &[usize],
     ) -> Result<(), DiskError> {
         let stream = &self.streams[id];
         let is_its_archive = |it: &Stream| it.identity.role == Role::Copy && it.is_packed();
         if !stream.identity.is_at_origin()
-            || !stream.is_started()
-            || !archive.print.head.agrees_with(&stream.print.head)
+            || archives.is_empty()
             || self.streams.members(&stream.family).any(|it| is_its_archive(&self.streams[it]))
         {
             return Ok(());
@@ -153,10 +153,20 @@ impl Scan<'_> {
             Some((file, stat)) => Window::read(&*file, stat.len).doing("read", &path),
             None => Ok(None),
         });
-        let end =
-            self.or_put_off(&path, end).filter(|end| (offset..archive.len()).contains(&end.end));
-        if end.is_some_and(|end| self.contains(archive, end) == Some(true)) {
-            self.take_over(id, archive, offset)?;
+        let Some(end) = self.or_put_off(&path, end).filter(|end| end.end >= offset.max(1)) else {
+            return Ok(());
+        };
+        for &at in archives {
+            let archive = &mut candidates[at];
+            if !archive.print.head.agrees_with(&self.streams[id].print.head) {
+                continue;
+            }
+            match self.contains(archive, end) {
+                Some(false) => continue,
+                Some(true) if archive.len() > end.end => _ = self.take_over(id, archive, offset)?,
+                _ => {}
+            }
+            break;
         }
         Ok(())
     }

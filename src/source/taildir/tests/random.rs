@@ -135,6 +135,11 @@ fn run(seed: u64) {
     rig.assert_at_rest();
 }
 
+#[test]
+fn logs_that_are_saved_cut_or_packed_while_they_wait_their_turn_arrive_once_and_in_order() {
+    [220, 1130, 1134, 1383, 1390].into_iter().for_each(run);
+}
+
 /// `TAILDIR_SEEDS=1000..50000` runs other seeds.
 #[test]
 fn every_line_arrives_once_and_in_order() {
