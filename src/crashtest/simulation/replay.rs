@@ -244,13 +244,14 @@ impl Workload for Replays {
         let is_done = self.with_channels(world, |this, world| {
             let (fed, replayed) = (this.feed(world), this.replay(true, world)?);
             let counts = [this.drain(0, world)?, this.drain(1, world)?];
-            let annex = this.channels[2]
-                .annex()
-                .and_then(|it| it.map_or(Ok(()), |it| it.shelve_rejected()));
+            // After an error, a letter waits in the annex's log for another try.
+            let shelve = |it: Channel| it.shelve_rejected().map(|()| it.stats().waiting == 0);
+            let annex = this.channels[2].annex().and_then(|it| it.map_or(Ok(true), shelve));
             this.channels.iter().for_each(|channel| while channel.step() {});
-            let is_empty = this.channels[..2]
-                .iter()
-                .all(|it| it.stats().waiting + it.stats().dead_letters == 0);
+            let is_empty = matches!(annex, Ok(true))
+                && this.channels[..2]
+                    .iter()
+                    .all(|it| it.stats().waiting + it.stats().dead_letters == 0);
             let ([first, second], events) = (counts, this.events);
             let counts =
                 match replayed.and(annex).and(fed).and_then(|fed| Ok((fed, [first?, second?]))) {
