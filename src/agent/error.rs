@@ -1,6 +1,7 @@
 //! What can go wrong with an agent as a whole.
 
 use std::io;
+use std::path::PathBuf;
 
 use super::channel_keys::ChannelConfig;
 use super::stranded::Stranded;
@@ -18,6 +19,12 @@ pub(super) enum Cause {
     Config(Problems),
     #[error("{0}")]
     Stranded(Box<Stranded>),
+    #[error(
+        "channel `{channel}` is no file channel, but its dataDirs {dirs:?} hold {events} events. To \
+         deliver them, set its type back to `file`, start the agent, and run `flumers drain`. To \
+         leave them, remove its dataDirs"
+    )]
+    Unlisted { channel: String, events: u64, dirs: Vec<PathBuf> },
     #[error("cannot open channel `{channel}`: {reason}")]
     Open { channel: String, reason: String },
     #[error("cannot recover the channels: {0}")]
@@ -37,7 +44,7 @@ pub(super) enum Cause {
 impl AgentError {
     /// Whether the configuration was refused, so that starting again would not help.
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self.0, Cause::Config(_) | Cause::Stranded(_))
+        matches!(self.0, Cause::Config(_) | Cause::Stranded(_) | Cause::Unlisted { .. })
     }
 }
 

@@ -13,7 +13,7 @@ use super::folder::plain_path;
 use super::listing::Listing;
 use super::plan::Plan;
 use super::slots::Slot;
-use super::stranded::refuse_if_stranded;
+use super::stranded::{refuse_if_stranded, refuse_unlisted};
 use super::{Agent, Cause};
 use crate::channel::{self, ChannelId, FileConfig, OnCorruption};
 use crate::component::Failure;
@@ -44,7 +44,7 @@ pub(super) struct KnownChannels {
     retry_at: Option<Instant>,
 }
 
-fn file_channels(plan: &Plan) -> impl Iterator<Item = &FileConfig> {
+pub(super) fn file_channels(plan: &Plan) -> impl Iterator<Item = &FileConfig> {
     plan.channels.iter().filter_map(|channel| match channel {
         ChannelConfig::File(config) => Some(config),
         _ => None,
@@ -61,6 +61,7 @@ impl KnownChannels {
             let unsaved = known.filter(|known| listings.iter().all(|it| it.id != known.id));
             listings.extend(Vec::from_iter(unsaved.cloned()));
         }
+        refuse_unlisted(host, plan, &listings)?;
         let identity = |config: &FileConfig| channel::identity(host, config).ok().flatten();
         let configured = BTreeSet::from_iter(file_channels(plan).filter_map(identity));
         let dirs = file_channels(plan).flat_map(|config| &config.data_dirs);

@@ -49,6 +49,8 @@ pub(crate) struct Plan {
     pub(super) channels: Vec<ChannelConfig>,
     /// By channel: its `dataDirs` as written, if that has a `${...}`.
     pub(super) dir_templates: BTreeMap<String, String>,
+    /// By channel: its `dataDirs`, even if its type has no such key.
+    pub(super) written_dirs: BTreeMap<String, String>,
     /// Those of `channels` that have left the configuration, with the names that they had there.
     pub(super) formers: BTreeMap<ChannelId, String>,
     pub(super) sources: Vec<SourcePlan>,
@@ -118,6 +120,10 @@ impl Plan {
         registry: &Registry,
         problems: &mut Problems,
     ) -> Option<Plan> {
+        let written_dirs =
+            BTreeMap::from_iter(layout.declared(Role::Channel).iter().filter_map(|it| {
+                Some((it.name.clone(), it.section.settings().remove("dataDirs")?))
+            }));
         let channels = plan_channels(&mut layout, registry, problems);
         let (sources, sinks) = (layout.take(Role::Source), layout.take(Role::Sink));
         let names = |all: &[Declared]| Vec::from_iter(all.iter().map(|it| it.name.clone()));
@@ -171,6 +177,7 @@ impl Plan {
             groups,
             finishers: registry.finishers.clone(),
             left_out,
+            written_dirs,
             ..Plan::default()
         })
     }

@@ -4,9 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::Cause;
+use super::channel_keys::ChannelConfig;
+use super::former::file_channels;
 use super::listing::Listing;
 use super::plan::Plan;
-use crate::channel;
+use crate::channel::{self, FileConfig};
 use crate::host::Host;
 
 /// A backlog that the configuration would leave behind.
@@ -42,6 +44,32 @@ pub(super) fn refuse_if_stranded(
         file: plan.folder.as_ref().map(|folder| listing.file_in(folder.path())),
         candidate: candidate.map_or("NAME".into(), String::clone),
     })))
+}
+
+/// Refuses a channel that is not in files, and whose `dataDirs` still name a backlog that the agent's
+/// folder has not `listed`. Nothing shows that it is this agent's, so it is not delivered.
+pub(super) fn refuse_unlisted(host: &Host, plan: &Plan, listed: &[Listing]) -> Result<(), Cause> {
+    let in_files = |name| matches!(plan.channel(name), None | Some(ChannelConfig::File(_)));
+    for (name, dirs) in plan.written_dirs.iter().filter(|(name, _)| !in_files(name)) {
+        let data_dirs = Vec::from_iter(dirs.split(',').map(|dir| PathBuf::from(dir.trim())));
+        let config = FileConfig { data_dirs, checkpoint_dir: None, ..FileConfig::new("") };
+        let id = channel::identity(host, &config).ok().flatten();
+        let is_known = |id| {
+            listed.iter().any(|it| it.id == id)
+                || file_channels(plan).any(|it| channel::identity(host, it).ok() == Some(Some(id)))
+        };
+        if id.is_some_and(|id| !is_known(id)) && !channel::is_in_use(host, &config) {
+            let events = channel::summarise(host, &config).map_or(0, |it| it.waiting.len());
+            if events > 0 {
+                return Err(Cause::Unlisted {
+                    channel: name.clone(),
+                    events,
+                    dirs: config.data_dirs,
+                });
+            }
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Display for Stranded {

@@ -152,6 +152,10 @@ impl Layout {
     }
 
     /// Hands over the components of one kind, in the order of their list.
+    pub(crate) fn declared(&self, role: Role) -> &[Declared] {
+        self.0.get(&role).map_or(&[], Vec::as_slice)
+    }
+
     pub(crate) fn take(&mut self, role: Role) -> Vec<Declared> {
         self.0.remove(&role).unwrap_or_default()
     }

@@ -74,6 +74,17 @@ fn a_backlog_follows_a_channel_that_becomes_one_in_memory() {
 }
 
 #[test]
+fn a_backlog_that_only_a_leftover_key_names_is_not_left_behind() {
+    let scratch = Scratch::new();
+    let mut job = with_backlog(&scratch, 100);
+    fs::remove_dir_all(scratch.path(".local/state/flumers")).unwrap();
+    let mut refused = scratch.start_agent(&format!("{}a1.channels.disk.type = memory", job.conf));
+    assert_eq!(refused.wait_for_exit().code(), Some(2));
+    assert!(refused.stderr().contains("hold 100 events"), "{}", refused.stderr());
+    job.finish(job.start());
+}
+
+#[test]
 fn a_channel_whose_folders_keep_changing_through_kills_delivers_each_line_once() {
     let scratch = Scratch::new();
     let mut job = with_backlog(&scratch, 20_000);

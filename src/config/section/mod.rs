@@ -250,6 +250,11 @@ impl Section {
         found
     }
 
+    /// Whether the configuration is only being checked, perhaps on another machine.
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        self.component.agent.variables.is_rehearsal
+    }
+
     /// The folder that `-c` names.
     pub(crate) fn conf_dir(&self) -> Option<PathBuf> {
         self.component.agent.variables.conf_dir()

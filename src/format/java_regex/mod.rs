@@ -87,7 +87,6 @@ impl JavaRegex {
         Ok(JavaRegex { source: source.into(), group_names: general.group_names, search, whole })
     }
 
-    #[cfg(feature = "kafka")]
     pub(crate) fn as_str(&self) -> &str {
         &self.source
     }

@@ -184,48 +184,42 @@ fn access(section: &Section) -> Result<(Access, String), Invalid> {
         let others = "HDFS has `fs.permissions.umask-mode`, and S3 `fs.s3a.acl.default`";
         return Err(section.error(FILE_MODE, format_args!("it is for local paths; {others}")));
     }
-    if !address.starts_with("file:")
-        && let Some(reason) = mistake_in(&path, &access)
-    {
-        let problem = Problem::error(reason)
-            .help("write the whole URL, as in `hdfs://host/logs` or `file:///logs`");
-        return Err(section.refuse(PATH, problem));
-    }
-
-    let is_guess = !address.starts_with("file:") && access.site.default_file_system().is_none();
-    if is_guess && access.origin.place == Place::Local {
-        let problem = Problem::warning(
-            "no `core-site.xml` sets `fs.defaultFS`, so this is a local path",
-        )
-        .help("put Hadoop's site files in the `-c` folder or `HADOOP_CONF_DIR`, or write `file:`");
-        section.report(PATH, problem);
+    if !address.starts_with("file:") {
+        check_bare_path(section, &path, &access)?;
     }
     Ok((access, path))
 }
 
-/// Why a path with no scheme can't have been meant for the place that it has come to.
-fn mistake_in(path: &str, access: &Access) -> Option<&'static str> {
+/// Refuses a path with no scheme that can't have been meant for the place that it has come to.
+fn check_bare_path(section: &Section, path: &str, access: &Access) -> Result<(), Invalid> {
     let (first, rest) = path.split_once('/').unwrap_or((path, ""));
     let is_scheme =
         ["hdfs", "viewfs", "file", "s3a", "s3n", "s3"].contains(&first.trim_end_matches(';'));
     let has_port = first.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let is_local_by_default =
-        access.origin.place == Place::Local && access.site.default_file_system().is_none();
-    let Origin { login, proxy_user, .. } = &access.origin;
     if has_port || first.ends_with(':') || is_scheme && rest.starts_with('/') {
-        Some("it looks like a URL that lacks part of its `scheme://`")
-    } else if is_local_by_default
-        && (login.is_some()
-            || proxy_user.is_some()
-            || access.site.get("dfs.nameservices").is_some())
-    {
-        Some(
-            "the settings are for HDFS, but no `core-site.xml` sets `fs.defaultFS`, so this would \
-             be a local path",
-        )
-    } else {
-        None
+        let problem = Problem::error("it looks like a URL that lacks part of its `scheme://`")
+            .help("write the whole URL, as in `hdfs://host/logs` or `file:///logs`");
+        return Err(section.refuse(PATH, problem));
     }
+    if access.origin.place != Place::Local || access.site.default_file_system().is_some() {
+        return Ok(());
+    }
+    let Origin { login, proxy_user, .. } = &access.origin;
+    let is_for_hdfs =
+        login.is_some() || proxy_user.is_some() || access.site.get("dfs.nameservices").is_some();
+    let cause = "no `core-site.xml` sets `fs.defaultFS`, so this is a local path";
+    let help = "put Hadoop's site files in the `-c` folder or `HADOOP_CONF_DIR`, or write `file:`";
+    let warning = match (is_for_hdfs, section.is_rehearsal()) {
+        (false, _) => cause.to_owned(),
+        // A file may be checked on a machine that lacks its agent's site files.
+        (true, true) => format!("{cause}, which an agent with settings for HDFS refuses"),
+        (true, false) => {
+            let problem = Problem::error(format_args!("the settings are for HDFS, but {cause}"));
+            return Err(section.refuse(PATH, problem.help(help)));
+        }
+    };
+    section.report(PATH, Problem::warning(warning).help(help));
+    Ok(())
 }
 
 #[cfg_attr(not(feature = "hdfs"), expect(unused_variables))]
