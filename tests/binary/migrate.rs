@@ -236,7 +236,13 @@ fn a_damaged_event_is_named_by_fsck_dump_and_the_agent() {
 }
 
 /// Runs Flume with a sink that can't connect, until it has put all that `log` gets meanwhile.
-fn build_backlog(flume: &Flume, scratch: &Scratch, log: &mut LogWriter, lines: u64) -> Process {
+/// Gives its position file too.
+fn build_backlog(
+    flume: &Flume,
+    scratch: &Scratch,
+    log: &mut LogWriter,
+    lines: u64,
+) -> (Process, String) {
     let sink_is_down = format!(
         "{MAIN_JOB}a1.sinks.files.type = avro\na1.sinks.files.hostname = 127.0.0.1
          a1.sinks.files.port = {}\na1.sources.tail.writePosInterval = 100
@@ -251,8 +257,15 @@ fn build_backlog(flume: &Flume, scratch: &Scratch, log: &mut LogWriter, lines: u
     }
     let position = || fs::read_to_string(scratch.path("state/position.json")).unwrap_or_default();
     let end = format!("\"pos\":{},", log.bytes());
-    java.wait_until("it has read the log", |_| position().contains(&end));
-    java
+    let mut last = String::new();
+    java.wait_until("it has read the log", |_| {
+        let is_whole = |text: &str| text.contains(&end) && text.ends_with(']');
+        if !is_whole(&last) {
+            last = position();
+        }
+        is_whole(&last)
+    });
+    (java, last)
 }
 
 #[test]
@@ -262,14 +275,16 @@ fn flumers_takes_over_from_flume_and_back_and_every_line_arrives_once() {
     let (lines, out) = (count_from_env("FLUMERS_BACKLOG", 20_000), scratch.path("out"));
     let mut log = LogWriter::create(&scratch.path("logs"), "app").unwrap();
     for round in 0..3 {
-        let mut java =
+        let (mut java, position) =
             build_backlog(&flume, &scratch, &mut log, if round == 0 { lines } else { 10_000 });
         let mut refused = scratch.start_agent(MAIN_JOB);
         assert!(!refused.wait_for_exit().success());
         assert!(refused.stderr().contains("in use by Apache Flume"));
         // The second time, its newest events are in no checkpoint.
         if round == 1 {
-            java.kill()
+            java.kill();
+            // Flume rewrites its position file in place, so a kill can leave that empty.
+            scratch.write("state/position.json", position);
         } else {
             Flume::stop(&mut java)
         }

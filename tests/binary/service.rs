@@ -68,7 +68,7 @@ a1.sources.r1.batchSize = 500
 a1.channels.c1.type = memory
 a1.sinks = k\u009b1
 a1.sinks.k\u009b1.type = file_roll
-a1.sinks.k\u009b1.sink.directory = agent.conf/x\nforged
+a1.sinks.k\u009b1.sink.directory = agent.conf/x\u000aforged
 a1.sinks.k\u009b1.channel = c1
 ";
 
