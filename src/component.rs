@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::{Consumer, Marks};
 pub use crate::config::{Failure, Guarantee};
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Consumer, Marks};
+use crate::engine::host::{Host, Signal};
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::Outlet;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::host::{Clock, Host, SystemClock, Throttle};
+use crate::engine::host::{Clock, Host, SystemClock, Throttle};
 
 /// Refusals no further apart than this are one spell of back-pressure, and one as long is reported.
 const SPELL: Duration = Duration::from_secs(10);

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 const PAGE: &str = include_str!("../docs/architecture.md");
+/// The modules of `src/engine`, which are the table's last rows.
+const ENGINE: [&str; 5] = ["channel", "wal", "event", "host", "disk"];
 /// Tests and planted bugs may reach anywhere, and be reached from anywhere.
-const UNLAYERED: [&str; 4] = ["lib", "main", "planted", "testing"];
+const UNLAYERED: [&str; 5] = ["lib", "main", "mod", "planted", "testing"];
 
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -32,15 +34,23 @@ fn imports_point_down() {
     let mut rows = BTreeMap::new();
     for (row, line) in table.enumerate() {
         let names = line.split('|').nth(1).unwrap().split('`').skip(1).step_by(2);
-        rows.extend(names.map(|name| (name, row)));
+        rows.extend(names.map(|name| (name.trim_start_matches("engine/"), row)));
     }
-    let (source, mention) = (Path::new("src"), Regex::new(r"\bcrate::(\w+|\{)").unwrap());
+    let (source, mention) =
+        (Path::new("src"), Regex::new(r"\bcrate::(?:engine::)?(\w+|\{)").unwrap());
     let (mut upward, mut downward) = (Vec::new(), 0);
     for path in files_under(source) {
-        let top = Path::new(path.iter().nth(1).unwrap()).file_stem().unwrap().to_str().unwrap();
+        let top = path.iter().skip(1).find(|part| *part != "engine").unwrap();
+        let top = Path::new(top).file_stem().unwrap().to_str().unwrap();
         if UNLAYERED.contains(&top) {
             continue;
         }
+        let is_in_engine = path.starts_with("src/engine");
+        assert_eq!(
+            is_in_engine,
+            ENGINE.contains(&top),
+            "{path:?} is on the wrong side of the engine"
+        );
         let row = *rows.get(top).unwrap_or_else(|| panic!("the table lacks `{top}`"));
         for (_, [used]) in mention.captures_iter(&product_code(&path)).map(|it| it.extract()) {
             match rows.get(used) {

@@ -8,9 +8,9 @@ use super::folder::AgentFolder;
 use super::plan::{Plan, plan_channels};
 use super::registry::Registry;
 use super::{Agent, AgentError, Cause, Plugins};
-use crate::channel::FileConfig;
 use crate::config::{Contents, Includes, Layout, Problem, Problems, Properties, Variables, read};
-use crate::host::Host;
+use crate::engine::channel::FileConfig;
+use crate::engine::host::Host;
 
 /// The configuration of an [`Agent`] that has not started. Where several files and texts set the
 /// same key, the last one wins.

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::channel::{self, Channel, FileConfig, MemoryConfig, OnCorruption};
 use crate::config::{Invalid, Key, Problem, Section, choices};
-use crate::host::Host;
+use crate::engine::channel::{self, Channel, FileConfig, MemoryConfig, OnCorruption};
+use crate::engine::host::Host;
 
 /// The settings of a channel of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub(crate) enum ChannelConfig {
     Memory(MemoryConfig),
     File(FileConfig),
     #[cfg(feature = "kafka")]
-    Kafka(Box<channel::KafkaConfig>),
+    Kafka(Box<crate::kafka::channel::KafkaConfig>),
 }
 
 impl ChannelConfig {
@@ -100,10 +100,10 @@ fn byte_limit(bytes: i64) -> Option<u64> {
 #[cfg(feature = "kafka")]
 pub(super) mod kafka {
     use super::*;
-    pub(in crate::agent) use crate::channel::kafka::KEYS;
+    pub(in crate::agent) use crate::kafka::channel::KEYS;
 
     pub(in crate::agent) fn configure(section: &Section) -> Result<ChannelConfig, Invalid> {
-        Ok(ChannelConfig::Kafka(Box::new(channel::kafka::configure(section)?)))
+        Ok(ChannelConfig::Kafka(Box::new(crate::kafka::channel::configure(section)?)))
     }
 }
 

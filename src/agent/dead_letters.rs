@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::channel_keys::ChannelConfig;
 use super::{Agent, AgentBuilder, Listing, Outcome, Plan};
-use crate::channel::{self, Channel, FileConfig, Ranges};
 use crate::component::Failure;
 use crate::config::Role;
-use crate::host::Host;
+use crate::engine::channel::{self, Channel, FileConfig, Ranges};
+use crate::engine::host::Host;
 use crate::route::{Replay, Replayed};
 
 /// In the agent's folder. It has one annex for each channel that has needed one.

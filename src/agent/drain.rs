@@ -8,7 +8,7 @@ use super::plan::SinkPlan;
 use super::slots::Slot;
 use super::worker::{LifecycleState, Worker};
 use super::{Agent, AgentError, Cause, Outcome};
-use crate::channel::Channel;
+use crate::engine::channel::Channel;
 use crate::metrics::SourceMetrics;
 
 /// At a stop, how long a memory channel's sinks may deliver nothing before they are given up on.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use super::channel_keys::ChannelConfig;
 use super::stranded::Stranded;
-use crate::channel;
 use crate::config::{Problems, Role};
+use crate::engine::channel;
 
 /// Why an [`Agent`](super::Agent) did not start, or did not stop cleanly.
 #[derive(Debug, thiserror::Error)]

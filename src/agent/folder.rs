@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use ring::digest::{SHA256, digest};
 
-use crate::disk::{Access, Disk, DiskError};
+use crate::engine::disk::{Access, Disk, DiskError};
 
 /// The packaged service's state directory, which a command run by hand is not told of.
 const SERVICE_STATE: &str = "/var/lib/flumers";

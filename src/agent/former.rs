@@ -15,10 +15,10 @@ use super::plan::Plan;
 use super::slots::Slot;
 use super::stranded::{refuse_if_stranded, refuse_unlisted};
 use super::{Agent, Cause};
-use crate::channel::{self, ChannelId, FileConfig, OnCorruption};
 use crate::component::Failure;
 use crate::config::Role;
-use crate::host::Host;
+use crate::engine::channel::{self, ChannelId, FileConfig, OnCorruption};
+use crate::engine::host::Host;
 
 /// How long after a failure a listing is written, or a former channel closed, again.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 
 use super::channel_keys::ChannelConfig;
 use super::slots::Slot;
-use crate::channel::{Channel, Error, ErrorKind, FileConfig};
 use crate::component::{Failure, Progress, Source};
-use crate::host::Host;
+use crate::engine::channel::{Channel, Error, ErrorKind, FileConfig};
+use crate::engine::host::Host;
 use crate::metrics::SourceMetrics;
 use crate::migrate::{Import, Lock};
 

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 
 use super::plan::{Plan, SourcePlan};
 use super::slots::Slots;
-use crate::channel::{Channel, CursorTable, Cursors, INPUTS, Marks};
 use crate::component::Failure;
 use crate::config::Role;
-use crate::disk::Disk;
-use crate::host::Host;
+use crate::engine::channel::{Channel, CursorTable, Cursors, INPUTS, Marks};
+use crate::engine::disk::Disk;
+use crate::engine::host::Host;
 use crate::source::positions::positions;
 
 pub(super) struct Inputs {

@@ -8,8 +8,8 @@ use super::Cause;
 use super::retries::Retries;
 use super::slots::{Slot, close_for_recovery, open_together};
 use super::worker::{Control, Worker};
-use crate::channel::ErrorKind;
-use crate::host::{Host, contain};
+use crate::engine::channel::ErrorKind;
+use crate::engine::host::{Host, contain};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
 

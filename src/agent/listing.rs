@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::folder::AgentFolder;
-use crate::channel::{ChannelId, FileConfig, OnCorruption};
 use crate::component::Failure;
-use crate::disk::{Access, Disk, Doing, OrAbsent, parent_of};
+use crate::engine::channel::{ChannelId, FileConfig, OnCorruption};
+use crate::engine::disk::{Access, Disk, Doing, OrAbsent, parent_of};
 
 const SUBFOLDER: &str = "channels";
 const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -59,7 +59,7 @@ pub(crate) use watch::{Edit, Watch};
 pub use worker::LifecycleState;
 use worker::Worker;
 
-use crate::host::Host;
+use crate::engine::host::Host;
 use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::sink::group::Group;
 

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Cause};
-use crate::channel::{Channel, Producer};
 use crate::component::Failure;
 use crate::config::Role;
-use crate::event::Batch;
+use crate::engine::channel::{Channel, Producer};
+use crate::engine::event::Batch;
 use crate::sink::leftover;
 use crate::source::positions::{self, positions};
 

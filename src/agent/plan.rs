@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::channel_keys::ChannelConfig;
 use super::folder::AgentFolder;
 use super::registry::{ConfiguredSource, Registry, StartSource, Type, Types};
-use crate::channel::ChannelId;
 use crate::config::{
     Declared, Invalid, Key, Layout, Millis, Name, Names, Problem, Problems, Promise, Role, Section,
     keys,
 };
+use crate::engine::channel::ChannelId;
 use crate::route::Route;
 use crate::sink::{Configured, custom, group};
 use crate::source::input::Input;

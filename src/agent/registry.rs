@@ -50,7 +50,7 @@ impl Registry {
 
         add!(all.sink("avro", "sink.AvroSink") from avro);
         add!(all.sink("file_roll", "sink.RollingFileSink") from file_roll);
-        add!(all.sink("hdfs", "sink.hdfs.HDFSEventSink") from hdfs);
+        add!(all.sink("hdfs", "sink.hdfs.HDFSEventSink") from files);
         add!(all.sink("http", "sink.http.HttpSink") from http);
         add!(all.sink("logger", "sink.LoggerSink") from logger);
         add!(all.sink("null", "sink.NullSink") from null);

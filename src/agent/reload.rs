@@ -13,8 +13,8 @@ use super::plan::{Plan, SinkPlan, SourcePlan};
 use super::slots::Slot;
 use super::worker::Worker;
 use super::{Agent, AgentError, Cause};
-use crate::channel::Channel;
 use crate::config::Role;
+use crate::engine::channel::Channel;
 
 /// How long the sinks get to empty a memory channel that is about to go.
 const LAST_CALL: Duration = Duration::from_secs(1);

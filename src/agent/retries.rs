@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use super::worker::{Control, LifecycleState};
-use crate::host::Throttle;
+use crate::engine::host::Throttle;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Flume's supervisor tries again this often.

@@ -15,8 +15,8 @@ use super::folder::AgentFolder;
 use super::handover::Handover;
 use super::worker::Control;
 use super::{Cause, Plan};
-use crate::channel::{self, Anchor, Channel, ChannelId};
-use crate::host::Host;
+use crate::engine::channel::{self, Anchor, Channel, ChannelId};
+use crate::engine::host::Host;
 use crate::metrics::Counter;
 
 /// Where sources and sinks find the current handle of a channel.
@@ -213,7 +213,7 @@ impl Plan {
 /// Saves what it can of a memory channel that has left the configuration.
 fn hand_down(channel: &Channel, heir: Option<Channel>) {
     // A put to Kafka may wait for its brokers for ever.
-    let heir = heir.filter(|heir| !heir.is_in_kafka());
+    let heir = heir.filter(|heir| !heir.is_remote());
     let (name, moved) = (channel.name(), heir.map_or(Ok(()), |heir| channel.hand_down_to(&heir)));
     match (channel.stats().waiting, moved) {
         (0, Ok(())) => {}

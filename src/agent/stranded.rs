@@ -8,8 +8,8 @@ use super::channel_keys::ChannelConfig;
 use super::former::file_channels;
 use super::listing::Listing;
 use super::plan::Plan;
-use crate::channel::{self, FileConfig};
-use crate::host::Host;
+use crate::engine::channel::{self, FileConfig};
+use crate::engine::host::Host;
 
 /// A backlog that the configuration would leave behind.
 #[derive(Debug)]

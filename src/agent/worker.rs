@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::host::Signal;
+use crate::engine::host::Signal;
 
 /// Flume's lifecycle states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,10 +11,10 @@ use tracing::level_filters::LevelFilter;
 use super::config_args::ConfigArgs;
 use super::logging::{self, Format};
 use super::output::{self, REFUSED};
-use super::service;
+use super::{heap, service};
 use crate::agent::Watch;
 use crate::agent::monitor::{self, Board, Monitor};
-use crate::host::{Host, Throttle, heap};
+use crate::engine::host::{Host, Throttle};
 
 /// The exit status of an agent that could not start, or not stop cleanly.
 const FAILED: u8 = 1;
@@ -127,7 +127,7 @@ fn throttle_panic_messages() {
     let throttle = Mutex::new(Throttle::default());
     std::panic::set_hook(Box::new(move |panic| {
         if throttle.lock().allows(began.elapsed()) {
-            if let Some(place) = panic.location().filter(|_| crate::host::is_discreet()) {
+            if let Some(place) = panic.location().filter(|_| crate::engine::host::is_discreet()) {
                 tracing::error!("an interceptor panicked at {place}");
             } else if logging::is_json() {
                 logging::insist("ERROR", &panic.to_string())

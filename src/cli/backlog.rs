@@ -7,7 +7,7 @@ use super::channel_args::refuse;
 use super::output;
 use crate::agent::{Listing, Outcome};
 use crate::component::Failure;
-use crate::host::Host;
+use crate::engine::host::Host;
 
 /// Say what becomes of the backlog of a file channel that has left the configuration
 ///

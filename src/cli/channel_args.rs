@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use super::config_args::ConfigArgs;
 use super::output::{self, REFUSED};
-use crate::channel::{self, Channel, FileConfig};
-use crate::host::Host;
+use crate::engine::channel::{self, Channel, FileConfig};
+use crate::engine::host::Host;
 use crate::migrate;
 
 #[derive(clap::Args, Debug)]

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 
 use super::output;
 use crate::agent::{Agent, AgentBuilder, Plugins};
-use crate::channel::FileConfig;
 use crate::config::CONF_DIR_PROPERTY;
+use crate::engine::channel::FileConfig;
 
 static PLUGINS: Mutex<Plugins> = Mutex::new(Plugins::new());
 

@@ -9,8 +9,8 @@ use super::channel_args::refuse;
 use super::output;
 use super::target::TargetArgs;
 use crate::agent::Operation;
-use crate::channel;
-use crate::host::Host;
+use crate::engine::channel;
+use crate::engine::host::Host;
 use crate::source::positions::positions;
 
 /// Show or reset the positions that sources have stored in file channels

@@ -8,8 +8,8 @@ use super::channel_args::refuse;
 use super::event_output::{Numbers, Style, print_readable};
 use super::target::TargetArgs;
 use crate::agent::Chore;
-use crate::channel::{self, Letter, Note, Ranges};
-use crate::host::Host;
+use crate::engine::channel::{self, Letter, Note, Ranges};
+use crate::engine::host::Host;
 
 /// Work with the events that an interceptor rejected, or that a destination could never accept
 #[derive(clap::Subcommand)]

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::channel_args::{ChannelArgs, refuse};
 use super::event_output::{Numbers, Style, print_readable};
 use super::flume_backlog::FlumeBacklog;
-use crate::channel::Waiting;
-use crate::host::Host;
+use crate::engine::channel::Waiting;
+use crate::engine::host::Host;
 
 /// Print the events that wait in a file channel, running or not, without taking them
 #[derive(clap::Args)]

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::channel_args::refuse;
 use super::logging::inert;
 use super::output::{self, DAMAGED};
-use crate::channel::{Error, Fault};
+use crate::engine::channel::{Error, Fault};
 
 /// The events that a command is about, by the numbers that the channel gave them.
 #[derive(clap::Args, Debug)]

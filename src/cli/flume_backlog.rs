@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::channel_args::refuse;
 use super::event_output::Style;
 use super::output::{self, DAMAGED};
-use crate::channel::{self, Error, ErrorKind, FileConfig, Marks};
-use crate::host::Host;
+use crate::engine::channel::{self, Error, ErrorKind, FileConfig, Marks};
+use crate::engine::host::Host;
 use crate::migrate::{self, Backlog, Fault, Files, Next, Report};
 
 pub(super) struct FlumeBacklog {

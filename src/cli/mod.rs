@@ -18,6 +18,7 @@ mod flume_env;
 mod flume_ng;
 mod fsck;
 mod generate;
+mod heap;
 mod logging;
 mod output;
 mod overview;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::target::TargetArgs;
 use crate::agent::Operation;
-use crate::host::Host;
+use crate::engine::host::Host;
 
 /// Free the events that wait for a dead Avro collector or Kafka cluster
 ///

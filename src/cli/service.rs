@@ -15,7 +15,7 @@ use super::supervisor::{Errand, Supervisor};
 use crate::agent::control::Server;
 use crate::agent::monitor::{Board, Monitor};
 use crate::agent::{Agent, AgentError, Plan, Watch};
-use crate::host::Host;
+use crate::engine::host::Host;
 
 /// A stop may have to wait for a reload, and for a sink that is repacking its files. The packaged
 /// service allows 30 seconds.

@@ -10,7 +10,7 @@ use super::channel_args::refuse;
 use super::event_output::Style;
 use super::output;
 use crate::agent::control::{Connection, Error, Request, Tapped};
-use crate::event::Batch;
+use crate::engine::event::Batch;
 
 /// Watch events enter a running agent's channels, without taking them
 ///

@@ -10,8 +10,8 @@ use super::channel_args::{ChannelArgs, open_existing, refuse};
 use super::output;
 use crate::agent::control::{Folders, Order, Remote};
 use crate::agent::{AgentBuilder, Chore, Operation, Store};
-use crate::channel::FileConfig;
-use crate::host::Host;
+use crate::engine::channel::FileConfig;
+use crate::engine::host::Host;
 
 // With neither -f nor a folder, the channels are those of a running agent.
 #[derive(clap::Args, Debug)]

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use super::{Ignored, Invalid, Section, keys};
-use crate::host::contain;
+use crate::engine::host::contain;
 
 /// Why a component can't go on. The text is for the operator, and names the cause.
 pub type Failure = Box<dyn Error + Send + Sync>;

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 
 const BYTES_PER_ROW: usize = 16;
 
@@ -74,7 +74,7 @@ mod tests {
     use base64::prelude::*;
 
     use super::*;
-    use crate::event::{Batch, Event};
+    use crate::engine::event::{Batch, Event};
 
     fn dump(event: &Event, max_bytes: usize) -> String {
         let batch = Batch::from_iter([event]);

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::channel::{Channel, MemoryConfig};
 use crate::component::SourceContext;
 use crate::config::Section;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, MemoryConfig};
+use crate::engine::host::sim::Machine;
 use crate::route::Outlet;
 use crate::rpc::avro::{
     Compression, Meta, Outcome, Outgoing, Pack, PackReader, Reading, Request, Response, Role,

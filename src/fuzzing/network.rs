@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 
 use crate::config::Value;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 use crate::format::charset::Charset;
 use crate::format::splitter::Splitter;
 use crate::rpc::thrift::{self, Call, Outgoing, Status, Wire};

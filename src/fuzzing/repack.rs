@@ -43,11 +43,13 @@ fn copy(packing: Packing, stored: &[u8]) -> io::Result<Vec<u8>> {
 
 #[test]
 fn files_pass_with_any_byte_changed() {
-    use crate::event::{Batch, Event};
+    use crate::engine::event::{Batch, Event};
     use crate::format::output::Encoders;
 
-    let (host, batch) =
-        (crate::host::sim::Machine::new(1).host(), Batch::from_iter(&[Event::new("a".repeat(40))]));
+    let (host, batch) = (
+        crate::engine::host::sim::Machine::new(1).host(),
+        Batch::from_iter(&[Event::new("a".repeat(40))]),
+    );
     for choice in 0..PACKED_FORMATS.len() as u8 {
         let mut encoders =
             Encoders::new(&format_of(choice), &host, std::sync::Arc::new(|_| unreachable!()));

@@ -1,11 +1,11 @@
 //! What security settings name or meet: keystores, profiles, logins, and a NameNode's offer.
 
 use crate::kafka::jaas::{self, Sasl};
-use crate::sink::hdfs;
+use crate::sink::files;
 
 /// Reads `bytes` as each of them.
 pub fn security(bytes: &[u8]) {
-    hdfs::fuzz_settings(bytes);
+    files::fuzz_settings(bytes);
     let text = String::from_utf8_lossy(bytes);
     crate::tls::refolded(&text, "CERTIFICATE");
     for mechanism in ["GSSAPI", "PLAIN"] {

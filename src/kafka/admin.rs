@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::witness::Witness;
 use super::{Error, Owned, Settings};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const TRANSACTION_LOG: &str = "__transaction_state";

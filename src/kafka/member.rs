@@ -21,7 +21,7 @@ use super::offsets::{Committed, Start, TopicId};
 use super::topic_ids::TopicIds;
 use super::witness::Witness;
 use super::{Error, Offsets, Place, code_of};
-use crate::host::contain;
+use crate::engine::host::contain;
 use crate::metrics::Counter;
 
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);

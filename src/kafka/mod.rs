@@ -2,6 +2,7 @@
 //! a [`Writer`] and a [`Reader`].
 
 mod admin;
+pub(crate) mod channel;
 mod ciphers;
 pub(crate) mod jaas;
 mod member;

@@ -15,9 +15,9 @@ use super::offsets::TopicId;
 use super::topic_ids::TopicIds;
 use super::witness::Witness;
 use super::{Error, INTERNAL_TOPICS, Mirroring, Offsets, Owned, Place, Settings};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
+use crate::engine::host::Signal;
 use crate::format::java_regex::JavaRegex;
-use crate::host::Signal;
 use crate::metrics::Extras;
 
 /// How long an answer about the topics' ids vouches for records.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use rdkafka::message::OwnedHeaders;
 
 use crate::config::{Invalid, Section, keys};
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 use crate::format::avro::{put_event, read_event};
 
 keys! {

@@ -7,7 +7,7 @@ use super::jaas::{self, Sasl};
 use super::properties::Translation;
 use super::settings::{Settings, Side};
 use crate::config::{Invalid, Problem, Section, lacks_feature, sounds_like_security};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 use crate::tls;
 
 const MAX_JAAS_BYTES: u64 = 1 << 20;

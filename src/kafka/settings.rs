@@ -12,7 +12,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use super::properties::{self, Translation};
 use super::{Error, security};
 use crate::config::{Ignored, Invalid, Key, Problem, Section, host_and_port, keys};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 keys! {
     /// Some of the brokers, as `host:port`, separated by commas.

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use super::*;
 use crate::config::Section;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 
 fn read(side: Side, properties: &str) -> (Option<Settings>, String) {
     let prefix = if side == Side::Producer { "kafka.producer" } else { "kafka.consumer" };
@@ -140,7 +140,7 @@ fn offered_suites(properties: &str) -> Vec<u16> {
     let (settings, problems) =
         read(Side::Producer, &format!("security.protocol = SSL\n{properties}"));
     assert_eq!(problems, "");
-    let mut config = settings.unwrap().load(&*crate::host::Host::real().disk).unwrap();
+    let mut config = settings.unwrap().load(&*crate::engine::host::Host::real().disk).unwrap();
     config.set("bootstrap.servers", listener.local_addr().unwrap().to_string());
     let _client: rdkafka::producer::BaseProducer = config.create().unwrap();
     let (mut stream, mut acceptor) =
@@ -187,7 +187,7 @@ fn keys_and_certificates_may_be_inline_with_their_line_breaks_gone() {
         );
         let settings = read(Side::Producer, &properties).0.unwrap();
         assert_eq!(settings.get("ssl.ca.pem"), Some(trusted));
-        let mut config = settings.load(&*crate::host::Host::real().disk).unwrap();
+        let mut config = settings.load(&*crate::engine::host::Host::real().disk).unwrap();
         let client = config.remove("bootstrap.servers").create::<rdkafka::producer::BaseProducer>();
         assert_eq!(client.is_ok(), opens);
     }

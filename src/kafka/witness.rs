@@ -5,7 +5,7 @@ use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use crate::host::{Clock, SystemClock, Throttle};
+use crate::engine::host::{Clock, SystemClock, Throttle};
 
 pub(super) struct Witness {
     /// Whether nobody else will report that the cluster can't be reached.

@@ -17,8 +17,8 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use super::admin::{Admin, LOG_REPLICAS, TRANSACTION_LOG};
 use super::witness::Witness;
 use super::{Error, Owned, Record, Settings, code_of};
-use crate::disk::Disk;
-use crate::host::Signal;
+use crate::engine::disk::Disk;
+use crate::engine::host::Signal;
 
 /// How long one blocking call lasts before the deadline and a stop are looked at.
 const SLICE: Duration = Duration::from_millis(500);

@@ -10,9 +10,9 @@ use super::fault::{Fault, FaultKind};
 use super::files::Files;
 use super::log::Pointer;
 use super::queue::{Entry, Queue};
-use crate::channel::{Edits, Marks};
-use crate::disk::DiskError;
-use crate::event::Event;
+use crate::engine::channel::{Edits, Marks};
+use crate::engine::disk::DiskError;
+use crate::engine::event::Event;
 
 pub(crate) enum Next {
     /// Comes once, before any event.

@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::log::{Log, Pointer};
 use super::messages::{CheckpointMeta, VERSION};
-use crate::disk::{Disk, DiskError, Doing, OrAbsent};
+use crate::engine::disk::{Disk, DiskError, Doing, OrAbsent};
 
 /// The words before the ring.
 pub(super) const HEADER_WORDS: u64 = 1029;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::files::Files;
 use super::log::Pointer;
-use crate::channel::{Edits, Marks};
+use crate::engine::channel::{Edits, Marks};
 
 /// The cursor's owner. No configured source has a space in its name.
 pub(crate) const SOURCE: &str = "Flume backlog";

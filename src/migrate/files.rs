@@ -10,8 +10,8 @@ use prost::Message;
 use super::Error;
 use super::log::{FILL, Log};
 use super::messages::{LogMeta, VERSION};
-use crate::channel::FileConfig;
-use crate::disk::{Disk, DiskError, Doing, Kind, OrAbsent};
+use crate::engine::channel::FileConfig;
+use crate::engine::disk::{Disk, DiskError, Doing, Kind, OrAbsent};
 
 const META_LIMIT: u64 = 1 << 20;
 /// How many logs stay open. A queue alternates between one of each data folder.

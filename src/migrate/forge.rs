@@ -9,8 +9,8 @@ use prost::Message;
 use super::checkpoint::{HEADER_WORDS, InFlight};
 use super::log::{FILL, Pointer, RECORD};
 use super::messages::{self, ActiveLog, CheckpointMeta, LogMeta, VERSION};
-use crate::channel::FileConfig;
-use crate::disk::{Access, Disk, DiskError, parent_of};
+use crate::engine::channel::FileConfig;
+use crate::engine::disk::{Access, Disk, DiskError, parent_of};
 
 const CAPACITY: usize = 256;
 

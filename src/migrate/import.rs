@@ -8,11 +8,11 @@ use super::backlog::{Backlog, Count, Next};
 use super::cursor::{Cursor, SOURCE};
 use super::fault::Fault;
 use super::files::Files;
-use crate::channel::{Channel, Edits, ErrorKind, FileConfig, OnCorruption, Producer};
 use crate::component::{Failure, Progress};
-use crate::disk::Doing;
-use crate::event::Batch;
-use crate::host::Host;
+use crate::engine::channel::{Channel, Edits, ErrorKind, FileConfig, OnCorruption, Producer};
+use crate::engine::disk::Doing;
+use crate::engine::event::Batch;
+use crate::engine::host::Host;
 use crate::metrics::SourceMetrics;
 
 const BATCH_BYTES: usize = 1 << 20;

@@ -5,10 +5,10 @@
 
 use super::Error;
 use super::files::{Files, is_folder, list_logs};
-use crate::channel::FileConfig;
-use crate::disk::{Access, Doing, File, Mode};
-use crate::host::Host;
-use crate::wal::patiently;
+use crate::engine::channel::FileConfig;
+use crate::engine::disk::{Access, Doing, File, Mode};
+use crate::engine::host::Host;
+use crate::engine::wal::patiently;
 
 const FILE: &str = "in_use.lock";
 

@@ -11,8 +11,8 @@ use prost::Message;
 
 use super::fault::FaultKind;
 use super::messages;
-use crate::disk::{Disk, DiskError, Doing, File, Mode};
-use crate::event::Event;
+use crate::engine::disk::{Disk, DiskError, Doing, File, Mode};
+use crate::engine::event::Event;
 
 pub(super) const RECORD: u8 = 0x7f;
 pub(super) const FILL: u8 = 0x80;

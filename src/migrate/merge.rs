@@ -2,7 +2,7 @@
 
 use super::files::Files;
 use super::log::{Pointer, Record};
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 
 pub(super) enum Merged {
     Record(Pointer, Record),

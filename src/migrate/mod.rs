@@ -34,7 +34,7 @@ pub(crate) use import::Import;
 pub(crate) use lock::Lock;
 pub(crate) use report::{Report, check};
 
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 
 /// Why Flume's files can't be read.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use super::fault::{Fault, FaultKind};
 use super::files::Files;
 use super::log::{Action, Pointer};
 use super::merge::{Merge, Merged};
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 
 pub(super) enum Entry {
     Event(Pointer),

@@ -5,7 +5,7 @@ use super::backlog::{Backlog, Next};
 use super::cursor::Cursor;
 use super::fault::Fault;
 use super::files::Files;
-use crate::channel::Marks;
+use crate::engine::channel::Marks;
 
 /// More faults are only counted.
 const MOST_FAULTS: usize = 10_000;

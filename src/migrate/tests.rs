@@ -4,10 +4,10 @@ use super::fault::FaultKind;
 use super::forge::Forge;
 use super::log::Pointer;
 use super::*;
-use crate::channel::{Channel, FileConfig, Marks, OnCorruption};
 use crate::component::Failure;
-use crate::disk::{Access, Mode};
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, FileConfig, Marks, OnCorruption};
+use crate::engine::disk::{Access, Mode};
+use crate::engine::host::sim::Machine;
 
 const LOG: &str = "/c/data/log-1";
 

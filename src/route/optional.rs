@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::channel::{Channel, Sequel};
-use crate::event::Batch;
-use crate::host::Host;
+use crate::engine::channel::{Channel, Sequel};
+use crate::engine::event::Batch;
+use crate::engine::host::Host;
 use crate::metrics::{SourceMetrics, Tally};
 
 /// Gives one of a source's channels by name, unless it is down. Each recovery gives a new handle.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::router::{NO_STORE, Router};
 use super::{FindChannel, Route};
-use crate::channel::{Channel, Edits, Error, ErrorKind, Marks, Producer, Ticket};
-use crate::event::Batch;
-use crate::host::Host;
+use crate::engine::channel::{Channel, Edits, Error, ErrorKind, Marks, Producer, Ticket};
+use crate::engine::event::Batch;
+use crate::engine::host::Host;
 use crate::metrics::SourceMetrics;
 
 /// Long enough to spare a polling source from spinning, short enough for it to stop promptly.

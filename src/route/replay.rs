@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use super::Route;
 use super::selector::Dealer;
 use super::unmapped::OnUnmapped;
-use crate::channel::{self, Channel, Error, FileConfig, Letter, Ranges};
-use crate::event::{Batch, Origin, Passage};
-use crate::host::Host;
+use crate::engine::channel::{self, Channel, Error, FileConfig, Letter, Ranges};
+use crate::engine::event::{Batch, Origin, Passage};
+use crate::engine::host::Host;
 
 /// About how many bytes of letters go back in one transaction.
 const TRANSACTION_SIZE: usize = 4 << 20;

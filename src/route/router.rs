@@ -11,9 +11,9 @@ use super::interceptor::Outcome;
 use super::optional::{FindChannel, OptionalChannels};
 use super::selector::{Dealer, Shares};
 use super::unmapped::{OnUnmapped, SAMPLE_SIZE, Sample};
-use crate::channel::{Edits, Error, ErrorKind, Producer, Ticket};
-use crate::event::{Batch, Origin, Rejection};
-use crate::host::Host;
+use crate::engine::channel::{Edits, Error, ErrorKind, Producer, Ticket};
+use crate::engine::event::{Batch, Origin, Rejection};
+use crate::engine::host::Host;
 use crate::metrics::{Counter, SourceMetrics, Tally};
 
 pub(super) const NO_STORE: &str =

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::unmapped::{OnUnmapped, SAMPLE_SIZE};
 use crate::config::{Ignored, Invalid, Key, Names, Problem, Section, choices, keys};
-use crate::event::{Batch, EventRef};
+use crate::engine::event::{Batch, EventRef};
 
 keys! {
     /// How events are shared among the channels.

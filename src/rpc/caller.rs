@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
-use crate::host::Signal;
+use crate::engine::host::Signal;
 
 /// How long calls go on once the sink is asked to stop. The next start finishes what they leave.
 const GRACE: Duration = Duration::from_secs(4);

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info, warn};
 
-use crate::host::{Clock, SystemClock, Throttle};
+use crate::engine::host::{Clock, SystemClock, Throttle};
 use crate::metrics::SourceMetrics;
 
 const BACKLOG: u32 = 1024;

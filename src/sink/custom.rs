@@ -2,10 +2,10 @@
 
 use super::Configured;
 use super::doubt::DeadLetters;
-use crate::channel::{Consumer, Edits, Marks};
 use crate::component::{self, Failure, Guarantee, Progress, Resume, SinkContext};
 use crate::config::{Invalid, Section, keys};
-use crate::event::EventRef;
+use crate::engine::channel::{Consumer, Edits, Marks};
+use crate::engine::event::EventRef;
 
 keys! {
     /// The most events that are written between two flushes.

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use tracing::warn;
 
-use crate::channel::{Consumer, Events};
 use crate::component::SinkContext;
+use crate::engine::channel::{Consumer, Events};
 use crate::metrics::{SinkMetrics, Tally};
 
 /// Has the next transaction count `events` that will be sent again without knowing, and says so.
@@ -40,7 +40,7 @@ impl DeadLetters {
 
     pub fn mark(&self, consumer: &mut Consumer, events: &Events, at: usize, why: impl Display) {
         let fate = match consumer.channel().keeps_dead_letters() {
-            _ if consumer.channel().is_in_kafka() => "see the channel's `kafka.deadLetterTopic`",
+            _ if consumer.channel().is_remote() => "see the channel's `kafka.deadLetterTopic`",
             true => "see `flumers dead-letters list`",
             false => "it is dropped, since neither its channel nor the agent has a folder",
         };

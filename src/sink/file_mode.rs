@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Kind, Value};
-use crate::disk::Access;
+use crate::engine::disk::Access;
 
 /// The mode that the configuration sets, if it does. It is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

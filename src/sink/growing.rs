@@ -14,8 +14,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::reach::Reach;
-use crate::channel::Consumer;
-use crate::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, parent_of};
+use crate::engine::channel::Consumer;
+use crate::engine::disk::{Access, Disk, DiskError, Doing, File, Kind, Mode, OrAbsent, parent_of};
 
 /// How many of a file's last bytes identify it.
 const TAIL_LEN: usize = 256;

@@ -10,9 +10,9 @@ use std::fmt::Display;
 
 use super::custom::Finisher;
 use super::{Configured, avro};
-use crate::channel::{self, Consumer, Marks};
 use crate::component::Failure;
-use crate::host::Host;
+use crate::engine::channel::{self, Consumer, Marks};
+use crate::engine::host::Host;
 
 /// Finishes from the state, removes its keys, and frees any pinned events. The configured sinks may
 /// have credentials that it needs.
@@ -40,7 +40,7 @@ const KINDS: &[Kind] = &[
         Asks { can_settle: avro::can_settle, awaited: avro::awaited, release: avro::release },
     ),
     Kind::new("file_roll", |host, consumer, _| super::file_roll::finish_leftover(host, consumer)),
-    Kind::new("hdfs", super::hdfs::finish_leftover),
+    Kind::new("hdfs", super::files::finish_leftover),
     #[cfg(feature = "kafka")]
     Kind::asking("kafka", {
         use super::kafka::{awaited, can_settle, release};

@@ -2,9 +2,9 @@
 
 use tracing::info;
 
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Promise, Section, keys};
+use crate::engine::channel::Edits;
 use crate::format::event_dump::EventDump;
 
 keys! {

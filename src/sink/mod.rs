@@ -6,9 +6,9 @@ pub(crate) mod custom;
 mod doubt;
 mod file_mode;
 pub(crate) mod file_roll;
+pub(crate) mod files;
 pub(crate) mod group;
 mod growing;
-pub(crate) mod hdfs;
 pub(crate) mod http;
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;

@@ -2,9 +2,9 @@
 
 use tracing::debug;
 
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Promise, Section, keys};
+use crate::engine::channel::Edits;
 
 keys! {
     /// Events in one batch. Batches that are already waiting share an acknowledgement.
@@ -63,9 +63,9 @@ impl Sink for Null {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::channel::{Channel, MemoryConfig};
-    use crate::event::Event;
-    use crate::host::{Host, Signal};
+    use crate::engine::channel::{Channel, MemoryConfig};
+    use crate::engine::event::Event;
+    use crate::engine::host::{Host, Signal};
 
     #[test]
     fn waiting_batches_are_discarded_in_one_step() {

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::growing::{self, Extent};
-use crate::channel::Consumer;
-use crate::disk::{Access, Disk, DiskError};
+use crate::engine::channel::Consumer;
+use crate::engine::disk::{Access, Disk, DiskError};
 
 /// Another program's bytes stay where they are if there are more of them.
 const MOST_MOVED: u64 = 32 << 20;

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::channel::{self, Channel, FileConfig, MemoryConfig, Ranges};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::disk::{Access, Kind, Mode};
-use crate::event::Event;
-use crate::host::Signal;
-use crate::host::sim::Machine;
+use crate::engine::channel::{self, Channel, FileConfig, MemoryConfig, Ranges};
+use crate::engine::disk::{Access, Kind, Mode};
+use crate::engine::event::Event;
+use crate::engine::host::Signal;
+use crate::engine::host::sim::Machine;
 
 /// The time at which a simulated machine starts.
 pub(super) const START: u64 = 1_700_000_000_000;

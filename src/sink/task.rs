@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::component::Failure;
-use crate::host::{Host, Scheduling, Signal};
+use crate::engine::host::{Host, Scheduling, Signal};
 
 /// How long a stop waits for the work, and then for the work to notice that it is called off. Both count
 /// towards the time in which the agent must have stopped.

@@ -8,9 +8,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::doubt::{DeadLetters, retry_in_doubt};
-use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Ignored, Invalid, Millis, Name, Promise, Seconds, Section, keys};
+use crate::engine::channel::{self, Edits};
 use crate::rpc::thrift::{Outgoing, Status, Wire, read_reply};
 use crate::rpc::{self, Address, Caller, Stream};
 use crate::tls;

@@ -2,9 +2,9 @@
 
 use super::input::Input;
 use super::outbox::Outbox;
-use crate::channel::{Edits, Marks};
 use crate::component::{self, Failure, Guarantee, Progress, Resume, SourceContext};
-use crate::event::Batch;
+use crate::engine::channel::{Edits, Marks};
+use crate::engine::event::Batch;
 
 /// A source of your own.
 ///
@@ -138,7 +138,7 @@ mod tests {
     fn stored_by<S: Source<Config = ()>>() -> u64 {
         let channel = channel(1, PATIENCE);
         let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
-        let context = SourceContext::new(&crate::host::Host::real(), outlet);
+        let context = SourceContext::new(&crate::engine::host::Host::real(), outlet);
         let mut source = start::<S>(&(), context).unwrap();
         (0..2).for_each(|_| _ = source.step().unwrap());
         source.stop().unwrap();

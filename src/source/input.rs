@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::channel::Marks;
-use crate::disk::Disk;
+use crate::engine::channel::Marks;
+use crate::engine::disk::Disk;
 
 /// The settings of a source that keeps a cursor, as far as they say what that is a position in.
 pub(crate) trait Input: Send + Sync {

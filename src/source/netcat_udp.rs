@@ -6,7 +6,7 @@ use super::intake::Served;
 use super::{udp, unguarded};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Promise, Section, Transport, keys};
-use crate::event::Headers;
+use crate::engine::event::Headers;
 use crate::format::charset::Charset;
 use crate::format::splitter::Splitter;
 
@@ -58,6 +58,6 @@ fn each_line_is_an_event_that_names_its_sender() {
     }
     wait_until(|| source.channel.stats().waiting == 3);
     let from = format!("/{}", socket.local_addr().unwrap());
-    let event = |body: &[u8]| crate::event::Event::new(body).with_header("from", &from);
+    let event = |body: &[u8]| crate::engine::event::Event::new(body).with_header("from", &from);
     assert_eq!(source.take(), [event(b"a"), event(b"\xff"), event(b"b")]);
 }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::{Progress, SourceContext};
-use crate::event::Batch;
+use crate::engine::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::engine::event::Batch;
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::channel::{Edits, Marks};
+use crate::engine::channel::{Edits, Marks};
 
 /// How far a source has got in one of its streams: a file, a partition, a sender.
 #[derive(Debug, PartialEq, Eq, Serialize)]

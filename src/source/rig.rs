@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use base64::prelude::*;
 
 use super::intake::Served;
-use crate::channel::{Channel, MemoryConfig};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Keys, Section};
-use crate::event::Event;
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Channel, MemoryConfig};
+use crate::engine::event::Event;
+use crate::engine::host::{Host, Signal};
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 

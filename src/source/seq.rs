@@ -1,10 +1,10 @@
 //! The `seq` source: the numbers from 0 on, each exactly once.
 
 use super::outbox::Outbox;
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Promise, Section, keys};
-use crate::event::Batch;
+use crate::engine::channel::Edits;
+use crate::engine::event::Batch;
 
 keys! {
     /// Events in one transaction.
@@ -68,8 +68,8 @@ impl Source for Sequence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::channel::{Channel, MemoryConfig};
-    use crate::host::Host;
+    use crate::engine::channel::{Channel, MemoryConfig};
+    use crate::engine::host::Host;
     use crate::route::Outlet;
 
     fn run_until_idle(channel: &Channel, settings: &str) -> u64 {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Promise, Section, keys};
-use crate::event::Batch;
+use crate::engine::channel::Edits;
+use crate::engine::event::Batch;
 
 keys! {
     /// The bytes in each body.
@@ -87,8 +87,8 @@ impl Source for Stress {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::channel::{Channel, MemoryConfig};
-    use crate::host::sim::Machine;
+    use crate::engine::channel::{Channel, MemoryConfig};
+    use crate::engine::host::sim::Machine;
     use crate::route::Outlet;
 
     fn batches_each_second(settings: &str, seconds: usize) -> Vec<Vec<usize>> {

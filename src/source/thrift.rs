@@ -163,7 +163,7 @@ mod tests {
     use std::io::{Read, Write};
 
     use super::*;
-    use crate::event::Batch;
+    use crate::engine::event::Batch;
     use crate::rpc::thrift::{Outgoing, Wire, read_reply};
     use crate::source::rig::{Running, channel, golden_event};
 

@@ -9,7 +9,7 @@ use tokio::net::UdpSocket;
 
 use super::intake::{Door, Intake, Served};
 use crate::component::{Failure, SourceContext};
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::metrics::Tally;
 use crate::rpc::{Endpoint, Listener};
 

@@ -11,7 +11,7 @@ use super::intake::Door;
 use super::memory::{Pool, Share};
 use super::unguarded;
 use crate::config::{Invalid, Millis, Section, keys};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 use crate::rpc::{self, Endpoint, Stream};
 use crate::tls;
 

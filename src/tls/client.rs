@@ -11,7 +11,7 @@ use super::policy::{self, Policy};
 use super::store::{self, Keystore, Truststore};
 use super::trust::{Naming, ServerJudge, Trusted};
 use crate::config::{Invalid, Keys, Problem, Section, keys};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 keys! {
     /// Whether to connect with TLS.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustls::{AlertDescription as Alert, CertificateError as Certificate};
 
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 
 /// Why TLS can't be set up. It never holds a password.
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::error::Error;
 use super::store::{Keystore, Store, Truststore};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 pub(crate) fn trusted_as_pem(
     disk: &dyn Disk,

@@ -9,7 +9,7 @@ use super::policy::{self, Policy};
 use super::store::{self, Keystore, Truststore};
 use super::trust::{ClientJudge, Trusted};
 use crate::config::{Invalid, Keys, Problem, Section, keys};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 keys! {
     /// Whether clients must use TLS.

@@ -16,7 +16,7 @@ use super::error::{Error, Flaw};
 use super::jks;
 use super::trust::parse;
 use crate::config::{Ignored, Invalid, Key, Problem, Section, keys};
-use crate::disk::Disk;
+use crate::engine::disk::Disk;
 
 keys! {
     /// A JKS, PKCS12 or PEM file with this end's private key and certificates. A sink needs one only for mutual TLS.

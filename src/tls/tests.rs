@@ -9,7 +9,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 
 use super::*;
 use crate::config::{Invalid, Section, Variables};
-use crate::disk::RealDisk;
+use crate::engine::disk::RealDisk;
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/tls/");
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::address;
 use super::protocol::{Identity, Reply, Request, send};
 use crate::agent::monitor::Summary;
-use crate::event::Batch;
+use crate::engine::event::Batch;
 
 /// How long an agent gets to answer a question, which takes it no work.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -21,7 +21,7 @@ use super::protocol::{Folders, Identity, Order, Reply, Request, Tapped, send};
 use crate::agent::Outcome;
 use crate::agent::channel_keys::ChannelConfig;
 use crate::agent::monitor::{Board, Summary};
-use crate::channel::Tap;
+use crate::engine::channel::Tap;
 
 const MAX_CONNECTIONS: usize = 64;
 /// Fewer than the connections, so that taps can't keep other commands out.

@@ -11,9 +11,9 @@ use super::ages::Ages;
 use crate::agent::Plan;
 use crate::agent::slots::Slot;
 use crate::agent::worker::Worker;
-use crate::channel::{Stats, Vitals};
 use crate::config::{Promise, Role};
-use crate::host::Clock;
+use crate::engine::channel::{Stats, Vitals};
+use crate::engine::host::Clock;
 use crate::metrics::{SinkMetrics, SourceMetrics};
 
 /// What is running.

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::Board;
 use super::config::Ganglia;
 use super::figures::{self, Component, Value};
-use crate::host::{Throttle, identity};
+use crate::engine::host::Throttle;
+use crate::hostname;
 
 /// The kinds of message.
 const VERSION_3_METRIC: u32 = 0;
@@ -36,7 +37,7 @@ impl Reporter {
         let warnings = config.hosts.iter().map(|_| Throttle::default()).collect();
         Ok(Reporter {
             config: config.clone(),
-            host_name: identity::name()?,
+            host_name: hostname::name()?,
             began: Instant::now(),
             warnings,
         })

@@ -29,7 +29,7 @@ pub(crate) use summary::Summary;
 
 use super::worker::{Control, Worker};
 use crate::component::Failure;
-use crate::host::Throttle;
+use crate::engine::host::Throttle;
 use crate::rpc::Listener;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);

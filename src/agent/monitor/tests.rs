@@ -8,13 +8,13 @@ use super::health::{Health, Status};
 use super::{Board, Config, ganglia, prometheus};
 use crate::agent::Agent;
 use crate::agent::tests::rig::{Script, file_channel, simulated_disk, wait_until};
-use crate::channel::{Channel, Edits};
 use crate::component::Progress;
 use crate::config::Role;
-use crate::disk::sim::{Call, Fault, SimDisk};
-use crate::event::Event;
-use crate::host::Host;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, Edits};
+use crate::engine::disk::sim::{Call, Fault, SimDisk};
+use crate::engine::event::Event;
+use crate::engine::host::Host;
+use crate::engine::host::sim::Machine;
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// A sink that can never start, since the simulated disk has a file in its folder's place.
@@ -40,7 +40,7 @@ fn settings(changes: &str) -> String {
 impl Watched {
     fn new(script: Arc<Script>, changes: &str) -> Watched {
         let (disk, host) = simulated_disk();
-        let file = crate::disk::Mode::CreateNew(crate::disk::Access::Shared);
+        let file = crate::engine::disk::Mode::CreateNew(crate::engine::disk::Access::Shared);
         host.disk.open("/file".as_ref(), file).unwrap();
         Watched::on(disk, &host, script, changes)
     }
@@ -162,7 +162,7 @@ fn a_channel_that_cannot_reopen_is_closed_and_keeps_its_last_size() {
     watched.put(3);
     watched.board.sample();
     let (disk, channel) = (watched.disk.bystander(), watched.channel());
-    let file = crate::disk::Mode::CreateNew(crate::disk::Access::Shared);
+    let file = crate::engine::disk::Mode::CreateNew(crate::engine::disk::Access::Shared);
     disk.rename("/c".as_ref(), "/away".as_ref()).unwrap();
     disk.open("/c".as_ref(), file).unwrap();
     watched.disk.fault_next(Call::Sync, "", Fault::Io);
@@ -190,7 +190,7 @@ fn a_full_disk_and_damage_degrade_a_channel() {
     for entry in host.disk.list("/c/data".as_ref()).unwrap() {
         let (path, mut bytes) =
             (std::path::Path::new("/c/data").join(entry.name), vec![0; 1 << 16]);
-        let file = host.disk.open(&path, crate::disk::Mode::Read);
+        let file = host.disk.open(&path, crate::engine::disk::Mode::Read);
         file.and_then(|file| file.read_full_at(&mut bytes, 0)).ok();
         if let Some(at) = memchr::memmem::find(&bytes, b"event") {
             disk.flip_bit(path, at as u64, 0).unwrap();

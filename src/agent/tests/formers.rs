@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::rig::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::folder::AgentFolder;
 use crate::agent::{Agent, AgentError, Listing, Plan};
-use crate::channel::{Channel, FileConfig};
-use crate::host::Host;
+use crate::engine::channel::{Channel, FileConfig};
+use crate::engine::host::Host;
 
 /// Up to 50 numbers through `c`, and no sink yet.
 const BASE: &str = "sources = seq | channels = c | sinks =

@@ -7,11 +7,11 @@ use super::rig::{Script, file_channel};
 use crate::agent::Plan;
 use crate::agent::inputs::Inputs;
 use crate::agent::slots::Slots;
-use crate::channel::{Edits, Producer};
 use crate::component::Failure;
-use crate::disk::sim::{Fault, Survival};
-use crate::event::Batch;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Edits, Producer};
+use crate::engine::disk::sim::{Fault, Survival};
+use crate::engine::event::Batch;
+use crate::engine::host::sim::Machine;
 
 /// Sources such as `r1:http:80:c,d`, each with its name, type, port and channels.
 fn plan(sources: &str) -> Plan {

@@ -8,12 +8,12 @@ use tempfile::TempDir;
 
 use super::rig::{Script, wait_until};
 use crate::agent::{Agent, LifecycleState};
-use crate::channel::{Channel, Edits, FileConfig};
 use crate::component::{Sink, SinkContext};
 use crate::config::Section;
-use crate::disk::Mode;
-use crate::event::Event;
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Channel, Edits, FileConfig};
+use crate::engine::disk::Mode;
+use crate::engine::event::Event;
+use crate::engine::host::{Host, Signal};
 use crate::sink::file_roll;
 
 /// What a crash left: `k` has committed `0` to a file, and written `1` without committing it.

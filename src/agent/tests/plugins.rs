@@ -7,9 +7,9 @@ use tempfile::TempDir;
 
 use super::rig::wait_until;
 use crate::agent::{Agent, AgentBuilder};
-use crate::channel::{self, Channel, Ranges};
 use crate::config::CONF_DIR_PROPERTY;
-use crate::host::Host;
+use crate::engine::channel::{self, Channel, Ranges};
+use crate::engine::host::Host;
 use crate::plugin::{Delivery, Failure, Interceptor, Plugins, Resume, Sink, Source, Verdict};
 use crate::{Batch, Edits, Event, EventRef, Guarantee, Marks};
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::rig::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::{Agent, LifecycleState};
 use crate::component::Progress;
-use crate::disk::sim::{Call, Fault};
-use crate::host::Host;
+use crate::engine::disk::sim::{Call, Fault};
+use crate::engine::host::Host;
 
 /// A flow of 50 numbers, and a scripted source with a channel of its own.
 const BASE: &str = "sources = odd seq | channels = c other | sinks = k

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::agent::{Agent, Plan};
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::config::Section;
-use crate::disk::sim::SimDisk;
-use crate::host::Host;
+use crate::engine::channel::Edits;
+use crate::engine::disk::sim::SimDisk;
+use crate::engine::host::Host;
 
 /// What a test's components do at each step, and what they have seen.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::rig::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::LifecycleState;
 use crate::component::Progress;
-use crate::disk::sim::{Call, Fault};
-use crate::host::Host;
+use crate::engine::disk::sim::{Call, Fault};
+use crate::engine::host::Host;
 
 /// A scripted source beside a sound flow of 500 numbers.
 const BESIDE_A_FLOW: &str =

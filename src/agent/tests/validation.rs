@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use crate::agent::channel_keys::ChannelConfig;
 use crate::agent::{Agent, Plan};
-use crate::channel::{FileConfig, MemoryConfig, OnCorruption};
+use crate::engine::channel::{FileConfig, MemoryConfig, OnCorruption};
 use crate::testing::seeded;
 
 const SOUND: &str = "\

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::input::Input;
 use super::settings::Collectors;
-use crate::channel::{Channel, MemoryConfig};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::event::Headers;
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Channel, MemoryConfig};
+use crate::engine::event::Headers;
+use crate::engine::host::{Host, Signal};
 use crate::metrics::SinkMetrics;
 use crate::sink::avro::{self, Sender};
 

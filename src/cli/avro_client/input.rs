@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::channel::{Edits, ErrorKind, Producer};
 use crate::component::Failure;
-use crate::event::{Batch, Headers};
+use crate::engine::channel::{Edits, ErrorKind, Producer};
+use crate::engine::event::{Batch, Headers};
 use crate::format::archive::Archive;
 use crate::format::text::{Cutter, Format, Start};
 

@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::output::{self, REFUSED};
 use crate::component::Failure;
-use crate::event::Headers;
+use crate::engine::event::Headers;
 use delivery::Delivery;
 use input::Input;
 use settings::Collectors;

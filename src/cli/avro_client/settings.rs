@@ -9,8 +9,8 @@ use crate::config::{
     Ignored, Invalid, Kind, Names, Properties, Section, Value, Variables, choices, host_and_port,
     keys,
 };
-use crate::disk::{Disk, RealDisk};
-use crate::event::Headers;
+use crate::engine::disk::{Disk, RealDisk};
+use crate::engine::event::Headers;
 use crate::rpc::Address;
 use crate::sink::avro;
 

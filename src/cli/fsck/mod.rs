@@ -13,8 +13,8 @@ use serde_json::json;
 use super::channel_args::ChannelArgs;
 use super::flume_backlog::{self, FlumeBacklog};
 use super::output::{self, DAMAGED, REFUSED};
-use crate::channel::{self, Error, Fault, FileConfig, Report};
-use crate::host::Host;
+use crate::engine::channel::{self, Error, Fault, FileConfig, Report};
+use crate::engine::host::Host;
 use crate::migrate;
 
 /// Check file channels, running or not, and change nothing unless asked to repair

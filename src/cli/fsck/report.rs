@@ -8,8 +8,8 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use super::{Findings, Outcome};
-use crate::channel::{CheckpointUse, Error, Fault, FileConfig};
 use crate::cli::flume_backlog;
+use crate::engine::channel::{CheckpointUse, Error, Fault, FileConfig};
 use crate::source::positions::positions;
 
 /// The most segments, and positions of one source, that the text lists. The JSON has them all.

@@ -10,7 +10,7 @@ use super::coverage::{Coverage, RUNS};
 use super::site::count_housekeeping;
 use super::world::{Stop, Verdict, World};
 use super::{Build, Counterexample, WORKLOADS};
-use crate::disk::sim::{Call, Fault, Odds, Survival};
+use crate::engine::disk::sim::{Call, Fault, Odds, Survival};
 
 /// More calm steps than this without finishing, and the workload is stuck.
 const PATIENCE: usize = 3000;

@@ -6,9 +6,9 @@ use super::driver::{Settling, Workload};
 use super::flow::{Destination, StartSink, rolled};
 use super::site::Site;
 use super::world::{Mix, Moment, Verdict, World, require};
-use crate::channel::{Channel, FileConfig};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::host::Signal;
+use crate::engine::channel::{Channel, FileConfig};
+use crate::engine::host::Signal;
 use crate::migrate::forge::Forge;
 use crate::migrate::{Import, Lock};
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::channel::{Channel, Error, FileConfig, check};
-use crate::disk::sim::{Call, Fault, Survival};
-use crate::event::Event;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, Error, FileConfig, check};
+use crate::engine::disk::sim::{Call, Fault, Survival};
+use crate::engine::event::Event;
+use crate::engine::host::sim::Machine;
 
 /// More than one [`Run::live`] makes.
 const CALLS: u64 = 400;

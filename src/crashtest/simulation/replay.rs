@@ -11,12 +11,12 @@ use std::time::Duration;
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Moment, Stop, Verdict, World, require};
-use crate::channel::{
+use crate::config::Section;
+use crate::engine::channel::{
     Channel, Edits, Error, ErrorKind, FileConfig, Letter, Marks, MemoryConfig, Ranges, exists,
     letters, reconcile,
 };
-use crate::config::Section;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 use crate::metrics::SourceMetrics;
 use crate::route::{Outlet, Replay, Replayed, Route};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Coverage;
 use super::world::{Verdict, World};
-use crate::channel::{Channel, Error, FileConfig, check};
+use crate::engine::channel::{Channel, Error, FileConfig, check};
 
 pub(super) struct Site {
     pub config: FileConfig,

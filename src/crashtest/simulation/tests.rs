@@ -5,7 +5,7 @@ use std::{env, fs, thread};
 use parking_lot::Mutex;
 
 use super::*;
-use crate::disk::sim::Fault;
+use crate::engine::disk::sim::Fault;
 use crate::planted::PLANTED;
 
 const AIMED_CRASHES: u64 = 1000;
@@ -276,7 +276,8 @@ fn find_planted(dir: &Path, bugs: &mut BTreeMap<String, PathBuf>) {
 /// The workloads that are named after a folder of `file`, or all if none is.
 fn workloads_for(file: &Path) -> Vec<&'static str> {
     let all = WORKLOADS.iter().map(|(name, _)| *name);
-    let is_folder = |word: &str| file.iter().any(|folder| *folder == *word.replace('-', ""));
+    let folder_of = |word: &str| word.replace('-', "").replace("hdfs", "files");
+    let is_folder = |word: &str| file.iter().any(|folder| *folder == *folder_of(word));
     let named: Vec<_> = all.clone().filter(|name| name.split(' ').any(is_folder)).collect();
     if named.is_empty() { all.collect() } else { named }
 }
@@ -298,7 +299,7 @@ fn every_planted_bug_is_caught() {
         let workloads = workloads_for(file.strip_prefix(&src).unwrap());
         let seeds = (0..).filter(|&seed| workloads.contains(&Case::of(seed).workload().0));
         PLANTED.set(bug.clone().leak());
-        let in_log = file.starts_with(src.join("wal")) && bug.starts_with("NoFolderSync");
+        let in_log = file.starts_with(src.join("engine/wal")) && bug.starts_with("NoFolderSync");
         if let Some(broken) = in_log.then(|| names::first_failure(AIMED_CRASHES)).flatten() {
             PLANTED.set("");
             println!("{bug}: {broken}");

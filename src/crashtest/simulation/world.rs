@@ -9,10 +9,10 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::Coverage;
-use crate::disk::sim::Volume;
-use crate::disk::{Access, Disk, DiskError, Kind, Mode};
-use crate::host::Host;
-use crate::host::sim::Machine;
+use crate::engine::disk::sim::Volume;
+use crate::engine::disk::{Access, Disk, DiskError, Kind, Mode};
+use crate::engine::host::Host;
+use crate::engine::host::sim::Machine;
 
 /// Why a step ended early.
 #[derive(Debug)]

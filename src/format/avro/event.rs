@@ -1,7 +1,7 @@
 //! Flume's event as an Avro datum: a map of headers, then the body.
 
 use super::{put_bytes, put_long};
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 
 pub(crate) fn put_event(out: &mut Vec<u8>, event: EventRef<'_>) {
     let headers = event.headers().count();
@@ -29,7 +29,7 @@ pub(crate) fn read_event<'a>(
         rest.split_off(..length)
     };
     while let headers @ 1.. = read_item_count(&mut datum).ok()? {
-        if headers > crate::event::MAX_HEADERS.checked_sub(pairs.len())? as u64 {
+        if headers > crate::engine::event::MAX_HEADERS.checked_sub(pairs.len())? as u64 {
             return None;
         }
         for _ in 0..headers {

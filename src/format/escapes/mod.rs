@@ -15,8 +15,8 @@ use template::{Identity, Piece, TimeField};
 pub(crate) use timing::KEYS;
 pub(crate) use timing::{Timing, read_timestamp};
 
-use crate::event::EventRef;
-use crate::host::identity;
+use crate::engine::event::EventRef;
+use crate::hostname;
 
 pub(crate) const TIMESTAMP_HEADER: &str = "timestamp";
 const MAX_SEGMENT_BYTES: usize = 255;
@@ -167,9 +167,9 @@ fn push_fixed(parts: &mut Vec<Part>, more: &str) {
 
 fn look_up(which: Identity) -> io::Result<String> {
     let found = match which {
-        Identity::Name => identity::name(),
-        Identity::Address => identity::address().map(|address| address.to_string()),
-        Identity::CanonicalName => identity::canonical_name(),
+        Identity::Name => hostname::name(),
+        Identity::Address => hostname::address().map(|address| address.to_string()),
+        Identity::CanonicalName => hostname::canonical_name(),
     };
     found.map_err(|error| io::Error::other(format!("can't look up this machine: {error}")))
 }

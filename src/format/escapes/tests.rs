@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::{Section, Value};
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 use crate::testing::seeded;
 
 const NOW: u64 = 1_709_624_889_123;
@@ -178,7 +178,7 @@ fn headers_cannot_lead_outside_the_fixed_prefix() {
 #[test]
 fn this_machine_is_named_in_any_letter_case() {
     let expanded = expand(&mut path("a/%[LocalHost]/b", &Timing::default()), &[]).unwrap();
-    assert_eq!(expanded, format!("a/{}/b", identity::name().unwrap()));
+    assert_eq!(expanded, format!("a/{}/b", hostname::name().unwrap()));
 }
 
 #[test]

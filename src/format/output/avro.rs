@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::Refusal;
 use super::schema_urls::SchemaUrls;
 use super::schemas::{Named, Schemas};
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
+use crate::engine::host::Random;
 use crate::format::avro::{Codec, Writer, put_event};
-use crate::host::Random;
 
 const EVENT_SCHEMA: &str = concat!(
     r#"{"type":"record","name":"Event","fields":["#,

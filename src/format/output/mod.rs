@@ -29,8 +29,8 @@ use schemas::Schemas;
 use sequence::{SequenceFile, ValueClass};
 
 use super::codec::Codec;
-use crate::event::EventRef;
-use crate::host::Host;
+use crate::engine::event::EventRef;
+use crate::engine::host::Host;
 
 /// How many bytes are compressed together, if no seal comes first. The codecs that look furthest
 /// back need this much to do as well as on a whole file.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Refusal;
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
+use crate::engine::host::Host;
 use crate::format::avro::Schema;
-use crate::host::Host;
 
 const URL_HEADER: &str = "flume.avro.schema.url";
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";

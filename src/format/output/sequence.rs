@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{PIECE_LEN, Refusal};
 use crate::config::choices;
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 use crate::format::codec::{Codec, MAX_PIECE_BYTES, Pieces, put_len};
 use crate::format::escapes::{TIMESTAMP_HEADER, read_timestamp};
 

@@ -8,9 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 use crate::config::Section;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::sim::Machine;
 use crate::format::avro::{Header, tests::read_all};
-use crate::host::sim::Machine;
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/hdfs-sink");
 

@@ -1,6 +1,6 @@
 //! The `text` and `header_and_text` serializers.
 
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 use crate::format::event_dump::headers_in_java_order;
 
 #[inline]

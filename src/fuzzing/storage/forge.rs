@@ -1,6 +1,6 @@
 //! Valid checksums for any content, worked out from `wal-format.md` alone.
 
-use crate::wal::HEADER_LEN;
+use crate::engine::wal::HEADER_LEN;
 
 pub(super) const SNAPSHOT: u32 = 1;
 pub(super) const RECORD: u32 = 2;

@@ -5,12 +5,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::forge::{Forge, RECORD, SNAPSHOT, seal_small_file, widen};
-use crate::channel::{Channel, Edits, Error, FileConfig, Waiting, check, letters, repair};
-use crate::disk::{Access, Kind as EntryKind, Mode, parent_of};
-use crate::event::{Batch, Event};
-use crate::host::Host;
-use crate::host::sim::Machine;
-use crate::wal::{BLOCK, HEADER_LEN, Kind, Scanner, Secret, Segment, Window};
+use crate::engine::channel::{Channel, Edits, Error, FileConfig, Waiting, check, letters, repair};
+use crate::engine::disk::{Access, Kind as EntryKind, Mode, parent_of};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::Host;
+use crate::engine::host::sim::Machine;
+use crate::engine::wal::{BLOCK, HEADER_LEN, Kind, Scanner, Secret, Segment, Window};
 
 type Files = Vec<(PathBuf, Vec<u8>)>;
 

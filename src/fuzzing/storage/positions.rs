@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::forge::widen;
-use crate::channel::{Channel, FileConfig, MemoryConfig};
 use crate::component::{Progress, Source, SourceContext};
 use crate::config::Section;
-use crate::disk::{Access, Mode};
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, FileConfig, MemoryConfig};
+use crate::engine::disk::{Access, Mode};
+use crate::engine::host::sim::Machine;
 use crate::route::Outlet;
 use crate::source::taildir;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::trouble::confide;
 use super::{Context, Trouble};
 use crate::config::{Invalid, Section, Settings};
-use crate::event::{Draft, Event};
+use crate::engine::event::{Draft, Event};
 
 /// An interceptor of your own.
 ///

@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 
 use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
 use crate::config::{Invalid, Section, keys};
-use crate::event::Draft;
-use crate::host::{Scheduling, identity};
+use crate::engine::event::Draft;
+use crate::engine::host::Scheduling;
+use crate::hostname;
 
 keys! {
     /// The header that names the machine.
@@ -48,15 +49,15 @@ impl Interceptor for HostName {
 /// A machine whose name does not resolve must not turn every event into a dead letter.
 fn look_up(use_ip: bool) -> io::Result<String> {
     let found = if use_ip {
-        identity::address().map(|it| it.to_string())
+        hostname::address().map(|it| it.to_string())
     } else {
-        identity::canonical_name()
+        hostname::canonical_name()
     };
     found.or_else(|error| {
         tracing::warn!(
             "this machine's name has no address ({error}), so the `host` interceptor gives the \
              name as it is; add it to /etc/hosts, and restart"
         );
-        identity::name()
+        hostname::name()
     })
 }

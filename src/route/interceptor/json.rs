@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::{Context, Interceptor, Trouble, Verdict};
 use crate::config::{Invalid, Section, choices, keys};
-use crate::event::{Draft, DraftHeaders};
+use crate::engine::event::{Draft, DraftHeaders};
 use crate::format::java_regex::JavaRegex;
 use crate::format::joda::JodaPattern;
 use crate::format::time::{self, Count, Zone};

@@ -28,8 +28,8 @@ use ring::digest::{SHA256, digest};
 use crate::config::{
     Ignored, Invalid, Keys, Kind, Name, Section, Value, choices, keys, no_such_type,
 };
-use crate::event::{Batch, Draft, Event, Outgrown, Passage};
-use crate::host::Host;
+use crate::engine::event::{Batch, Draft, Event, Outgrown, Passage};
+use crate::engine::host::Host;
 pub(super) use pass::Outcome;
 pub(super) use trouble::Trouble;
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Chain, Context, Link, MAX_REASON_BYTES, OnError, Trouble, Verdict, trouble};
-use crate::event::{Batch, Draft, Event, Origin, Passage, Rejection};
-use crate::host::{Host, contain, discreetly};
+use crate::engine::event::{Batch, Draft, Event, Origin, Passage, Rejection};
+use crate::engine::host::{Host, contain, discreetly};
 
 /// Past this size a batch's events may no longer grow, or no channel would take it.
 const MAX_GROWN_BATCH: usize = 256 << 20;

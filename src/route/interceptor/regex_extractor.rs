@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Context, Interceptor, NameSequence, Trouble, Verdict, guard, text_of};
 use crate::config::{Invalid, Section, choices, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 use crate::format::java_regex::JavaRegex;
 use crate::format::joda::JodaPattern;
 use crate::format::time::Zone;

@@ -2,7 +2,7 @@
 
 use super::{Context, Interceptor, Trouble, Verdict};
 use crate::config::{Invalid, Section, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 use crate::format::java_regex::{JavaRegex, Replacement};
 
 keys! {

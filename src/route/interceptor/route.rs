@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Context, Interceptor, Trouble, Verdict, text_of};
 use crate::config::{Invalid, Kind, Names, Section, Value, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 use crate::format::java_regex::JavaRegex;
 
 keys! {

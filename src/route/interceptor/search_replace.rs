@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, mem};
 
 use super::{Context, Interceptor, Trouble, Verdict, guard};
 use crate::config::{Invalid, Section, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 use crate::format::charset::Charset;
 use crate::format::java_regex::{JavaRegex, Replacement};
 

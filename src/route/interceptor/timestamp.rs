@@ -2,7 +2,7 @@
 
 use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
 use crate::config::{Invalid, Section, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 
 keys! {
     /// The header that gets the time, in milliseconds since 1970.

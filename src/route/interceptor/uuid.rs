@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::{Context, Interceptor, Trouble, Verdict};
 use crate::config::{Invalid, Section, keys};
-use crate::event::Draft;
+use crate::engine::event::Draft;
 
 keys! {
     /// The header that gets a random UUID of version 4.

@@ -1,7 +1,7 @@
 //! The interceptors that read a body's content: `json` and `route`.
 
 use super::{Rig, assert_refused, interceptor};
-use crate::event::Event;
+use crate::engine::event::Event;
 
 /// The headers that a body gets, and how many interceptors could not process it.
 #[track_caller]

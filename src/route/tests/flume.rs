@@ -4,8 +4,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{CHANNELS, Rig, configure};
-use crate::channel::ErrorKind;
-use crate::event::Event;
+use crate::engine::channel::ErrorKind;
+use crate::engine::event::Event;
 use crate::testing::golden_table;
 
 fn outcome(case: &Value) -> Value {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{MAX_EVENT_SIZE, Rig, assert_refused, configure, interceptor};
-use crate::channel::Edits;
-use crate::event::{Batch, Event, Headers};
-use crate::host::sim::Machine;
+use crate::engine::channel::Edits;
+use crate::engine::event::{Batch, Event, Headers};
+use crate::engine::host::sim::Machine;
 
 const FAILURES: &str = "InterceptorFailureCount";
 const MILLIS: &str = "org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer";
@@ -86,7 +86,7 @@ fn the_cursor_advances_durably_when_every_event_is_filtered_out() {
     let batch = Arc::new(Batch::from_iter(&[Event::new("noise"), Event::new("more noise")]));
     rig.outlet.submit(&batch, Edits::new().set("next", "2")).unwrap().wait().unwrap();
     assert_eq!(rig.count("EventFilteredCount"), 2);
-    rig.machine.disk.cut_power(crate::disk::sim::Survival::Nothing);
+    rig.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
 
     let rig = Rig::on(rig.machine.clone(), &settings, "ab");
     assert_eq!(rig.outlet.cursor().unwrap()[&b"next"[..]], b"2");
@@ -200,7 +200,7 @@ fn an_event_that_cannot_be_finished_is_a_dead_letter_unless_on_error_says_otherw
     ] {
         let (settings, events) = (interceptor(kind, keys), [Event::new(body)]);
         let rig = Rig::on(Machine::new(1), &(settings.clone() + "selector.optional = b"), "a");
-        let tap = Arc::new(crate::channel::Tap::default());
+        let tap = Arc::new(crate::engine::channel::Tap::default());
         rig.channels["a"].attach(&tap);
         assert_eq!((rig.pass(&events), rig.drain("b"), rig.drain("c")), (vec![], vec![], vec![]));
         assert_eq!(Vec::from_iter(tap.collect().0.iter().map(|(_, batch)| batch.len())), [0]);

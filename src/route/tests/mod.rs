@@ -13,12 +13,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{FindChannel, Outlet, Route};
-use crate::channel::{
+use crate::config::Section;
+use crate::engine::channel::{
     Channel, Edits, Error, FileConfig, Letter, MemoryConfig, Ranges, Ticket, letters,
 };
-use crate::config::Section;
-use crate::event::{Batch, Event};
-use crate::host::sim::Machine;
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::sim::Machine;
 use crate::metrics::SourceMetrics;
 
 const CHANNELS: [&str; 4] = ["a", "b", "c", "d"];

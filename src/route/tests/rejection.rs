@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Rig, interceptor};
-use crate::channel::{Channel, FileConfig, Ranges};
-use crate::event::{Batch, Event};
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, FileConfig, Ranges};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::sim::Machine;
 
 #[test]
 fn one_required_file_channel_keeps_them_and_no_sink_gets_them() {
@@ -96,9 +96,9 @@ fn without_a_file_channel_they_are_kept_in_an_annex_once() {
     sink.submit(&Default::default()).unwrap().wait().unwrap();
     assert_eq!((rig.channels["a"].stats().dead_letters, rig.count("RejectedDropCount")), (2, 1));
 
-    rig.machine.disk.cut_power(crate::disk::sim::Survival::Nothing);
+    rig.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
     let (host, all) = (rig.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
-    let letters = crate::channel::letters(&host, &config, &all).unwrap();
+    let letters = crate::engine::channel::letters(&host, &config, &all).unwrap();
     let letters = letters.map(|it| it.unwrap().unwrap()).map(|it| (it.note.sink, it.event));
     assert!(letters.eq([String::new(), "k".into()].into_iter().zip(events)));
 }

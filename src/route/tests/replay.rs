@@ -1,9 +1,9 @@
 //! What a replay makes of rejected events, after their source's settings have changed.
 
 use super::{CHANNELS, Rig, configure};
-use crate::channel::{Edits, FileConfig};
-use crate::event::{Batch, Event};
-use crate::host::sim::Machine;
+use crate::engine::channel::{Edits, FileConfig};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::sim::Machine;
 use crate::route::{Replay, Replayed};
 
 const INTERCEPTORS: &str = r"

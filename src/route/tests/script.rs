@@ -3,8 +3,8 @@
 use std::fs;
 
 use super::{MAX_EVENT_SIZE, Rig, assert_refused, configure, interceptor};
-use crate::event::Event;
-use crate::host::sim::Machine;
+use crate::engine::event::Event;
+use crate::engine::host::sim::Machine;
 
 fn script(code: &str, keys: &[&str]) -> String {
     let code = format!("code = {}", code.replace('\\', "\\\\").replace('\n', "\\n"));
@@ -83,7 +83,7 @@ fn what_the_log_is_told_holds_nothing_of_the_event() {
     {
         for policy in ["onError = dead_letter", "onError = keep"] {
             let route = configure(&script(code, &[policy])).0.unwrap();
-            let batch = crate::event::Batch::from_iter([&Event::new(r"\p{SECRET}")]).into();
+            let batch = crate::engine::event::Batch::from_iter([&Event::new(r"\p{SECRET}")]).into();
             let (_, outcome) = route.interceptors.apply(&batch, "r", 1000, &Machine::new(1).host());
             let told = outcome.lapses[0].clone().map_or(outcome.first_reason, |(_, cause)| cause);
             assert!(!told.is_empty() && !told.contains("SECRET"), "{code}: {told}");

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{CHANNELS, Rig, assert_refused, configure};
-use crate::channel::{Edits, Ranges};
-use crate::disk::sim::{Call, Fault, Survival};
-use crate::event::{Batch, Event};
-use crate::host::sim::Machine;
+use crate::engine::channel::{Edits, Ranges};
+use crate::engine::disk::sim::{Call, Fault, Survival};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::sim::Machine;
 
 const DROPS: &str = "OptionalDropCount";
 

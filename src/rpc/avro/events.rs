@@ -1,7 +1,7 @@
 //! The events in a call.
 
 use super::binary::Decoder;
-use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
+use crate::engine::event::{Batch, EventRef, Headers, MAX_HEADERS};
 use crate::format::avro::put_event;
 use crate::rpc::limits::EVENT_OVERHEAD;
 use crate::rpc::{Malformed, most_events};

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::pack::write_pack;
 use super::*;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 use crate::testing::seeded;
 
 pub(crate) fn golden(name: &str) -> Vec<u8> {

@@ -5,7 +5,7 @@ mod wire;
 use std::borrow::Cow;
 
 use super::Malformed;
-use crate::event::{Batch, EventRef, Headers, MAX_HEADERS};
+use crate::engine::event::{Batch, EventRef, Headers, MAX_HEADERS};
 pub(crate) use wire::{Envelope, Wire};
 use wire::{Reader, Type, Writer};
 

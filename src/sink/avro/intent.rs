@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::num::NonZero;
 
 use super::Config;
-use crate::channel::{Consumer, Edits, Error, Marks, Ticket};
+use crate::engine::channel::{Consumer, Edits, Error, Marks, Ticket};
 use crate::rpc::avro::SessionId;
 use crate::sink::doubt::risk_duplicates;
 

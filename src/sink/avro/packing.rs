@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::config::Config;
-use crate::channel::{Consumer, Error};
-use crate::event::EventRef;
+use crate::engine::channel::{Consumer, Error};
+use crate::engine::event::EventRef;
 use crate::rpc::avro::{Meta, Outgoing};
 use crate::rpc::most_events;
 use crate::sink::doubt::DeadLetters;

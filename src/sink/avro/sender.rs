@@ -17,9 +17,9 @@ use super::config::Config;
 use super::connection::{Broken, Connection};
 use super::intent::{Intent, erase, release};
 use super::packing::{Call, Packer};
-use crate::channel::{self, Edits};
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::host::Scheduling;
+use crate::engine::channel::{self, Edits};
+use crate::engine::host::Scheduling;
 use crate::rpc::avro::{Link, Meta, Outcome, Outgoing, Response, SessionId};
 use crate::sink::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
 

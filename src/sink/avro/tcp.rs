@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::Duration;
 
-use crate::host::Signal;
+use crate::engine::host::Signal;
 use crate::rpc::Address;
 
 /// A socket that is `WouldBlock` until it is connected.

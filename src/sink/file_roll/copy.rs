@@ -11,14 +11,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::channel::{Consumer, Edits};
 use crate::component::Failure;
-use crate::disk::{Disk, DiskError, Doing, OrAbsent, parent_of};
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Consumer, Edits};
+use crate::engine::disk::{Disk, DiskError, Doing, OrAbsent, parent_of};
+use crate::engine::host::{Host, Signal};
+use crate::engine::wal;
 use crate::sink::growing::{self, Extent, GrowingFile};
 use crate::sink::repack::{Copier, Files, Halt, Repacking};
 use crate::sink::task::Task;
-use crate::wal;
 
 pub(super) const KEY: &[u8] = b"file_roll/repack";
 /// How long a copy that can't be made is tried for. No event is delivered meanwhile.

@@ -20,8 +20,8 @@ pub(super) use output::finish_leftover;
 
 use super::doubt::DeadLetters;
 use super::file_mode::FileMode;
+use super::files::SchemaSites;
 use super::growing::Change;
-use super::hdfs::SchemaSites;
 use super::repack::Repacking;
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::config::{Invalid, Promise, Seconds, Section, keys};

@@ -2,7 +2,7 @@
 
 use super::Config;
 use crate::config::choices;
-use crate::host::Clock;
+use crate::engine::host::Clock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PathManager {

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::Config;
 use super::copy::{self, Copying};
 use super::names::Names;
-use crate::channel::{Consumer, Edits};
 use crate::component::Failure;
-use crate::disk::{DiskError, Doing};
-use crate::host::{Host, Signal};
+use crate::engine::channel::{Consumer, Edits};
+use crate::engine::disk::{DiskError, Doing};
+use crate::engine::host::{Host, Signal};
+use crate::engine::wal;
 use crate::sink::growing::{self, Change, Cut, GrowingFile, Mark};
 use crate::sink::reach::Quarantine;
 use crate::sink::repack::Repacking;
-use crate::wal;
 
 const STATE_KEY: &[u8] = b"file_roll";
 

@@ -1,8 +1,8 @@
 use std::path::Path;
 
 use super::*;
-use crate::disk::sim::{Call, Fault};
-use crate::event::Event;
+use crate::engine::disk::sim::{Call, Fault};
+use crate::engine::event::Event;
 use crate::format::avro::tests::read_all;
 use crate::sink::rig::{Rig, START};
 

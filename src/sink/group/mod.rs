@@ -21,9 +21,9 @@ pub(crate) use config::{Config, Member, Policy, configure, listed, report};
 pub(crate) use config::{FAILOVER_KEYS, KEYS, LOAD_BALANCE_KEYS};
 use turns::{PATIENCE, Turns};
 
-use crate::channel::Channel;
 use crate::component::{Failure, Progress, Sink};
-use crate::host::{Clock, Host, Signal};
+use crate::engine::channel::Channel;
+use crate::engine::host::{Clock, Host, Signal};
 use crate::metrics::SinkMetrics;
 
 /// What the members of one group share. It outlives their restarts.

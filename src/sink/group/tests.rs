@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use proptest::prelude::*;
 
 use super::*;
-use crate::channel::{Consumer, Edits, MemoryConfig};
 use crate::config::Section;
-use crate::event::Event;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Consumer, Edits, MemoryConfig};
+use crate::engine::event::Event;
+use crate::engine::host::sim::Machine;
 use crate::testing::seeded;
 
 const TICK: Duration = Duration::from_millis(100);

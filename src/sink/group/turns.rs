@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::config::{Config, Policy, Selector};
-use crate::host::Signal;
+use crate::engine::host::Signal;
 
 /// How long events wait for a sink that has the turn but may be hanging.
 pub(super) const PATIENCE: Duration = Duration::from_millis(500);

@@ -14,9 +14,9 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::doubt::{DeadLetters, retry_in_doubt};
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Sink, SinkContext};
-use crate::event::EventRef;
+use crate::engine::channel::Edits;
+use crate::engine::event::EventRef;
 use crate::metrics::Counter;
 use crate::rpc::{self, Caller};
 pub(crate) use config::{Config, KEYS, configure};
@@ -87,7 +87,7 @@ impl Sink for Http {
             } else if !status.is_success() {
                 self.dead.mark(consumer, &events, 0, answer);
                 let channel = consumer.channel();
-                self.dropped.add((channel.is_in_kafka() || !channel.keeps_dead_letters()).into());
+                self.dropped.add((channel.is_remote() || !channel.keeps_dead_letters()).into());
                 if config.rollback.of(status) {
                     continue;
                 }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use crate::channel::{Consumer, Edits, Error, Marks};
+use crate::engine::channel::{Consumer, Edits, Error, Marks};
 use crate::sink::doubt::risk_duplicates;
 
 const KEY: &[u8] = b"kafka";

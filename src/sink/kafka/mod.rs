@@ -20,8 +20,8 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
-use crate::channel::{self, Edits, Ticket};
 use crate::component::{Failure, Progress, Sink, SinkContext};
+use crate::engine::channel::{self, Edits, Ticket};
 use crate::kafka::{self, Fit, Sent, Strength, Temper, Writer};
 use blame::{Blame, Fault};
 use config::Transactions;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::Config;
 use crate::component::SinkContext;
-use crate::disk::{Access, Disk, parent_of};
+use crate::engine::disk::{Access, Disk, parent_of};
 
 /// The file, until it is known to exist.
 pub(super) struct Precedent(Option<PathBuf>);

@@ -6,7 +6,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 
 use super::Config;
 use crate::component::SinkContext;
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 use crate::format::escapes::{Expander, Timing};
 use crate::kafka::{INTERNAL_TOPICS, Record, is_topic_name};
 use crate::metrics::Tally;

@@ -4,8 +4,8 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use super::*;
-use crate::disk::sim::{Call, Fault};
-use crate::event::Event;
+use crate::engine::disk::sim::{Call, Fault};
+use crate::engine::event::Event;
 use crate::format::avro::tests::read_all;
 
 const GZIP: &str = "hdfs.fileType = CompressedStream; hdfs.codeC = gzip";
@@ -197,7 +197,7 @@ fn a_file_with_no_word_of_repacking_in_the_log_is_cut_and_finished() {
     let (key, value) = state.find(|(key, _)| key.starts_with(b"hdfs/repack/")).unwrap();
     // Gzip, no container; no mode, copy or failure.
     assert_eq!(value, [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
-    consumer.submit(crate::channel::Edits::new().remove(key)).unwrap().wait().unwrap();
+    consumer.submit(crate::engine::channel::Edits::new().remove(key)).unwrap().wait().unwrap();
     drop(consumer);
     rig.run();
     assert_eq!(only_file(&rig), written);

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::*;
-use crate::disk::sim::Survival;
-use crate::disk::{Access, Disk, Mode};
+use crate::engine::disk::sim::Survival;
+use crate::engine::disk::{Access, Disk, Mode};
 use crate::format::avro::tests::read_all;
 
 type Deed = fn(&dyn Disk, &Path);
@@ -116,7 +116,7 @@ fn a_change_to_one_bucket_repeats_nothing_in_another() {
     for ((name, deed), moment) in DEEDS.into_iter().flat_map(|it| (0..20).map(move |at| (it, at))) {
         let mut rig = hdfs_rig("hdfs.filePrefix = f%{k}");
         let path = begin(&mut rig);
-        let other = |body| [crate::event::Event::new(body).with_header("k", "other")];
+        let other = |body| [crate::engine::event::Event::new(body).with_header("k", "other")];
         rig.put(other("c"));
         rig.run();
         rig.put_words("d");

@@ -5,7 +5,7 @@ mod meddling;
 mod schemas;
 
 use super::rig::Rig;
-use super::{file_roll, hdfs};
+use super::{file_roll, files};
 use crate::config::Section;
 
 /// An `hdfs` sink under `/out` that never rolls, with further `settings` between semicolons.
@@ -13,7 +13,7 @@ fn hdfs_rig(settings: &str) -> Rig {
     let basics = "hdfs.path = file:/out; hdfs.fileType = DataStream; hdfs.rollInterval = 0; \
                   hdfs.rollCount = 0; hdfs.rollSize = 0";
     let settings = format!("{basics}; {settings}").replace("; ", "\n");
-    Rig::new(Section::parse(&settings, hdfs::KEYS, hdfs::configure).unwrap(), hdfs::start)
+    Rig::new(Section::parse(&settings, files::KEYS, files::configure).unwrap(), files::start)
 }
 
 /// The same for `file_roll`, whose keys are given without `sink.`.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::event::Event;
+use crate::engine::event::Event;
 use crate::format::avro::Header;
 
 const BODIES: &str = "serializer = org.apache.flume.sink.hdfs.AvroEventSerializer$Builder";

@@ -9,10 +9,10 @@ use tracing::warn;
 
 use super::config::Config;
 use super::sessions::{Session, Sessions};
-use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::{Failure, Progress, SourceContext};
-use crate::event::Batch;
-use crate::host::Throttle;
+use crate::engine::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::engine::event::Batch;
+use crate::engine::host::Throttle;
 use crate::rpc::avro::Meta;
 use crate::source::memory::Pool;
 

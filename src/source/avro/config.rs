@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::ip_filter::Rules;
-use crate::channel::Marks;
 use crate::config::{Ignored, Invalid, Millis, Promise, Seconds, Section, Transport, keys};
-use crate::disk::Disk;
+use crate::engine::channel::Marks;
+use crate::engine::disk::Disk;
 use crate::rpc::Endpoint;
 use crate::rpc::avro::Compression;
 use crate::source::input::Input;

@@ -9,8 +9,8 @@ use tracing::debug;
 
 use super::collector::{Collector, Debt, Refusal};
 use super::sessions::Session;
-use crate::channel::{self, Ticket};
-use crate::event::Batch;
+use crate::engine::channel::{self, Ticket};
+use crate::engine::event::Batch;
 use crate::rpc::Malformed;
 use crate::rpc::avro::{
     Link, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response, Welcome,

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::channel::{Edits, Error, Marks, Ticket};
-use crate::event::Batch;
+use crate::engine::channel::{Edits, Error, Marks, Ticket};
+use crate::engine::event::Batch;
 use crate::route::Outlet;
 use crate::rpc::avro::SessionId;
 use crate::source::positions::{CursorKind, Position};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Collector, KEYS, Peer, Wait, configure};
-use crate::channel::{Channel, FileConfig, MemoryConfig};
 use crate::component::SourceContext;
 use crate::config::Section;
-use crate::event::Event;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, FileConfig, MemoryConfig};
+use crate::engine::event::Event;
+use crate::engine::host::sim::Machine;
 use crate::route::Outlet;
 use crate::rpc::avro::tests::{Tap, call, golden, golden_calls, packs};
 use crate::rpc::avro::{Compression, Greeting, Meta, Outcome, Response, Role, Welcome};

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::SourceContext;
-use crate::event::Batch;
+use crate::engine::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::engine::event::Batch;
 
 /// A batch ends early once it is this large.
 const FULL_BYTES: usize = 1 << 20;

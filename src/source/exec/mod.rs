@@ -17,10 +17,10 @@ use tracing::{error, info, warn};
 
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Invalid, Millis, Section, keys};
+use crate::engine::host::{Signal, Throttle};
 use crate::format::charset::Charset;
 use crate::format::splitter::{End, Splitter};
 use crate::format::transcode::{encode, text_that_fits};
-use crate::host::{Signal, Throttle};
 use batches::Batches;
 use group::Ending;
 use run::{READS_AHEAD, Run};

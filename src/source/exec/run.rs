@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::Settings;
 use super::group::Group;
+use crate::engine::host::Signal;
 use crate::format::splitter::Splitter;
-use crate::host::Signal;
 
 const READ_BYTES: usize = 64 << 10;
 /// With this many reads waiting the pipe is left to fill, which makes the command wait.

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode;
 
 use super::json::{self, Events};
 use crate::config::{Value, choices};
-use crate::event::{Batch, Headers, MAX_HEADERS};
+use crate::engine::event::{Batch, Headers, MAX_HEADERS};
 use crate::format::charset::Charset;
 use crate::format::splitter::Splitter;
 use crate::format::transcode::{self, Decoder, OnError};

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use crate::event::{Headers, MAX_HEADERS};
+use crate::engine::event::{Headers, MAX_HEADERS};
 use crate::format::splitter::trim;
 
 const MAX_DEPTH: usize = 256;

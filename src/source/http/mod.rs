@@ -23,12 +23,12 @@ use tokio::time::timeout;
 
 use super::intake::{Intake, Key, Patience, Refusal, Retention, Served, Stored};
 use super::upload::{self, Uploads};
-use crate::channel::Marks;
 use crate::component::{Failure, SourceContext};
 use crate::config::{
     CommaList, Ignored, Invalid, Promise, Refused, Seconds, Section, Transport, keys,
 };
-use crate::disk::Disk;
+use crate::engine::channel::Marks;
+use crate::engine::disk::Disk;
 use crate::rpc::most_events;
 use crate::rpc::{Listener, Protocol, close_gently};
 use crate::source::input::Input;

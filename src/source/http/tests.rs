@@ -5,8 +5,8 @@ use base64::prelude::*;
 use flate2::write::GzEncoder;
 
 use super::*;
-use crate::channel::Channel;
-use crate::event::Event;
+use crate::engine::channel::Channel;
+use crate::engine::event::Event;
 use crate::source::rig::{PATIENCE, Running, channel, golden_event, wait_until};
 use crate::testing::golden_table;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 
-use crate::channel::{Edits, Error, Marks, Ticket};
 use crate::component::SourceContext;
+use crate::engine::channel::{Edits, Error, Marks, Ticket};
 use crate::metrics::Tally;
 use crate::source::positions::{CursorKind, Position};
 

@@ -13,10 +13,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::channel::{Edits, Error, ErrorKind, Ticket};
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::event::Batch;
-use crate::host::{Clock, Signal, Throttle};
+use crate::engine::channel::{Edits, Error, ErrorKind, Ticket};
+use crate::engine::event::Batch;
+use crate::engine::host::{Clock, Signal, Throttle};
 use crate::metrics::SourceMetrics;
 use crate::rpc::Listener;
 pub(super) use keys::CURSOR_KIND;

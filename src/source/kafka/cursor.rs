@@ -1,7 +1,7 @@
 //! The source's cursor, and what an edit of the configuration leaves of it.
 
 use super::Config;
-use crate::channel::Marks;
+use crate::engine::channel::Marks;
 use crate::format::java_regex::JavaRegex;
 use crate::kafka::{Offsets, Place, Survey, Topics};
 

@@ -11,13 +11,13 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers as _};
 
 use super::outbox::Outbox;
-use crate::channel::{Edits, Marks};
 use crate::component::{Failure, Progress, Source, SourceContext};
 use crate::config::{Ignored, Invalid, Names, Promise, Section, keys};
-use crate::disk::Disk;
-use crate::event::{Batch, Headers};
+use crate::engine::channel::{Edits, Marks};
+use crate::engine::disk::Disk;
+use crate::engine::event::{Batch, Headers};
+use crate::engine::host::contain;
 use crate::format::java_regex::JavaRegex;
-use crate::host::contain;
 use crate::kafka::{KEY_HEADER, Mirroring, Reader, Settings, Side, Topics};
 use crate::kafka::{is_topic_name, refuse_strays, unpack};
 use crate::metrics::Tally;

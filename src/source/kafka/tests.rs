@@ -8,8 +8,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::types::RDKafkaApiKey;
 
 use super::*;
-use crate::channel::{Channel, Marks, MemoryConfig};
-use crate::host::Host;
+use crate::engine::channel::{Channel, Marks, MemoryConfig};
+use crate::engine::host::Host;
 use crate::kafka::Survey;
 use crate::route::Outlet;
 

@@ -2,7 +2,7 @@
 
 use encoding_rs::UTF_8;
 
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::format::charset::Charset;
 use crate::format::splitter::{End, Splitter, boundary};
 use crate::format::transcode::{Decoder, OnError};

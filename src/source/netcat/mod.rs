@@ -16,7 +16,7 @@ use super::intake::{Intake, Patience, Refusal, Served};
 use super::unguarded;
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Promise, Section, Transport, keys};
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::format::charset::Charset;
 use crate::metrics::Tally;
 use crate::rpc::{Endpoint, Listener, Protocol, close_gently};

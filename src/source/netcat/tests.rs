@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::*;
 
 use super::*;
-use crate::channel::Channel;
+use crate::engine::channel::Channel;
 use crate::source::rig::{Module, PATIENCE, Running, channel, wait_until};
 
 const NETCAT: Module<Config> = (KEYS, configure, start);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::cursor::Stamp;
 use super::env::Env;
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 
 /// How long a file that was set aside must stay unchanged before it is tried again.
 const REST: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use super::aside::Trouble;
 use super::config::Completion;
 use super::cursor::Stamp;
 use super::env::Env;
-use crate::disk::{Access, DiskError, Doing, Mode, OrAbsent, parent_of};
+use crate::engine::disk::{Access, DiskError, Doing, Mode, OrAbsent, parent_of};
 
 const MAX_MARKER_BYTES: u64 = 64;
 

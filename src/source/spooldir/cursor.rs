@@ -10,9 +10,9 @@ use bincode::config::{Configuration, Fixint, LittleEndian};
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use crate::channel::{Edits, Marks};
 use crate::component::Failure;
-use crate::disk::{Disk, Stat};
+use crate::engine::channel::{Edits, Marks};
+use crate::engine::disk::{Disk, Stat};
 use crate::source::input::Input;
 use crate::source::positions::{self, CursorKind};
 

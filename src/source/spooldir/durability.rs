@@ -8,8 +8,8 @@ use std::{io, thread};
 
 use super::env::Env;
 use super::reader::Reader;
-use crate::disk::{DiskError, File, if_possible};
-use crate::host::Scheduling;
+use crate::engine::disk::{DiskError, File, if_possible};
+use crate::engine::host::Scheduling;
 
 /// Syncs that wait together share one commit of the file system's journal.
 const THREADS: usize = 16;

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::config::Config;
 use super::cursor::Stamp;
-use crate::disk::{DiskError, Doing, OrAbsent, Writers, if_possible};
-use crate::host::{Host, Throttle};
+use crate::engine::disk::{DiskError, Doing, OrAbsent, Writers, if_possible};
+use crate::engine::host::{Host, Throttle};
 use crate::metrics::SourceMetrics;
 
 /// The things that are counted and warned of, but hold nothing up.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::cursor::Stamp;
 use super::env::Env;
-use crate::disk::{DiskError, Doing, OrAbsent};
+use crate::engine::disk::{DiskError, Doing, OrAbsent};
 use crate::format::avro::{Header, read_long};
 
 const NAME: &str = ".flumespool-main.meta";

@@ -7,7 +7,7 @@ use crc32fast::Hasher;
 
 use super::cursor::Position;
 use super::packed::Packed;
-use crate::disk::File;
+use crate::engine::disk::File;
 
 /// What a file holds: its own bytes, or those that were packed into it.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::config::Order;
 use super::cursor::Stamp;
 use super::env::{Env, Mishap};
-use crate::disk::{DiskError, Doing, Kind, OrAbsent};
+use crate::engine::disk::{DiskError, Doing, Kind, OrAbsent};
 use crate::format::java_regex::JavaRegex;
 
 pub(super) struct Candidate {

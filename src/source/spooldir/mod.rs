@@ -29,10 +29,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::disk::{DiskError, Doing, Kind, Writers};
-use crate::event::Batch;
+use crate::engine::channel::Edits;
+use crate::engine::disk::{DiskError, Doing, Kind, Writers};
+use crate::engine::event::Batch;
 use crate::route::Outlet;
 use aside::{Aside, Trouble};
 use completion::Completions;

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::input::{Content, Origin};
-use crate::disk::File;
+use crate::engine::disk::File;
 use crate::format::archive::Archive;
 use crate::format::text::START_BYTES;
 

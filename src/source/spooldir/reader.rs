@@ -15,8 +15,8 @@ use super::env::{Env, Mishap};
 use super::input::{Content, Input, Origin};
 use super::listing::Candidate;
 use super::packed::{Check, Packed};
-use crate::disk::{DiskError, Doing, File, Mode, OrAbsent};
-use crate::event::{Batch, Headers};
+use crate::engine::disk::{DiskError, Doing, File, Mode, OrAbsent};
+use crate::engine::event::{Batch, Headers};
 use crate::format::archive::Archive;
 use crate::format::text::START_BYTES;
 

@@ -12,7 +12,7 @@ use super::frames::Part;
 use super::prefix::Prefix;
 use super::time::{Stamp, Time};
 use crate::config::{Kind, Value};
-use crate::event::{Batch, Headers};
+use crate::engine::event::{Batch, Headers};
 use crate::format::text::BYTE_ORDER_MARK;
 
 const STATUS: &str = "flume.syslog.status";

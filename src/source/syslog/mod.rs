@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use super::unguarded;
 use crate::config::{Invalid, Promise, Section, keys};
-use crate::event::Headers;
+use crate::engine::event::Headers;
 #[cfg(any(test, fuzzing))]
 pub(crate) use frames::Framer;
 pub(crate) use message::{Dialect, Keep, Parser, Receipt, Syntax};

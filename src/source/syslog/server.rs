@@ -13,7 +13,7 @@ use super::frames::{Framer, Part};
 use super::{Common, Dialect, Parser, Sender};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Key, Millis, Seconds, Section, Transport, keys};
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::format::charset::Charset;
 use crate::format::transcode::{Decoder, OnError};
 use crate::metrics::Tally;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::{Fingerprint, Head, Window};
 use super::stream::{FileId, Identity, Packed, Role, StreamId};
 use super::trail::{Stretch, Trail};
-use crate::channel::{Edits, Marks};
+use crate::engine::channel::{Edits, Marks};
 use crate::source::positions::{CursorKind, Position};
 
 const VERSION: u8 = 1;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::Config;
-use crate::disk::{DiskError, Doing, File, if_possible};
-use crate::host::{Host, Throttle};
+use crate::engine::disk::{DiskError, Doing, File, if_possible};
+use crate::engine::host::{Host, Throttle};
 use crate::metrics::SourceMetrics;
 
 /// The things that are counted and warned of.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::disk::File;
+use crate::engine::disk::File;
 
 /// The part of a file's start that is remembered line by line.
 pub(super) const HEAD_BYTES: usize = 4096;

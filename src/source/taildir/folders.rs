@@ -12,7 +12,7 @@ use super::env::Env;
 use super::names::{initials_of, is_for_old_logs, name_of};
 use super::position_file::is_own_file;
 use super::stream::FileId;
-use crate::disk::{DiskError, Doing, Entry, Kind, OrAbsent, parent_of};
+use crate::engine::disk::{DiskError, Doing, Entry, Kind, OrAbsent, parent_of};
 
 /// A folder can change again without its time moving for this long, on the coarsest file systems.
 const TIME_GRAIN: Duration = Duration::from_secs(2);

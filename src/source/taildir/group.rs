@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::disk::parent_of;
-use crate::event::Headers;
+use crate::engine::disk::parent_of;
+use crate::engine::event::Headers;
 use crate::format::java_regex::JavaRegex;
 
 /// One of a pattern's folders.

@@ -36,9 +36,9 @@ use std::time::Duration;
 use rustix::process::{Resource, getrlimit};
 
 use super::outbox::Outbox;
-use crate::channel::Edits;
 use crate::component::{Failure, Progress, Source, SourceContext};
-use crate::host::Scheduling;
+use crate::engine::channel::Edits;
+use crate::engine::host::Scheduling;
 use crate::route::Outlet;
 pub(crate) use config::{Config, KEYS, configure};
 use cursor::Cursor;

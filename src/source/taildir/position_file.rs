@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 use super::cursor::{self, Cursor, ExportHash, Signer};
 use super::env::Env;
 use super::stream::Role;
-use crate::channel::{Edits, ErrorKind, Marks};
 use crate::component::Failure;
-use crate::disk::{Access, DiskError, Doing, OrAbsent, parent_of};
-use crate::host::Throttle;
+use crate::engine::channel::{Edits, ErrorKind, Marks};
+use crate::engine::disk::{Access, DiskError, Doing, OrAbsent, parent_of};
+use crate::engine::host::Throttle;
+use crate::engine::wal::{self, OpenError, Unreadable};
 use crate::route::Outlet;
-use crate::wal::{self, OpenError, Unreadable};
 
 const CURSOR_MAGIC: &[u8; 8] = b"flumersT";
 const MAX_FILE_BYTES: u64 = 256 << 20;

@@ -13,9 +13,9 @@ use super::records::{Cutter, Flush, MAX_MARK_BYTES};
 use super::stream::{Stream, StreamId};
 use super::text::{CR, LF, NUL, Text};
 use super::unpacker::Unpacker;
-use crate::channel::Edits;
-use crate::disk::{DiskError, Doing, File};
-use crate::event::{Batch, Headers};
+use crate::engine::channel::Edits;
+use crate::engine::disk::{DiskError, Doing, File};
+use crate::engine::event::{Batch, Headers};
 use crate::source::outbox::Outbox;
 
 /// Large enough to make a system call's cost vanish, small enough to stay in the processor's cache.

@@ -12,7 +12,7 @@ use super::names::Family;
 use super::text::Text;
 use super::trail::Trail;
 use super::unpacker::Unpacker;
-use crate::disk::{Disk, DiskError, Doing, File, Mode, OrAbsent, Stat};
+use crate::engine::disk::{Disk, DiskError, Doing, File, Mode, OrAbsent, Stat};
 
 /// How long a file must stand still before it is taken to be what it looks like.
 pub(super) const MOMENT: Duration = Duration::from_secs(2);

@@ -12,8 +12,8 @@ use super::fingerprint::Fingerprint;
 use super::names::{Family, family_of};
 use super::stream::{FileId, Identity, Place, Role, Stream, StreamId};
 use super::trail::{self, Trail};
-use crate::channel::Edits;
-use crate::disk::{File, Stat};
+use crate::engine::channel::Edits;
+use crate::engine::disk::{File, Stat};
 
 /// So many files that are gone are remembered, in case they come back or turn up in an archive.
 const MAX_GONE: usize = 1024;

@@ -13,7 +13,7 @@ use super::fingerprint::{Fingerprint, HEAD_BYTES, Head, WINDOW_BYTES, Window};
 use super::names::starts_like_archive;
 use super::stream::FileId;
 use super::unpacker::{SLICE_BYTES, content_of};
-use crate::disk::{DiskError, Doing, Stat};
+use crate::engine::disk::{DiskError, Doing, Stat};
 
 /// How long a result is kept after it was last asked for.
 const MEMORY: Duration = Duration::from_secs(600);

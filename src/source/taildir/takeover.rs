@@ -8,7 +8,7 @@ use super::cursor::{self, Cursor};
 use super::group::Group;
 use super::names::former_names;
 use super::stream::{Identity, StreamId};
-use crate::channel::Marks;
+use crate::engine::channel::Marks;
 use crate::source::input::Input;
 
 impl Input for Config {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use super::fingerprint::{Head, read_start};
-use crate::disk::File;
+use crate::engine::disk::File;
 
 const STRETCH_LINES: usize = 64;
 /// A stretch of long lines ends here, so that checking it takes little memory.

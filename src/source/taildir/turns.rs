@@ -6,9 +6,9 @@ use super::Taildir;
 use super::reader::{Outcome, Turn, patience_for};
 use super::records::Flush;
 use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, Stream, StreamId};
-use crate::channel::Edits;
-use crate::disk::{DiskError, Doing, Stat, parent_of};
-use crate::event::Batch;
+use crate::engine::channel::Edits;
+use crate::engine::disk::{DiskError, Doing, Stat, parent_of};
+use crate::engine::event::Batch;
 
 /// How long a deleted file stays open after its last growth, for a writer that still has it.
 const DELETED_PATIENCE: Duration = Duration::from_secs(5);

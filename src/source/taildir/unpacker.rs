@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use super::fingerprint::read_start;
-use crate::disk::File;
+use crate::engine::disk::File;
 use crate::format::archive::Archive;
 
 /// What is unpacked in one go without being delivered, so that other files keep their turns.

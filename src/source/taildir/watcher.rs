@@ -12,7 +12,7 @@ use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 
 use super::stream::FileId;
-use crate::host::Signal;
+use crate::engine::host::Signal;
 
 /// Past this many changed files, all files are looked at instead.
 const MAX_HINTS: usize = 4096;

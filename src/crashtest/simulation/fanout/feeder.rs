@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::channel::{Channel, Edits, Error, ErrorKind, Ticket};
 use crate::config::Section;
 use crate::crashtest::simulation::world::{Stop, Verdict, World, require};
-use crate::event::{Batch, Event};
+use crate::engine::channel::{Channel, Edits, Error, ErrorKind, Ticket};
+use crate::engine::event::{Batch, Event};
 use crate::metrics::SourceMetrics;
 use crate::route::{FindChannel, Outlet, Route};
 

@@ -11,10 +11,10 @@ use std::time::Duration;
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
-use crate::channel::{
+use crate::engine::channel::{
     Channel, Consumer, Edits, Error, Marks, MemoryConfig, Ranges, letters, reconcile,
 };
-use crate::event::EventRef;
+use crate::engine::event::EventRef;
 use feeder::{Feeder, Member, number_in};
 
 #[derive(Clone, Copy, Debug)]

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Destination, StartSink, avro_file, sink};
 use crate::crashtest::simulation::world::{Verdict, World, require};
-use crate::disk::Kind;
-use crate::sink::hdfs;
+use crate::engine::disk::Kind;
+use crate::sink::files;
 
 struct Bucketed {
     root: PathBuf,
@@ -43,7 +43,7 @@ pub(in crate::crashtest::simulation) fn bucketed(
         in_use.into(),
     ];
     let settings = settings.iter().filter(|it| !it.is_empty()).map(|it| format!("hdfs.{it}\n"));
-    let start = sink(&String::from_iter(settings), hdfs::KEYS, hdfs::configure, hdfs::start)?;
+    let start = sink(&String::from_iter(settings), files::KEYS, files::configure, files::start)?;
     let has_in_use_names = !in_use.starts_with("empty");
     Ok((start, Box::new(Bucketed { root, has_in_use_names, finished: RefCell::default() })))
 }
@@ -90,7 +90,7 @@ fn is_in_use(path: &Path) -> bool {
 
 fn files_under(world: &World, dir: &Path) -> Vec<PathBuf> {
     let entries = world.files.list(dir).unwrap_or_default().into_iter();
-    let below = |entry: crate::disk::Entry| match entry.kind {
+    let below = |entry: crate::engine::disk::Entry| match entry.kind {
         Kind::Dir => files_under(world, &dir.join(entry.name)),
         _ => vec![dir.join(entry.name)],
     };

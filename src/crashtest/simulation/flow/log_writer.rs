@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 
 use super::lines::{Line, Stream};
 use crate::crashtest::simulation::world::{Verdict, World};
-use crate::disk::sim::{Call, Fault, SimDisk};
-use crate::disk::{Access, Disk, Mode};
+use crate::engine::disk::sim::{Call, Fault, SimDisk};
+use crate::engine::disk::{Access, Disk, Mode};
+use crate::engine::host::sim::SimClock;
 use crate::format::archive::Archive;
-use crate::host::sim::SimClock;
 
 pub(super) const LOGS: &str = "/logs";
 
@@ -75,7 +75,7 @@ impl Chores {
             self.clock.advance(Duration::from_millis(1));
             let open = |path: &Path| self.files.open(path, Mode::Create(Access::Shared));
             let log = open(&self.log)?;
-            let sync = |file: &dyn crate::disk::File| {
+            let sync = |file: &dyn crate::engine::disk::File| {
                 file.sync().and_then(|()| self.files.sync_dir(LOGS.as_ref()))
             };
             match &chore {

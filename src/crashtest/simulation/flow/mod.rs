@@ -18,10 +18,10 @@ use std::time::Duration;
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
-use crate::channel::{Channel, reconcile};
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
 use crate::config::{Invalid, Keys, Section};
-use crate::host::Signal;
+use crate::engine::channel::{Channel, reconcile};
+use crate::engine::host::Signal;
 use crate::route::Outlet;
 use lines::{Stream, audit};
 

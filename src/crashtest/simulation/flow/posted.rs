@@ -10,7 +10,7 @@ use super::lines::{Line, Stream};
 use super::{Feed, StartSource};
 use crate::component::{Failure, Progress, Source};
 use crate::crashtest::simulation::world::{Verdict, World};
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::source::intake::{Answer, Door, Intake, Key, Patience, Retention};
 
 struct Posted([Stream; 1]);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Destination, StartSink, avro_file, sink};
 use crate::crashtest::simulation::world::{Verdict, World, require};
-use crate::disk::Access;
+use crate::engine::disk::Access;
 use crate::sink::file_roll;
 
 struct Rolled {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::lines::{Line, Stream};
 use super::{Feed, StartSource, source};
 use crate::crashtest::simulation::world::{Stop, Verdict, World};
-use crate::disk::sim::Volume;
-use crate::disk::{Access, Mode};
+use crate::engine::disk::sim::Volume;
+use crate::engine::disk::{Access, Mode};
 use crate::format::archive::Archive;
 use crate::source::spooldir;
 

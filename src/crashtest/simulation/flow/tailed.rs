@@ -4,7 +4,7 @@ use super::lines::Stream;
 use super::log_writer::{LOGS, LogWriter};
 use super::{Feed, StartSource, source};
 use crate::crashtest::simulation::world::{Verdict, World};
-use crate::disk::sim::Volume;
+use crate::engine::disk::sim::Volume;
 use crate::source::taildir;
 
 const POSITION_FILE: &str = "/state/taildir/position.json";

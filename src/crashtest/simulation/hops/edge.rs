@@ -3,11 +3,11 @@
 use super::network::{Network, Owner};
 use super::store::Store;
 use super::{Terms, configured};
-use crate::channel::{Channel, Edits, ErrorKind, Producer};
 use crate::component::{Failure, Sink, SinkContext};
 use crate::crashtest::simulation::world::{Verdict, World, require};
-use crate::event::{Batch, Event};
-use crate::host::Signal;
+use crate::engine::channel::{Channel, Edits, ErrorKind, Producer};
+use crate::engine::event::{Batch, Event};
+use crate::engine::host::Signal;
 use crate::rpc::avro::{Compression, Role};
 use crate::sink::avro::{Config, KEYS, Sender, configure};
 use crate::sink::leftover::release;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::crashtest::simulation::world::World;
-use crate::disk::sim::SimDisk;
+use crate::engine::disk::sim::SimDisk;
 
 /// The connections to one address.
 #[derive(Clone)]

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::channel::Channel;
 use crate::crashtest::simulation::site::Site;
 use crate::crashtest::simulation::world::{Moment, Verdict, World, require};
-use crate::disk::{Access, parent_of};
+use crate::engine::channel::Channel;
+use crate::engine::disk::{Access, parent_of};
 
 pub(super) struct Store {
     pub site: Site,

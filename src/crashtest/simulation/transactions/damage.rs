@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use super::ledger::{Contents, EventId, Ledger, Sighting};
 use super::session::{Halt, Session};
 use super::{MOVES, Transactions};
-use crate::channel::{ErrorKind, OnCorruption, Stats, repair};
 use crate::crashtest::simulation::driver::{Settling, Workload};
 use crate::crashtest::simulation::world::{Moment, Verdict, World, require};
-use crate::disk::parent_of;
+use crate::engine::channel::{ErrorKind, OnCorruption, Stats, repair};
+use crate::engine::disk::parent_of;
 
 const SECTOR: usize = 512;
 const BLOCK: u64 = 4096;

@@ -2,7 +2,7 @@
 
 use super::ledger::EventId;
 use crate::crashtest::simulation::world::{Stop, Verdict};
-use crate::event::{Event, EventRef};
+use crate::engine::event::{Event, EventRef};
 
 pub(super) fn event(id: EventId) -> Event {
     let mut rng = fastrand::Rng::with_seed(id);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::driver::{Settling, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
-use crate::channel::{ErrorKind, letters};
+use crate::engine::channel::{ErrorKind, letters};
 use session::{Action, Books, Halt, Session};
 
 pub(super) use damage::damaged;

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::events::{event, identify};
 use super::ledger::{EventId, Ledger, OWNERS, Owner, Sighting, Transaction};
-use crate::channel::{Channel, Consumer, Edits, Error, Events, Producer, Put, Take, Ticket};
 use crate::crashtest::simulation::world::{Stop, World, require};
-use crate::disk::sim::{Call, Fault};
-use crate::event::Batch;
+use crate::engine::channel::{
+    Channel, Consumer, Edits, Error, Events, Producer, Put, Take, Ticket,
+};
+use crate::engine::disk::sim::{Call, Fault};
+use crate::engine::event::Batch;
 
 const PRODUCERS: [&str; OWNERS] = ["r1", "r2"];
 const CONSUMERS: [&str; OWNERS] = ["k1", "k2"];

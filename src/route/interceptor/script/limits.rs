@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rhai::{Dynamic, Engine, EvalAltResult, EvalContext, Position};
 
 use super::values::MAX_DEPTH;
-use crate::event::Event;
+use crate::engine::event::Event;
 
 /// These two keep a script well within a thread's stack.
 const MAX_CALL_DEPTH: usize = 16;

@@ -7,7 +7,7 @@ use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, Position, Scope};
 
 use super::limits::{self, Limits};
 use super::{library, numbers, values};
-use crate::event::Event;
+use crate::engine::event::Event;
 use crate::route::interceptor::custom::{Interceptor, Verdict};
 use crate::route::interceptor::trouble::confide;
 use crate::route::interceptor::{MAX_REASON_BYTES, Trouble};

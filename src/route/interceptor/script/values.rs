@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::numbers::{self, BigNumber};
-use crate::event::{Event, MAX_HEADERS};
+use crate::engine::event::{Event, MAX_HEADERS};
 
 /// How deeply arrays and maps may nest.
 pub(super) const MAX_DEPTH: usize = 128;

@@ -1,7 +1,7 @@
 //! Each record of an Avro container file as an event, in its binary encoding.
 
 use super::{Deserializer, Fault, Input, Record, check_size};
-use crate::event::Headers;
+use crate::engine::event::Headers;
 use crate::format::avro::{AvroError, Block, Header};
 use crate::source::spooldir::config::SchemaType;
 use crate::source::spooldir::cursor::Position;

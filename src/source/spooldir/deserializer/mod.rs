@@ -8,7 +8,7 @@ use std::io;
 
 use super::config::Format;
 use super::input::Input;
-use crate::event::Headers;
+use crate::engine::event::Headers;
 
 pub(super) trait Deserializer: Send {
     fn next(&mut self, input: &mut Input) -> Result<Option<Record<'_>>, Fault>;

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Config, KEYS, Spool, configure, start};
-use crate::channel::{Channel, Edits, FileConfig, MemoryConfig};
 use crate::component::{Progress, Source, SourceContext};
 use crate::config::Section;
-use crate::disk::sim::{Call, Fault, Survival};
-use crate::disk::{Access, Disk, Kind, Mode, parent_of};
-use crate::event::Event;
-use crate::host::sim::Machine;
+use crate::engine::channel::{Channel, Edits, FileConfig, MemoryConfig};
+use crate::engine::disk::sim::{Call, Fault, Survival};
+use crate::engine::disk::{Access, Disk, Kind, Mode, parent_of};
+use crate::engine::event::Event;
+use crate::engine::host::sim::Machine;
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 

@@ -2,7 +2,7 @@
 
 use super::contents::{golden, golden_events};
 use super::*;
-use crate::event::Batch;
+use crate::engine::event::Batch;
 use crate::format::avro::tests::{container, long};
 use crate::source::spooldir::cursor::{Entry, Position, Stamp};
 

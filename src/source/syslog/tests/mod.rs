@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use super::frames::Part;
 use super::*;
 use crate::config::Value;
-use crate::event::{Batch, Event};
+use crate::engine::event::{Batch, Event};
 use crate::format::charset::Charset;
 use crate::source::rig::{PATIENCE, Running, channel, golden_event, wait_until};
 use crate::testing::golden_table;

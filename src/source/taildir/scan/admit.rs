@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
 use super::generations::Lineage;
-use crate::disk::{DiskError, Doing};
+use crate::engine::disk::{DiskError, Doing};
 use crate::source::taildir::env::Mishap;
 use crate::source::taildir::fingerprint::{Head, PROOF_BYTES, read_start};
 use crate::source::taildir::names::{

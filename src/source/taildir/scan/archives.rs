@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
-use crate::disk::DiskError;
+use crate::engine::disk::DiskError;
 use crate::source::taildir::fingerprint::{Fingerprint, PROOF_BYTES};
 use crate::source::taildir::names::{
     are_namesakes, family_of, former_names, is_derived_from, original_of_archive,

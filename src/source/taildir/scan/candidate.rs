@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use super::Scan;
 use super::generations::{age_order, latest, sort_by_age};
-use crate::disk::{Disk, DiskError, Doing, OrAbsent, Stat, parent_of};
+use crate::engine::disk::{Disk, DiskError, Doing, OrAbsent, Stat, parent_of};
 use crate::format::archive::Archive;
 use crate::source::taildir::fingerprint::{Fingerprint, Head, Window, read_start};
 use crate::source::taildir::folders::Name;

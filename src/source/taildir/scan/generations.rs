@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Scan;
 use super::candidate::{Candidate, Form};
-use crate::disk::{Stat, parent_of};
+use crate::engine::disk::{Stat, parent_of};
 use crate::source::taildir::names::{
     Family, family_of, former_names, is_for_old_logs, name_of, original_of_archive, seniority,
     unpacked, without_digits,

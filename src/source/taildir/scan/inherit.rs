@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
-use crate::disk::{DiskError, Doing, parent_of};
+use crate::engine::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::env::Mishap;
 use crate::source::taildir::fingerprint::{Fingerprint, Head, PROOF_BYTES};
 use crate::source::taildir::names::{

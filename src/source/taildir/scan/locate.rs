@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Scan;
-use crate::disk::{DiskError, Doing, parent_of};
+use crate::engine::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::fingerprint::Window;
 use crate::source::taildir::folders::Folders;
 use crate::source::taildir::names::{

@@ -33,7 +33,7 @@ use super::names::Family;
 use super::stream::{FAILURE_PATIENCE, FileId, StreamId};
 use super::streams::Streams;
 use super::surveys::Surveys;
-use crate::disk::{DiskError, Stat, parent_of};
+use crate::engine::disk::{DiskError, Stat, parent_of};
 use candidate::Candidate;
 use loss::Farewell;
 use strays::Shapes;

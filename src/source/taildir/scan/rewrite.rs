@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Scan;
 use super::candidate::{Candidate, Fate};
 use super::inherit::Likeness;
-use crate::disk::{DiskError, Doing};
+use crate::engine::disk::{DiskError, Doing};
 use crate::source::taildir::env::Mishap;
 use crate::source::taildir::fingerprint::{Common, Fingerprint, PROOF_BYTES, Window};
 use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};

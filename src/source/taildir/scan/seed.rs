@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::generations::age_order;
 use super::{Scan, Scanner};
-use crate::disk::{DiskError, Doing, File, Stat, parent_of};
+use crate::engine::disk::{DiskError, Doing, File, Stat, parent_of};
 use crate::source::taildir::env::Env;
 use crate::source::taildir::fingerprint::{Fingerprint, read_start};
 use crate::source::taildir::folders::Scope;

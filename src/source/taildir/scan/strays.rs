@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use super::Scan;
 use super::generations::latest;
-use crate::disk::{DiskError, Doing, parent_of};
+use crate::engine::disk::{DiskError, Doing, parent_of};
 use crate::source::taildir::fingerprint::{HEAD_BYTES, WINDOW_BYTES};
 use crate::source::taildir::names::{
     Family, family_of, former_names, name_of, original_of_archive, stem_of, unpacked,

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::rig::*;
 use super::rotator::{Rotator, extension_of};
-use crate::channel::Edits;
-use crate::disk::sim::{Call, Fault};
+use crate::engine::channel::Edits;
+use crate::engine::disk::sim::{Call, Fault};
 use crate::format::archive::Archive;
 
 const GZIP: Rotator = Rotator { packs: Some(Archive::Gzip), ..Rotator::PLAIN };

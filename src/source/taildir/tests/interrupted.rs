@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::disk::{Access, Disk, Entry, File, Mapping, Mode, Stat};
+use crate::engine::disk::{Access, Disk, Entry, File, Mapping, Mode, Stat};
 
 /// How many calls are still to pass, and what happens then.
 pub type Interruption = Arc<Mutex<Option<(u64, Box<dyn FnOnce() + Send>)>>>;

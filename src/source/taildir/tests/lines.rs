@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::channel::{Channel, MemoryConfig};
+use crate::engine::channel::{Channel, MemoryConfig};
 use crate::format::archive::Archive;
 
 const PAST_IDLE: Duration = Duration::from_secs(125);

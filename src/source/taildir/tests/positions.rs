@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::rig::*;
-use crate::channel::Edits;
-use crate::disk::sim::{Fault, Survival};
+use crate::engine::channel::Edits;
+use crate::engine::disk::sim::{Fault, Survival};
 
 fn positions(entries: &[(u64, u64, &str)]) -> String {
     let entry = |&(inode, pos, file): &(_, _, _)| json!({"inode": inode, "pos": pos, "file": file});

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::rig::*;
 use super::rotator::{Rotator, Step};
-use crate::disk::sim::{Odds, Survival, Volume};
+use crate::engine::disk::sim::{Odds, Survival, Volume};
 use crate::format::archive::Archive;
 
 /// The steps of a writer and a rotator, each of which the source may see on its own.

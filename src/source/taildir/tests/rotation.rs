@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use super::rig::*;
-use crate::disk::sim::{Call, Fault, Survival, Volume};
+use crate::engine::disk::sim::{Call, Fault, Survival, Volume};
 
 /// Writes and delivers `one` and `two`.
 fn begin(rig: &mut Rig) {

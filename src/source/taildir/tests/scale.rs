@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::rig::*;
-use crate::disk::sim::{Call, Fault};
+use crate::engine::disk::sim::{Call, Fault};
 
 #[test]
 fn one_busy_file_does_not_starve_the_others() {

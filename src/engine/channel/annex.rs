@@ -1,0 +1,168 @@
+//! Where a channel that is not in files keeps its dead letters: a small file channel beside it,
+//! made when the first one comes.
+//!
+//! A letter is durable there before its batch is queued, or its event acknowledged. So a crash may
+//! repeat it, as it may any event of such a channel, and can't lose it.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::core::Oversize;
+use super::error::{Error, ErrorKind};
+use super::store::DeadLetter;
+use super::{Channel, FileConfig, exists};
+use crate::engine::disk::Access;
+use crate::engine::event::{Batch, Origin, Rejection};
+use crate::engine::host::{Host, Scheduling};
+
+/// Keeps a source from spinning on a store that can't be opened.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Annex {
+    config: FileConfig,
+    channel: Mutex<Option<Channel>>,
+}
+
+impl FileConfig {
+    /// The settings of an annex in `dir`. Its capacity is for letters that find its store full.
+    pub(crate) fn of_annex(name: &str, dir: &Path) -> FileConfig {
+        FileConfig {
+            name: name.into(),
+            data_dirs: vec![dir.into()],
+            checkpoint_dir: None,
+            capacity: 100_000,
+            byte_capacity: Some(256 << 20),
+            keep_alive: PAUSE,
+            max_event_size: usize::MAX,
+            max_file_size: 1 << 20,
+            minimum_required_space: 1 << 20,
+            ..FileConfig::new("")
+        }
+    }
+}
+
+impl Annex {
+    fn open(&self, host: &Host) -> Result<Channel, Error> {
+        let mut open = self.channel.lock();
+        if let Some(failed) = open.take_if(|channel| channel.failure().is_some()) {
+            // Recovery copes with whatever a failed close leaves behind.
+            let _ = failed.close();
+        }
+        if let Some(channel) = &*open {
+            return Ok(channel.clone());
+        }
+        let channel = Channel::open_on(host, &self.config)?;
+        channel.shelve_rejected()?;
+        Ok(open.insert(channel).clone())
+    }
+
+    /// Whether its folder is closed to this process, which no waiting will change.
+    fn is_out_of_reach(&self, host: &Host) -> bool {
+        use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
+        host.disk.create_dirs(&self.config.data_dirs[0], Access::Private).is_err_and(|error| {
+            matches!(error.kind(), NotADirectory | NotFound | PermissionDenied | ReadOnlyFilesystem)
+        })
+    }
+
+    /// This does not wait for the disk.
+    pub fn letters(&self) -> u64 {
+        let channel = self.channel.try_lock().and_then(|open| open.clone());
+        channel.map(|it| it.stats()).map_or(0, |stats| stats.dead_letters + stats.waiting)
+    }
+
+    pub fn close(&self) -> Result<(), Error> {
+        self.channel.lock().take().map_or(Ok(()), |channel| channel.close())
+    }
+}
+
+impl Channel {
+    /// Has a channel that is not in files keep its dead letters in one with these settings.
+    pub(crate) fn set_annex(&self, config: FileConfig) {
+        let core = self.core();
+        if self.is_durable() || core.annex.get().is_some() {
+            return;
+        }
+        let annex = core.annex.get_or_init(|| Annex { config, channel: Mutex::default() });
+        if exists(&core.host, &annex.config).unwrap_or(false)
+            && let Err(error) = annex.open(&core.host)
+        {
+            tracing::warn!("cannot open the dead letters of channel `{}`: {error}", self.name());
+        }
+    }
+
+    /// Whether dead letters have a place, in it or beside it.
+    pub(crate) fn keeps_dead_letters(&self) -> bool {
+        self.is_durable() || self.core().annex.get().is_some()
+    }
+
+    /// The annex, which is opened, or made, if need be.
+    pub(crate) fn annex(&self) -> Result<Option<Channel>, Error> {
+        self.core().annex.get().map(|annex| annex.open(&self.core().host)).transpose()
+    }
+
+    /// Durably keeps events that all have a rejection, and says whether there is a place for them.
+    /// After `Full`, it is worth trying again.
+    pub(crate) fn keep_in_annex(&self, rejected: &Batch) -> Result<bool, Error> {
+        let core = self.core();
+        let Some(annex) = core.annex.get() else { return Ok(false) };
+        let keep = || {
+            let channel = annex.open(&core.host)?;
+            let core = channel.core();
+            let room = core.reserve(&Arc::new(rejected.clone()), PAUSE, Oversize::AdmitWhenEmpty);
+            core.wait(core.submit(room?.into_commit(Vec::new()))?)?;
+            // They are safe in its log, and the next opening does this again.
+            let _ = channel.shelve_rejected();
+            Ok::<_, Error>(true)
+        };
+        keep().or_else(|error| {
+            if annex.is_out_of_reach(&core.host) {
+                return Ok(false);
+            }
+            if core.host.scheduling == Scheduling::Threads {
+                std::thread::sleep(PAUSE);
+            }
+            let (dir, cause) = (&annex.config.data_dirs[0], error.reason());
+            let reason = format!(
+                "no room for its dead letters in {dir:?}; see `flumers dead-letters`: {cause}"
+            );
+            Err(core.error(ErrorKind::Full, reason))
+        })
+    }
+
+    /// Durably keeps copies of events that `sink` is about to mark dead.
+    pub(super) fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error> {
+        // A remote store has a place of its own for these.
+        if self.core().annex.get().is_none() || self.is_remote() {
+            return self.core().store.keep_dead(sink, letters);
+        }
+        let mut batch = Batch::new();
+        for DeadLetter { event, reason, .. } in letters {
+            let origin = Origin::Sink { name: sink.into(), channel: self.name().into() };
+            batch.reject_next(
+                &Rejection { reason: (*reason).into(), origin: Some(origin) }.encode(),
+            );
+            batch.push_ref(*event);
+        }
+        let core = self.core();
+        if !self.keep_in_annex(&batch)?
+            && core.shared.queue.lock().postponements.allows(core.host.clock.uptime())
+        {
+            let (name, events) = (self.name(), letters.len());
+            tracing::warn!(
+                "channel `{name}` drops {events} dead letters: it may not make their folder"
+            );
+        }
+        Ok(())
+    }
+
+    /// Moves an annex's events to its dead-letter store, as far as that has room.
+    pub(crate) fn shelve_rejected(&self) -> Result<(), Error> {
+        self.core().shared.update(|queue| queue.retry_postponed(0..u64::MAX));
+        while self.wait_for_events(Duration::ZERO)? && self.take().next_events(1)?.is_none() {}
+        self.core().flushed().map(drop)
+    }
+}

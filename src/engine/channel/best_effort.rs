@@ -1,0 +1,39 @@
+//! A put that waits neither for room nor for the disk.
+
+use std::sync::Arc;
+
+use super::Channel;
+use super::core::Oversize;
+use super::error::{Error, ErrorKind};
+use super::queue::{Commit, Load};
+use crate::engine::event::Batch;
+
+/// A disk that is this far behind gets no more. Both are well above what a burst leaves in flight.
+const MAX_BYTES_BEHIND: u64 = 32 << 20;
+const MAX_TRANSACTIONS_BEHIND: u64 = 65_536;
+
+impl Channel {
+    /// Queues the events, or refuses them all. They are lost if the channel fails before its commit.
+    pub(crate) fn put_at_once(&self, batch: Arc<Batch>) -> Result<(), Error> {
+        let core = self.core();
+        core.check_batch(&batch)?;
+        let load = Load { events: batch.len() as u64, bytes: core.store.cost(&batch) };
+        let medium = core.store.check_room();
+        let mut queue = core.shared.queue.lock();
+        queue.check_open()?;
+        queue.counts.put_attempts += load.events;
+        medium?;
+        core.check_capacity(&queue, load, Oversize::AdmitWhenEmpty)?;
+        if queue.reserved.bytes > MAX_BYTES_BEHIND
+            || queue.submitted - queue.committed > MAX_TRANSACTIONS_BEHIND
+        {
+            return Err(core.error(ErrorKind::Full, "its disk does not keep up"));
+        }
+        queue.reserved.events += load.events;
+        queue.reserved.bytes += load.bytes;
+        let commit = Commit { batch: Some(batch), reserved: load, ..Commit::default() };
+        let transaction = queue.enqueue(commit)?;
+        drop(queue);
+        core.hurry(transaction)
+    }
+}

@@ -1,0 +1,61 @@
+//! Batches in memory, by the number of their first event.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::ranges::{Ranges, Span};
+use crate::engine::event::Batch;
+
+/// A batch together with its place in the channel.
+#[derive(Clone, Debug)]
+pub(crate) struct Numbered {
+    pub first: u64,
+    pub batch: Arc<Batch>,
+}
+
+impl Numbered {
+    pub fn span(&self) -> Span {
+        self.first..self.first + self.batch.len() as u64
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Cache {
+    batches: BTreeMap<u64, Numbered>,
+    footprint: usize,
+}
+
+impl Cache {
+    pub fn insert(&mut self, numbered: Numbered) {
+        self.footprint += numbered.batch.footprint();
+        self.batches.insert(numbered.first, numbered);
+    }
+
+    pub fn holding(&self, event: u64) -> Option<&Numbered> {
+        let (_, numbered) = self.batches.range(..=event).next_back()?;
+        numbered.span().contains(&event).then_some(numbered)
+    }
+
+    pub fn overlapping(&self, span: Span) -> impl Iterator<Item = &Numbered> {
+        let from = self.holding(span.start).map_or(span.start, |numbered| numbered.first);
+        self.batches.range(from..span.end).map(|(_, numbered)| numbered)
+    }
+
+    /// Drops the batches around `gone` that have no event left in `waiting`.
+    pub fn forget(&mut self, gone: Span, waiting: &Ranges) {
+        let from = self.holding(gone.start).map_or(gone.start, |numbered| numbered.first);
+        let drained = |_: &u64, numbered: &mut Numbered| !waiting.overlaps(numbered.span());
+        for (_, numbered) in self.batches.extract_if(from..gone.end, drained) {
+            self.footprint -= numbered.batch.footprint();
+        }
+    }
+
+    /// Drops the oldest batches until the rest fit in `limit` bytes.
+    pub fn shrink_to(&mut self, limit: usize) {
+        while self.footprint > limit
+            && let Some((_, oldest)) = self.batches.pop_first()
+        {
+            self.footprint -= oldest.batch.footprint();
+        }
+    }
+}

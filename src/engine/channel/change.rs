@@ -1,0 +1,56 @@
+//! Everything that a transaction can do besides adding events.
+//!
+//! These types are stored. The order of variants and fields is part of `wal-format.md`.
+
+use serde::{Deserialize, Serialize};
+
+use super::marks::{Edits, StoredEdits};
+use super::ranges::{Ranges, Sequence};
+
+/// A channel's random identity. A channel made anew in the same folders has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ChannelId(pub [u8; 16]);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// Moves a source's cursor. With participants, the move and this transaction's events stay
+    /// undecided until all of them are known to hold the batch.
+    Cursor {
+        source: String,
+        batch: u64,
+        participants: Vec<ChannelId>,
+        #[serde(with = "StoredEdits")]
+        edits: Edits,
+    },
+    /// Every participant holds the source's batches up to and including this one.
+    Decide { source: String, through: u64 },
+    /// A participant lacks this batch, so it and the source's later ones never happened.
+    Void { source: String, from: u64 },
+    SinkState {
+        sink: String,
+        #[serde(with = "StoredEdits")]
+        edits: Edits,
+    },
+    /// The events have left the channel.
+    Acknowledge(Ranges),
+    /// The events may have reached this sink's destination, so no other sink may have them.
+    Pin { sink: String, events: Sequence },
+    /// The sink's pinned events are waiting again.
+    Release { sink: String },
+    /// The events are in the dead-letter store.
+    Dead(Ranges),
+    /// The dead letters were replayed or dropped.
+    Forget(Ranges),
+    /// Damage was found and reported; it cost these waiting events.
+    Damage { place: Place, lost: Ranges },
+    /// Up to this many events will be delivered a second time.
+    PossibleDuplicates(u64),
+}
+
+/// Where damage begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub segment: u64,
+    /// The first frame that is missing.
+    pub sequence: u64,
+}

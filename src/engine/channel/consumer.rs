@@ -1,0 +1,245 @@
+//! A sink's side of a channel: takes that carry the sink's state.
+
+use std::collections::BTreeSet;
+
+use super::change::Change;
+use super::error::Error;
+use super::marks::{Edits, Marks};
+use super::queue::Claim;
+use super::ranges::{Ranges, Sequence};
+use super::store::DeadLetter;
+use super::take::{Events, Held};
+use super::ticket::Ticket;
+use super::{Channel, Claimed};
+use crate::engine::host::Signal;
+
+/// A named reader of a channel, whose state commits in the same record as its acknowledgements.
+///
+/// It is always inside a take: [`Consumer::next_events`] adds to it, and [`Consumer::submit`] or
+/// [`Consumer::rollback`] ends it and begins the next. Dropping the consumer rolls back. A take
+/// may span many batches, so `transaction_capacity` does not apply.
+///
+/// ```
+/// use flumers::{Channel, Edits, Event, MemoryConfig};
+///
+/// let channel = Channel::memory(&MemoryConfig::default())?;
+/// let mut put = channel.put();
+/// put.push(&Event::new("hello"))?;
+/// put.commit()?;
+///
+/// let mut sink = channel.consumer("archive")?;
+/// let events = sink.next_events(100)?.unwrap();
+/// // Write the events somewhere, then record how far that got.
+/// sink.submit(Edits::new().set("written", events.len().to_string()))?.wait()?;
+/// assert_eq!(sink.state()?[&b"written"[..]], b"1");
+/// # Ok::<(), flumers::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Consumer {
+    // Declared before the claim, so that a successor can't start until the events are back.
+    held: Held,
+    name: String,
+    /// As the log will have it once every submitted transaction has committed.
+    pinned: Sequence,
+    dead: Vec<(Events, String)>,
+    duplicates: u64,
+    _claim: Claimed,
+}
+
+impl Consumer {
+    pub(super) fn new(channel: &Channel, name: &str) -> Result<Consumer, Error> {
+        let claim = channel.claim(Claim::Sink(name.to_owned()))?;
+        let queue = channel.core().flushed()?;
+        let pinned = queue.state.sinks.get(name).map(|sink| sink.pinned.clone());
+        drop(queue);
+        Ok(Consumer {
+            held: Held::new(channel.clone()),
+            name: name.to_owned(),
+            pinned: pinned.unwrap_or_default(),
+            dead: Vec::new(),
+            duplicates: 0,
+            _claim: claim,
+        })
+    }
+
+    /// The committed state, once everything submitted so far is durable.
+    pub fn state(&self) -> Result<Marks, Error> {
+        let queue = self.channel().core().flushed()?;
+        Ok(queue.state.sinks.get(&self.name).map(|sink| sink.marks.clone()).unwrap_or_default())
+    }
+
+    /// The keys of [`Consumer::state`] whose newer values may have been lost to damage. Destroy
+    /// nothing on their word. A key is trusted again once it is set or removed.
+    pub fn doubted(&self) -> Result<BTreeSet<Vec<u8>>, Error> {
+        let queue = self.channel().core().flushed()?;
+        Ok(queue.state.sinks.get(&self.name).map(|sink| sink.doubted.clone()).unwrap_or_default())
+    }
+
+    /// Takes up to `most` of the oldest events. Fewer need not mean that the channel is empty;
+    /// `None` does.
+    pub fn next_events(&mut self, most: usize) -> Result<Option<Events>, Error> {
+        self.held.next(most as u64)
+    }
+
+    /// Marks one taken event as one that its destination can never accept. The next `submit`
+    /// moves it to the dead-letter store, or is refused with `Full` while that store is. Outside an
+    /// agent only a file channel has such a store: the others drop the event.
+    pub fn mark_dead(&mut self, events: &Events, position: usize, reason: impl Into<String>) {
+        self.dead.push((events.starting_at(position), reason.into()));
+    }
+
+    /// Acknowledges the events taken, and edits the state, in one transaction. After an error the
+    /// events are still taken.
+    pub fn submit(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        self.commit(Vec::from_iter(self.held.acknowledgement()), state)
+    }
+
+    /// As `submit`, for events that their destination already has. If the dead letters can't be
+    /// kept, it fails only after it has acknowledged the others, which would arrive again.
+    pub(crate) fn submit_delivered(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        let dead = self.dead_numbers();
+        self.submit(state).or_else(|error| {
+            if !dead.is_empty() {
+                self.held.events.remove(&dead);
+                self.held.give_back(dead.iter());
+                self.submit(state)?.wait()?;
+            }
+            Err(error)
+        })
+    }
+
+    /// Edits the state alone. The open take is not affected.
+    pub(crate) fn record(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        self.send(Vec::new(), state)
+    }
+
+    /// Returns the events taken to the channel.
+    pub fn rollback(&mut self) {
+        self.dead.clear();
+        self.held.rollback();
+    }
+
+    /// Returns all but the first `keep` of the events taken to the channel.
+    pub(crate) fn rollback_to(&mut self, keep: u64) {
+        let kept = self.held.events.take_first(keep);
+        self.held.rollback();
+        self.held.events = kept;
+    }
+
+    /// How many events the open take holds.
+    pub(crate) fn taken(&self) -> u64 {
+        self.held.events.len()
+    }
+
+    /// Commits the intent to send the events taken. They stay this sink's, across restarts too,
+    /// until it acknowledges or releases them. Events marked dead leave the channel instead.
+    pub(crate) fn pin(&mut self, state: &Edits) -> Result<Ticket, Error> {
+        let (mut events, dead) = (self.held.events.clone(), self.dead_numbers());
+        events.remove(&dead);
+        let mut changes = vec![Change::Pin { sink: self.name.clone(), events: events.clone() }];
+        changes.extend((!dead.is_empty()).then_some(Change::Acknowledge(dead)));
+        let ticket = self.commit(changes, state)?;
+        events.iter().for_each(|span| self.pinned.push(span));
+        Ok(ticket)
+    }
+
+    /// How many events are pinned to this sink.
+    pub(crate) fn pinned(&self) -> u64 {
+        self.pinned.len()
+    }
+
+    /// Acknowledges the first `delivered` pinned events, in the order in which they were taken.
+    /// The open take is not affected.
+    pub(crate) fn acknowledge_pinned(
+        &mut self,
+        delivered: u64,
+        state: &Edits,
+    ) -> Result<Ticket, Error> {
+        self.unpin(delivered, None, state)
+    }
+
+    /// As `acknowledge_pinned`, and frees the other pinned events for any sink. Wait for the ticket
+    /// before taking again, or later events overtake them.
+    pub(crate) fn release_pinned(
+        &mut self,
+        delivered: u64,
+        state: &Edits,
+    ) -> Result<Ticket, Error> {
+        self.unpin(delivered, Some(Change::Release { sink: self.name.clone() }), state)
+    }
+
+    /// Has the next transaction count `events` that may be delivered twice.
+    pub(crate) fn count_possible_duplicates(&mut self, events: u64) {
+        self.duplicates += events;
+    }
+
+    /// Raises `signal` whenever there are events to take, or the channel ends.
+    pub(crate) fn watch(&self, signal: &Signal) {
+        self.channel().core().shared.update(|queue| queue.watchers.push(signal.downgrade()));
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn channel(&self) -> &Channel {
+        &self.held.channel
+    }
+
+    fn unpin(
+        &mut self,
+        delivered: u64,
+        release: Option<Change>,
+        state: &Edits,
+    ) -> Result<Ticket, Error> {
+        let mut rest = self.pinned.clone();
+        let done = Change::Acknowledge(rest.take_first(delivered).iter().collect());
+        if release.is_some() {
+            rest = Sequence::default();
+        }
+        let changes = std::iter::once(done).chain(release).collect();
+        let ticket = self.send(changes, state)?;
+        self.pinned = rest;
+        Ok(ticket)
+    }
+
+    /// Ends the open take with `changes`.
+    fn commit(&mut self, mut changes: Vec<Change>, state: &Edits) -> Result<Ticket, Error> {
+        let dead = self.dead_numbers();
+        if !dead.is_empty() {
+            let letters = self.dead.iter().filter_map(|(events, reason)| {
+                let (number, event) = (events.numbers().start, events.iter().next()?);
+                dead.contains(number).then_some(DeadLetter { number, event, reason })
+            });
+            self.channel().keep_dead(&self.name, &letters.collect::<Vec<_>>())?;
+            changes.push(Change::Dead(dead));
+        }
+        let ticket = self.send(changes, state)?;
+        self.held.events = Sequence::default();
+        self.dead.clear();
+        Ok(ticket)
+    }
+
+    fn send(&mut self, mut changes: Vec<Change>, state: &Edits) -> Result<Ticket, Error> {
+        if !state.is_empty() {
+            changes.push(Change::SinkState { sink: self.name.clone(), edits: state.clone() });
+        }
+        if self.duplicates > 0 {
+            changes.push(Change::PossibleDuplicates(self.duplicates));
+        }
+        let transaction = self.channel().core().submit_changes(changes)?;
+        self.duplicates = 0;
+        Ticket { parts: vec![(self.channel().clone(), transaction)], ballot: None }.hurried()
+    }
+
+    /// The events marked dead that the open take still holds.
+    fn dead_numbers(&self) -> Ranges {
+        if self.dead.is_empty() {
+            return Ranges::default();
+        }
+        let held: Ranges = self.held.events.iter().collect();
+        let marked = self.dead.iter().filter(|(events, _)| !events.is_empty());
+        let numbers = marked.map(|(events, _)| events.numbers().start);
+        numbers.filter(|&number| held.contains(number)).map(|number| number..number + 1).collect()
+    }
+}

@@ -1,0 +1,232 @@
+//! `fsck`: recovery's replay, and then a scan of everything that recovery does not read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::checkpoint::{self, Stored};
+use super::config::FileConfig;
+use super::fault::{Fault, FaultKind};
+use super::view::{View, no_channel};
+use crate::engine::channel::cursors::INPUTS;
+use crate::engine::channel::error::Error;
+use crate::engine::channel::marks::Marks;
+use crate::engine::channel::ranges::{Ranges, Span};
+use crate::engine::disk::{DiskError, Doing};
+use crate::engine::host::Host;
+use crate::engine::wal::{BLOCK, Gap, Kind, Position, Survey};
+
+/// What a channel holds, and what is wrong with it.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub segments: Vec<SegmentReport>,
+    /// The events that are waiting and, as far as was looked, sound.
+    pub waiting: Ranges,
+    pub pinned: u64,
+    pub dead_letters: u64,
+    pub cursors: BTreeMap<String, Marks>,
+    pub checkpoint: CheckpointUse,
+    /// A write that a crash cut short, which the next start trims. It is no fault.
+    pub torn_tail: Option<(PathBuf, Range<u64>)>,
+    /// Damage that no agent or repair has set aside yet.
+    pub faults: Vec<Fault>,
+    pub earlier_damaged_ranges: u64,
+    pub earlier_lost_events: u64,
+    pub possible_duplicates: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct SegmentReport {
+    pub file: PathBuf,
+    pub len: u64,
+    pub first_event: u64,
+    pub waiting: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CheckpointUse {
+    #[default]
+    Absent,
+    Damaged,
+    /// Recovery starts from it.
+    Current,
+    /// Recovery starts from a snapshot in the log.
+    Superseded,
+}
+
+/// Checks every byte of a channel, running or not, and changes none. `progress` is told the bytes
+/// done, and the bytes in all.
+pub(crate) fn check(
+    host: &Host,
+    config: &FileConfig,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Report, Error> {
+    let first = check_once(host, config, progress)?;
+    if first.faults.is_empty() {
+        return Ok(first);
+    }
+    // A running agent can make a sound log look damaged, but not twice in the same place.
+    let mut second = check_once(host, config, progress)?;
+    let key = |fault: &Fault| (fault.file.clone(), fault.place, fault.kind as u8);
+    let seen: BTreeSet<_> = first.faults.iter().map(key).collect();
+    second.faults.retain(|fault| seen.contains(&key(fault)));
+    Ok(second)
+}
+
+/// What recovery would find, which is quick whatever the backlog. Its faults are not complete.
+pub(crate) fn summarise(host: &Host, config: &FileConfig) -> Result<Report, Error> {
+    Ok(report_of(&View::of_existing(host, config)?))
+}
+
+/// Whether the folders show that a channel has been made in them.
+pub(crate) fn exists(host: &Host, config: &FileConfig) -> Result<bool, Error> {
+    let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
+    Ok(stored.sound().is_some() || Survey::of(&*host.disk, &config.data_dirs)?.identity().is_some())
+}
+
+fn check_once(
+    host: &Host,
+    config: &FileConfig,
+    progress: &dyn Fn(u64, u64),
+) -> Result<Report, Error> {
+    let Some(view) = View::of(host, config)? else { return without_folders(host, config) };
+    let mut report = report_of(&view);
+    let survey = &view.survey;
+    let whole = |kind, file: &PathBuf| Fault::of_file(kind, file);
+    report.faults.extend(survey.missing.iter().map(|dir| whole(FaultKind::MissingFolder, dir)));
+    report.faults.extend(survey.bad_copies.iter().map(|it| whole(FaultKind::DamagedIdentity, it)));
+    if let (Stored::Unusable(_), Some(dir)) = (&view.checkpoint, &config.checkpoint_dir) {
+        report.faults.push(whole(FaultKind::DamagedCheckpoint, &checkpoint::path_in(dir)));
+    }
+    for letter in view.letters(config, &view.replayed.state.dead)? {
+        report.faults.extend(letter?.err());
+    }
+
+    let segments = &view.log.catalog.segments;
+    let mut found = Vec::from_iter(segments.first().map(|oldest| {
+        Fault::of_gap(
+            FaultKind::MissingFrames,
+            oldest,
+            Gap::between(Position::default(), oldest.start()),
+        )
+    }));
+    let (mut done, total) = (0, segments.iter().map(|segment| segment.len).sum());
+    for (at, segment) in segments.iter().enumerate() {
+        segments.get(at + 1).iter().for_each(|next| host.disk.prefetch(&next.path));
+        match scan(&view, at, &mut found) {
+            // Recycled by a running agent.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            scanned => scanned?,
+        }
+        done += segment.len;
+        progress(done, total);
+    }
+    // This has the faults that replay has just found, too.
+    let known = &view.replayed.state.history.known_damage;
+    for mut fault in found {
+        fault.lost = report.waiting.within(fault.events.clone()).collect();
+        report.waiting.remove(fault.events.clone());
+        // Segments go as soon as their events have, so absence alone is no fault.
+        let is_news = fault.kind != FaultKind::MissingFrames && !known.contains(&fault.place);
+        if is_news || !fault.lost.is_empty() || fault.kind == FaultKind::Unreadable {
+            report.faults.push(fault);
+        }
+    }
+    Ok(report)
+}
+
+/// Only a checkpoint can tell that empty folders should have held a channel.
+fn without_folders(host: &Host, config: &FileConfig) -> Result<Report, Error> {
+    let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
+    let checkpoint = stored.sound().ok_or_else(|| no_channel(&config.data_dirs))?;
+    let mut faults: Vec<_> =
+        config.data_dirs.iter().map(|dir| Fault::of_file(FaultKind::MissingFolder, dir)).collect();
+    faults[0].lost = checkpoint.state.waiting.clone();
+    Ok(Report { faults, checkpoint: CheckpointUse::Superseded, ..Report::default() })
+}
+
+fn report_of(view: &View<'_>) -> Report {
+    let (catalog, replayed) = (&view.log.catalog, &view.replayed);
+    let (state, history) = (&replayed.state, &replayed.state.history);
+    let count = |events: Span| state.waiting.within(events).map(|span| span.end - span.start).sum();
+    let segments = catalog.segments.iter().enumerate().map(|(at, segment)| SegmentReport {
+        file: segment.path.clone(),
+        len: segment.len,
+        first_event: segment.first_entry,
+        waiting: count(catalog.entries_of(at)),
+    });
+    let cursors =
+        state.sources.iter().filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
+    let lost_just_now =
+        replayed.faults.iter().fold(0, |sum: u64, it| sum.saturating_add(it.lost.len()));
+    Report {
+        segments: segments.collect(),
+        waiting: state.waiting.clone(),
+        pinned: state.pinned_len(),
+        dead_letters: state.dead.len(),
+        cursors: cursors.map(|(name, source)| (name.clone(), source.cursor.clone())).collect(),
+        checkpoint: match view.checkpoint {
+            Stored::Absent => CheckpointUse::Absent,
+            Stored::Unusable(_) => CheckpointUse::Damaged,
+            Stored::Sound(_) if replayed.used_checkpoint => CheckpointUse::Current,
+            Stored::Sound(_) => CheckpointUse::Superseded,
+        },
+        torn_tail: replayed
+            .tail
+            .as_ref()
+            .and_then(|it| Some((it.segment.path.clone(), it.torn.clone()?))),
+        faults: replayed.faults.clone(),
+        earlier_damaged_ranges: history.damaged_ranges.saturating_sub(replayed.faults.len() as u64),
+        earlier_lost_events: history.lost_events.saturating_sub(lost_just_now),
+        possible_duplicates: history.possible_duplicates,
+    }
+}
+
+/// Adds each gap of one segment to `found`, and whatever is missing between it and the next.
+fn scan(view: &View<'_>, at: usize, found: &mut Vec<Fault>) -> Result<(), DiskError> {
+    let (log, segment) = (&view.log, &view.log.catalog.segments[at]);
+    let is_newest = at + 1 == log.catalog.segments.len();
+    let window = log.window(at)?;
+    let mut scanner = log.scanner(at, if is_newest { window } else { window.mapped(log.disk) });
+    // Replay has judged what lies beyond the newest segment's end.
+    let end = if is_newest { log.catalog.end.sequence } else { u64::MAX };
+    let mut gaps = Vec::new();
+    let mut is_sealed = false;
+    while !is_sealed
+        && scanner.position().sequence < end
+        && let Some(frame) = scanner.next()?
+    {
+        is_sealed = frame.header.kind == Kind::Seal;
+        gaps.extend(frame.gap);
+    }
+    let reached = scanner.position();
+    let debris = if is_sealed || is_newest { None } else { scanner.debris_end()? };
+    // Recovery searches a segment to its end, so a bad sector matters even where no frame is.
+    for offset in (reached.offset..scanner.window.len()).step_by(BLOCK as usize) {
+        scanner.window.get(offset, BLOCK as usize)?;
+    }
+    // Once renamed, the file may have been overwritten under the scan.
+    log.disk.stat(&segment.path).doing("inspect", &segment.path)?;
+
+    found.extend(gaps.into_iter().map(|gap| Fault::within(segment, gap)));
+    if reached.sequence < end {
+        let entry = log.catalog.entries_of(at).end;
+        let to = if is_newest {
+            log.catalog.end
+        } else {
+            Position { offset: debris.unwrap_or(0), sequence: 0, entry }
+        };
+        let is_damage = is_newest || reached == segment.start();
+        let kind = if is_damage { FaultKind::DamagedFrames } else { FaultKind::MissingFrames };
+        found.push(Fault::of_gap(kind, segment, Gap::between(reached, to)));
+    }
+    let unreadable: Ranges = scanner.window.unreadable_blocks().map(|at| at..at + BLOCK).collect();
+    let unreadable = unreadable.iter().map(|bytes| bytes.start..bytes.end.min(segment.len));
+    found.extend(
+        unreadable
+            .map(|bytes| Fault { bytes, ..Fault::of_file(FaultKind::Unreadable, &segment.path) }),
+    );
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! A file channel's settings.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::engine::channel::core::{DEFAULT_MAX_EVENT_SIZE, Limits};
+use crate::engine::wal::Sizes;
+
+/// The settings of a file channel. None of them is stored, so all but the folders may differ from
+/// one opening to the next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileConfig {
+    /// What messages call the channel.
+    pub name: String,
+    /// The folders that hold the log. They are created if need be. One may be added later, but a
+    /// channel does not open without one that it has had.
+    pub data_dirs: Vec<PathBuf>,
+    /// The folder for the checkpoint, which is only a shortcut: losing it loses nothing.
+    pub checkpoint_dir: Option<PathBuf>,
+    /// The most events that the channel holds.
+    pub capacity: u64,
+    /// The most events in one [`Put`](crate::Put) or [`Take`](crate::Take).
+    pub transaction_capacity: u64,
+    /// Puts wait while the segments that hold waiting events have more bytes than this.
+    pub byte_capacity: Option<u64>,
+    /// How long a put waits for room.
+    pub keep_alive: Duration,
+    /// The largest body, and the most header bytes, of one event.
+    pub max_event_size: usize,
+    /// How often a checkpoint is written.
+    pub checkpoint_interval: Duration,
+    /// Whether closing writes a checkpoint.
+    pub checkpoint_on_close: bool,
+    /// The size at which a segment ends, if that is below the built-in 32 MiB. A larger
+    /// transaction gets a segment to itself.
+    pub max_file_size: u64,
+    /// Puts wait while no data folder has this many bytes free. Takes go on.
+    pub minimum_required_space: u64,
+    /// What to do when committed data turns out damaged.
+    pub on_corruption: OnCorruption,
+    /// The most bytes in the dead-letter store. When it is full, sinks wait.
+    pub dead_letter_capacity: u64,
+    /// Whether a folder may hold files of Apache Flume, whose backlog the caller carries over.
+    pub(crate) beside_flume: bool,
+}
+
+/// What a file channel does when committed data turns out damaged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnCorruption {
+    /// Copy it to quarantine, report it, and deliver the rest.
+    #[default]
+    Skip,
+    /// Stop, changing nothing, until `flumers fsck --repair` has run.
+    Halt,
+}
+
+impl FileConfig {
+    /// Flume's defaults, with the folders `data` and `checkpoint` under `dir`.
+    pub fn new(dir: impl AsRef<Path>) -> FileConfig {
+        FileConfig {
+            name: "file".into(),
+            data_dirs: vec![dir.as_ref().join("data")],
+            checkpoint_dir: Some(dir.as_ref().join("checkpoint")),
+            capacity: 1_000_000,
+            transaction_capacity: 10_000,
+            byte_capacity: None,
+            keep_alive: Duration::from_secs(3),
+            max_event_size: DEFAULT_MAX_EVENT_SIZE,
+            checkpoint_interval: Duration::from_secs(30),
+            checkpoint_on_close: true,
+            max_file_size: 1_623_195_647,
+            minimum_required_space: 500 << 20,
+            on_corruption: OnCorruption::Skip,
+            dead_letter_capacity: 256 << 20,
+            beside_flume: false,
+        }
+    }
+
+    pub(super) fn sizes(&self) -> Sizes {
+        // Space counts by the segment, so a byte capacity needs several to be of use.
+        let segment =
+            self.max_file_size.min(self.byte_capacity.map_or(u64::MAX, |bytes| bytes / 8));
+        Sizes { segment, minimum_free: self.minimum_required_space }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        Limits {
+            capacity: self.capacity,
+            transaction_capacity: self.transaction_capacity,
+            byte_capacity: self.byte_capacity,
+            keep_alive: self.keep_alive,
+            max_event_size: self.max_event_size,
+        }
+    }
+}

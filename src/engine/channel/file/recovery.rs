@@ -1,0 +1,225 @@
+//! Opens a file channel. Every start is a recovery: a clean stop only makes it shorter.
+
+use std::path::Path;
+
+use parking_lot::Mutex;
+
+use super::checkpoint::{self, Stored};
+use super::config::{FileConfig, OnCorruption};
+use super::dead_letters::Shelf;
+use super::fault::{Fault, FaultKind};
+use super::quarantine;
+use super::reader::Reader;
+use super::replay::{Log, Replayed, replay, skipped};
+use super::store::{FileStore, Writing};
+use super::writer::{Writer, snapshot_of};
+use crate::engine::channel::Channel;
+use crate::engine::channel::change::ChannelId;
+use crate::engine::channel::core::Core;
+use crate::engine::channel::error::{Error, ErrorKind};
+use crate::engine::channel::queue::Shared;
+use crate::engine::disk::{Disk, DiskError};
+use crate::engine::host::Host;
+use crate::engine::wal::{Appender, Catalog, Folders, Identity, Lock, Missing, OpenError, Survey};
+
+impl From<OpenError> for Error {
+    fn from(error: OpenError) -> Error {
+        let kind = match error {
+            OpenError::Disk(_) => ErrorKind::Io,
+            OpenError::Locked { .. } => ErrorKind::InUse,
+            OpenError::NoIdentity(_) => ErrorKind::Damaged,
+            _ => ErrorKind::Config,
+        };
+        Error::new(kind, error)
+    }
+}
+
+impl Channel {
+    /// Opens a file channel, creating it if its folders are new or empty, and recovering it from
+    /// whatever ended its last run. A folder that holds anything else is refused untouched.
+    ///
+    /// ```
+    /// use flumers::{Channel, Event, FileConfig};
+    ///
+    /// let dir = tempfile::tempdir()?;
+    /// let mut config = FileConfig::new(dir.path());
+    /// config.minimum_required_space = 1 << 20;
+    /// let channel = Channel::open(&config)?;
+    ///
+    /// let mut put = channel.put();
+    /// put.push(&Event::new("first"))?;
+    /// put.push(&Event::new("second"))?;
+    /// put.commit()?; // Durable from here on.
+    ///
+    /// let mut take = channel.take();
+    /// assert_eq!(take.next_event()?, Some(Event::new("first")));
+    /// take.rollback(); // So does dropping it.
+    ///
+    /// let mut take = channel.take();
+    /// assert_eq!(take.next_event()?, Some(Event::new("first")));
+    /// take.commit()?;
+    /// channel.close()?;
+    ///
+    /// let channel = Channel::open(&config)?;
+    /// let mut take = channel.take();
+    /// assert_eq!(take.next_event()?, Some(Event::new("second")));
+    /// assert_eq!(take.next_event()?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn open(config: &FileConfig) -> Result<Channel, Error> {
+        Channel::open_on(&Host::real(), config)
+    }
+
+    pub(crate) fn open_on(host: &Host, config: &FileConfig) -> Result<Channel, Error> {
+        let opened = lock(host, config, Missing::Refuse)
+            .and_then(|locked| recover(host, config, locked, Missing::Refuse));
+        opened.map_err(|error| error.of_channel(&config.name))
+    }
+}
+
+/// A channel's folders, for this process alone.
+pub(super) struct Locked {
+    folders: Folders,
+    checkpoint_lock: Option<Lock>,
+}
+
+pub(super) fn lock(host: &Host, config: &FileConfig, missing: Missing) -> Result<Locked, Error> {
+    config.limits().checked()?;
+    // Looked at before anything is created, so that a wrong folder is left as it was.
+    let stored = Stored::read(&*host.disk, config.checkpoint_dir.as_deref())?;
+    let survey = Survey::of(&*host.disk, &config.data_dirs)?;
+    check_belonging(config, &survey, &stored, missing)?;
+    let mut flumes = survey.flumes.clone();
+    // Once the channel exists, no state of that folder may keep it from starting.
+    if let (None, Some(dir), Missing::Refuse) = (survey.identity(), &config.checkpoint_dir, missing)
+    {
+        flumes.extend(Survey::of(&*host.disk, std::slice::from_ref(dir))?.flumes);
+    }
+    // Opening these without an import would pass a backlog off as an empty channel.
+    if let (Some(dir), false, Missing::Refuse) = (flumes.pop(), config.beside_flume, missing) {
+        return Err(OpenError::Flume(dir).into());
+    }
+    let folders = Folders::lock(host, &config.data_dirs)?;
+    let checkpoint_lock = match &config.checkpoint_dir {
+        Some(dir) => checkpoint::lock(host, dir)?,
+        None => None,
+    };
+    Ok(Locked { folders, checkpoint_lock })
+}
+
+/// Refuses folders that are not all of one channel. Missing files never mean an empty queue.
+pub(super) fn check_belonging(
+    config: &FileConfig,
+    survey: &Survey,
+    stored: &Stored,
+    missing: Missing,
+) -> Result<(), Error> {
+    if let Some((checkpoint, checkpoint_dir)) = stored.sound().zip(config.checkpoint_dir.as_ref()) {
+        match survey.identity() {
+            Some((dir, identity)) if identity.log != checkpoint.channel.0 => {
+                return Err(OpenError::Mixed(dir.into(), checkpoint_dir.clone()).into());
+            }
+            None if missing == Missing::Refuse => {
+                let reason = format!(
+                    "{:?} belongs to a channel that is not in {:?}; check dataDirs and that its \
+                     disk is mounted, or start an empty channel with `flumers fsck --repair`",
+                    checkpoint::path_in(checkpoint_dir),
+                    config.data_dirs
+                );
+                return Err(Error::new(ErrorKind::Config, reason));
+            }
+            _ => {}
+        }
+    }
+    match survey.missing.first() {
+        Some(dir) if missing == Missing::Refuse => {
+            Err(OpenError::MissingFolder(dir.clone()).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Replays the surveyed log. One that has lost every segment gets a fault for that.
+pub(super) fn replay_survey<'a>(
+    disk: &'a dyn Disk,
+    survey: &Survey,
+    (dir, identity): (&Path, &Identity),
+    stored: &Stored,
+    salvage: bool,
+) -> Result<(Log<'a>, Replayed), DiskError> {
+    let catalog = Catalog { segments: survey.segments.clone(), ..Catalog::default() };
+    let mut log = Log { disk, secret: identity.secret, catalog, salvage };
+    let mut replayed = replay(&log, stored.sound())?;
+    if survey.segments.is_empty() && (identity.started || stored.sound().is_some()) {
+        let mut fault = Fault::of_file(FaultKind::MissingNewest, dir);
+        fault.lost = stored.sound().map(|it| it.state.waiting.clone()).unwrap_or_default();
+        replayed.state.history.note_damage(fault.place, fault.lost.len());
+        replayed.faults.push(fault);
+        replayed.next = skipped(replayed.next);
+    }
+    log.catalog.end = replayed.tail.as_ref().map_or(replayed.next, |tail| tail.end);
+    Ok((log, replayed))
+}
+
+pub(super) fn recover(
+    host: &Host,
+    config: &FileConfig,
+    locked: Locked,
+    missing: Missing,
+) -> Result<Channel, Error> {
+    let Locked { mut folders, checkpoint_lock } = locked;
+    let (disk, name) = (&*host.disk, &config.name);
+    let stored = Stored::read(disk, config.checkpoint_dir.as_deref())?;
+    check_belonging(config, &folders.survey, &stored, missing)?;
+    if let Stored::Unusable(reason) = &stored {
+        tracing::warn!("channel `{name}`: ignoring its checkpoint, which loses nothing: {reason}");
+    }
+    for copy in &folders.survey.bad_copies {
+        tracing::warn!("channel `{name}`: {}", Fault::of_file(FaultKind::DamagedIdentity, copy));
+    }
+    let identity = folders.enrol(missing)?;
+    let (_, replayed) =
+        replay_survey(disk, &folders.survey, (&config.data_dirs[0], &identity), &stored, false)?;
+    let Replayed { state, tail, next, faults, .. } = replayed;
+
+    if let (Some(fault), OnCorruption::Halt) = (faults.first(), config.on_corruption) {
+        return Err(fault.halt());
+    }
+    faults.iter().for_each(|fault| quarantine::report(disk, name, fault));
+    if let Some((tail, torn)) = tail.as_ref().and_then(|tail| Some((tail, tail.torn.clone()?))) {
+        quarantine::report_torn(disk, name, &tail.segment.path, torn);
+    }
+
+    let (secret, snapshot) = (identity.secret, snapshot_of(&state));
+    let log = Appender::resume(
+        &host.disk,
+        &folders,
+        secret,
+        config.sizes(),
+        tail.as_ref(),
+        next,
+        &snapshot,
+    )?;
+    folders.note_started()?;
+    let shelf = Shelf::open(host, config, &state)?;
+    let reader = Reader::new(host.disk.clone(), secret, log.catalog().clone());
+    let (id, shared) = (ChannelId(identity.log), Shared::new(state));
+    let mut writer = Writer::new(host, config, id, shared.clone(), log);
+    if !faults.is_empty() {
+        shared.queue.lock().counts.has_found_damage = true;
+        // What was decided about the damage is in one snapshot so far, and there must be two.
+        writer.roll()?;
+    }
+    writer.keep_house()?;
+
+    let store = FileStore {
+        host: host.clone(),
+        config: config.clone(),
+        shared: shared.clone(),
+        has_room: writer.has_room.into(),
+        writing: Mutex::new(Some(Writing { writer, _locks: (folders, checkpoint_lock) })),
+        reader: Mutex::new(Some(reader)),
+        shelf: Mutex::new(Some(shelf)),
+    };
+    Channel::start(Core::new(host, name, id, config.limits(), shared, Box::new(store)))
+}

@@ -1,0 +1,160 @@
+//! The file channel's store: a writer, a reader, and the folders that they work in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::config::{FileConfig, OnCorruption};
+use super::dead_letters::Shelf;
+use super::fault::Fault;
+use super::quarantine;
+use super::reader::Reader;
+use super::writer::{Writer, no_room};
+use crate::engine::channel::cache::Numbered;
+use crate::engine::channel::change::Change;
+use crate::engine::channel::error::{Error, ErrorKind};
+use crate::engine::channel::marks::Marks;
+use crate::engine::channel::queue::{Commit, Shared};
+use crate::engine::channel::ranges::Ranges;
+use crate::engine::channel::store::{DeadLetter, Medium, Store};
+use crate::engine::event::Batch;
+use crate::engine::host::Host;
+use crate::engine::wal::{Folders, Lock};
+
+/// What even a stopping source leaves free, for frames' headers and a checkpoint.
+const LAST_SPACE: u64 = 1 << 20;
+
+pub(super) struct FileStore {
+    pub host: Host,
+    pub config: FileConfig,
+    pub shared: Arc<Shared>,
+    /// These three are `None` once the channel is closed.
+    pub writing: Mutex<Option<Writing>>,
+    pub reader: Mutex<Option<Reader>>,
+    pub shelf: Mutex<Option<Shelf>>,
+    pub has_room: AtomicBool,
+}
+
+/// The writer, with the locks that entitle it to write.
+pub(super) struct Writing {
+    pub writer: Writer,
+    pub _locks: (Folders, Option<Lock>),
+}
+
+impl FileStore {
+    fn closed(&self) -> Error {
+        Error::new(ErrorKind::Closed, "closed").of_channel(&self.config.name)
+    }
+
+    /// Deals with damage where `event` should be.
+    fn set_aside(&self, event: u64, mut fault: Fault) -> Result<(), Error> {
+        let mut queue = self.shared.queue.lock();
+        queue.check_open()?;
+        // Events that a take holds came from the cache, and may yet be delivered.
+        fault.lost = queue.available.within(fault.events.clone()).collect();
+        if !fault.lost.contains(event) {
+            return Ok(());
+        }
+        if self.config.on_corruption == OnCorruption::Halt {
+            drop(queue);
+            let error = fault.halt().of_channel(&self.config.name);
+            self.shared.end(error.clone());
+            return Err(error);
+        }
+        queue.available.remove_all(fault.lost.iter());
+        queue.counts.has_found_damage = true;
+        drop(queue);
+        quarantine::report(&*self.host.disk, &self.config.name, &fault);
+        let changes = vec![Change::Damage { place: fault.place, lost: fault.lost }];
+        self.shared.queue.lock().enqueue(Commit { changes, ..Commit::default() }).map(drop)
+    }
+}
+
+impl Store for FileStore {
+    fn medium(&self) -> Medium<'_> {
+        Medium::Disk(&self.config.data_dirs[0])
+    }
+
+    fn cost(&self, batch: &Batch) -> u64 {
+        batch.byte_len() as u64
+    }
+
+    fn check_room(&self) -> Result<(), Error> {
+        if self.has_room.load(Relaxed) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Full, no_room(&self.config)).of_channel(&self.config.name))
+    }
+
+    fn has_space_for(&self, bytes: u64) -> bool {
+        // The newest segment grows, in whichever folder it is.
+        let fits = |free| free >= bytes + LAST_SPACE;
+        self.config.data_dirs.iter().all(|dir| self.host.disk.free_space(dir).is_ok_and(fits))
+    }
+
+    fn step(&self) -> Result<bool, Error> {
+        let mut writing = self.writing.lock();
+        let writer = &mut writing.as_mut().ok_or_else(|| self.closed())?.writer;
+        let worked = writer.step()?;
+        self.has_room.store(writer.has_room, Relaxed);
+        // Never waits for a read: commits would stall behind it.
+        if writer.reclaimed
+            && let Some(mut reader) = self.reader.try_lock()
+        {
+            reader.iter_mut().for_each(Reader::forget_reclaimed);
+            writer.reclaimed = false;
+        }
+        Ok(worked)
+    }
+
+    fn load(&self, event: u64) -> Result<Option<Numbered>, Error> {
+        let mut reader = self.reader.lock();
+        match reader.as_mut().ok_or_else(|| self.closed())?.load(event) {
+            Ok(Ok(numbered)) => Ok(Some(numbered)),
+            Ok(Err(fault)) => self.set_aside(event, fault).map(|()| None),
+            Err(_) if !self.shared.queue.lock().state.waiting.contains(event) => Ok(None),
+            // Whether one file or its whole folder has gone is for recovery to find out.
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                let error = Error::new(ErrorKind::Closed, error).of_channel(&self.config.name);
+                self.shared.end(error.clone());
+                Err(error)
+            }
+            Err(error) => {
+                let remedy = "if that lasts, `flumers fsck --repair` gives up what can't be read";
+                Err(Error::new(ErrorKind::Io, format_args!("{error}; {remedy}"))
+                    .of_channel(&self.config.name))
+            }
+        }
+    }
+
+    fn settled(&self, source: &str) -> (u64, Marks) {
+        let queue = self.shared.queue.lock();
+        queue
+            .state
+            .sources
+            .get(source)
+            .map(|it| (it.decided, it.cursor.clone()))
+            .unwrap_or_default()
+    }
+
+    fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error> {
+        let mut shelf = self.shelf.lock();
+        let shelf = shelf.as_mut().ok_or_else(|| self.closed())?;
+        shelf.keep(sink, letters).map_err(|error| error.of_channel(&self.config.name))
+    }
+
+    fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error> {
+        Ok(self.shelf.lock().as_mut().ok_or_else(|| self.closed())?.discard(numbers)?)
+    }
+
+    fn close(&self, sound: bool) -> Result<(), Error> {
+        // These go first, since they may write to folders that are about to be unlocked.
+        *self.reader.lock() = None;
+        *self.shelf.lock() = None;
+        match self.writing.lock().take() {
+            Some(mut writing) if sound => Ok(writing.writer.finish()?),
+            _ => Ok(()),
+        }
+    }
+}

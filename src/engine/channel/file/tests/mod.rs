@@ -1,0 +1,210 @@
+//! The file channel on a simulated disk, one named fault at a time.
+
+mod damage;
+mod dead_letters;
+mod disk_faults;
+mod folders;
+mod format;
+mod recovery;
+mod released;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{FileConfig, Report, check, repair};
+use crate::engine::channel::{Channel, Edits, Error, Producer};
+use crate::engine::disk::sim::Survival;
+use crate::engine::disk::{Access, Kind, Mode, parent_of};
+use crate::engine::event::Batch;
+use crate::engine::host::sim::Machine;
+use crate::engine::wal::{Frame, Scanner, Survey, Window};
+
+/// A machine with one channel, whose events are their own numbers in decimal.
+struct Rig {
+    machine: Machine,
+    config: FileConfig,
+}
+
+/// Every file of a machine, to try many faults on one history.
+#[derive(Clone, PartialEq)]
+struct Image(BTreeMap<PathBuf, Vec<u8>>);
+
+/// Where a frame lies.
+#[derive(Clone, Debug)]
+struct Located {
+    file: PathBuf,
+    bytes: Range<u64>,
+    events: Range<u64>,
+    kind: crate::engine::wal::Kind,
+}
+
+impl Rig {
+    /// Segments hold about six groups.
+    fn new() -> Rig {
+        let config = FileConfig {
+            max_file_size: 32 << 10,
+            minimum_required_space: 0,
+            ..FileConfig::new("/c")
+        };
+        Rig { machine: Machine::new(7), config }
+    }
+
+    fn try_open(&self) -> Result<Channel, Error> {
+        Channel::open_on(&self.machine.host(), &self.config)
+    }
+
+    fn open(&self) -> Channel {
+        self.try_open().unwrap()
+    }
+
+    /// Lets the background work that time brings happen.
+    fn idle(&self, channel: &Channel) {
+        for _ in 0..2 {
+            self.machine.clock.advance(Duration::from_secs(1));
+            while channel.step() {}
+        }
+    }
+
+    fn cut_power(&self) {
+        self.machine.disk.cut_power(Survival::Nothing);
+    }
+
+    fn check(&self) -> Report {
+        check(&self.machine.host(), &self.config, &|_, _| {}).unwrap()
+    }
+
+    /// Repairs, and returns how many events that gave up.
+    fn repair(&self) -> u64 {
+        let repair = repair(&self.machine.host(), &self.config, &|_, _| {}).unwrap();
+        assert_eq!(self.check().faults, []);
+        repair.before.faults.iter().map(|fault| fault.lost.len()).sum()
+    }
+
+    fn survey(&self) -> Survey {
+        Survey::of(&*self.machine.disk.bystander(), &self.config.data_dirs).unwrap()
+    }
+
+    fn frames(&self) -> Vec<Located> {
+        let (survey, mut frames) = (self.survey(), Vec::new());
+        for segment in &survey.segments {
+            let window = Window::open(&*self.machine.disk.bystander(), &segment.path).unwrap();
+            let mut scanner =
+                Scanner::new(window, &survey.identity().unwrap().1.secret, segment, u64::MAX);
+            while let Some(Frame { header, offset, .. }) = scanner.next().unwrap() {
+                let (bytes, events) = (offset..offset + header.frame_len(), header.entries());
+                frames.push(Located {
+                    file: segment.path.clone(),
+                    bytes,
+                    events,
+                    kind: header.kind,
+                });
+            }
+        }
+        frames
+    }
+
+    fn frame_of(&self, event: u64) -> Located {
+        self.frames().into_iter().find(|frame| frame.events.contains(&event)).unwrap()
+    }
+
+    fn flip(&self, frame: &Located) {
+        self.machine.disk.flip_bit(&frame.file, frame.bytes.end - 1, 0).unwrap();
+    }
+
+    fn remove(&self, file: &Path) {
+        self.machine.disk.bystander().remove(file).unwrap();
+    }
+
+    fn image(&self) -> Image {
+        let (disk, mut files, mut dirs) =
+            (self.machine.disk.bystander(), BTreeMap::new(), vec![PathBuf::from("/")]);
+        while let Some(dir) = dirs.pop() {
+            for entry in disk.list(&dir).unwrap() {
+                let path = dir.join(entry.name);
+                match entry.kind {
+                    Kind::Dir => dirs.push(path),
+                    _ => drop(files.insert(path.clone(), disk.read(&path, u64::MAX).unwrap())),
+                }
+            }
+        }
+        Image(files)
+    }
+
+    /// Another machine with this one's settings and these files.
+    fn with(&self, image: &Image) -> Rig {
+        let rig = Rig { machine: Machine::new(8), config: self.config.clone() };
+        let disk = rig.machine.disk.bystander();
+        for (path, bytes) in &image.0 {
+            disk.create_dirs(parent_of(path), Access::Private).unwrap();
+            let file = disk.open(path, Mode::CreateNew(Access::Private)).unwrap();
+            file.write_all_at(bytes, 0).and_then(|()| file.sync()).unwrap();
+            disk.sync_dir(parent_of(path)).unwrap();
+        }
+        rig
+    }
+}
+
+impl Image {
+    fn without(&self, is_gone: impl Fn(&Path) -> bool) -> Image {
+        Image(
+            self.0
+                .iter()
+                .filter(|(path, _)| !is_gone(path))
+                .map(|(a, b)| (a.clone(), b.clone()))
+                .collect(),
+        )
+    }
+
+    fn names_with(&self, part: &str) -> Vec<&PathBuf> {
+        self.0.keys().filter(|path| path.to_str().unwrap().contains(part)).collect()
+    }
+}
+
+/// Queues these events, with a cursor that names the next.
+fn submit(source: &Producer, events: Range<u64>) -> Result<crate::Ticket, Error> {
+    let mut batch = Batch::new();
+    events.clone().for_each(|number| batch.push_body(number.to_string().as_bytes()));
+    source.submit(batch, Edits::new().set("next", events.end.to_string()))
+}
+
+/// Commits these events, `each` to a group.
+fn fill(channel: &Channel, events: Range<u64>, each: u64) {
+    let source = channel.producer("source").unwrap();
+    for first in events.clone().step_by(each as usize) {
+        submit(&source, first..events.end.min(first + each)).unwrap().wait().unwrap();
+    }
+}
+
+fn number(text: &[u8]) -> u64 {
+    str::from_utf8(text).unwrap().parse().unwrap()
+}
+
+fn cursor(channel: &Channel) -> u64 {
+    channel
+        .producer("source")
+        .unwrap()
+        .cursor()
+        .unwrap()
+        .get(&b"next"[..])
+        .map_or(0, |it| number(it))
+}
+
+/// Takes up to `most` events, and acknowledges them in one transaction.
+fn take(channel: &Channel, most: usize) -> Vec<u64> {
+    let (mut sink, mut taken) = (channel.consumer("sink").unwrap(), Vec::new());
+    while let Some(events) = sink.next_events(most - taken.len()).unwrap() {
+        taken.extend(events.iter().map(|event| number(event.body())));
+    }
+    sink.submit(Edits::new().set("last", format!("{:?}", taken.last()))).unwrap().wait().unwrap();
+    taken
+}
+
+fn drain(channel: &Channel) -> Vec<u64> {
+    take(channel, usize::MAX)
+}
+
+fn all(events: Range<u64>) -> Vec<u64> {
+    events.collect()
+}

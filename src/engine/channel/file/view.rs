@@ -1,0 +1,152 @@
+//! A file channel as it lies on disk, read without locking or changing it.
+//!
+//! An agent may be running meanwhile, so a view can be out of date, or catch a segment in the act
+//! of being recycled. What looks like damage counts only if a second view shows the same.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::checkpoint::Stored;
+use super::config::FileConfig;
+use super::dead_letters::{self, Letter};
+use super::fault::{Fault, FaultKind};
+use super::reader::Reader;
+use super::recovery::{check_belonging, replay_survey};
+use super::replay::{Log, Replayed};
+use crate::engine::channel::error::{Error, ErrorKind};
+use crate::engine::channel::ranges::{Ranges, Sequence, Span};
+use crate::engine::channel::take::Events;
+use crate::engine::host::Host;
+use crate::engine::wal::{Missing, Survey};
+
+/// How often a view is tried while a running agent keeps renaming the files under it.
+const ATTEMPTS: usize = 20;
+
+pub(super) struct View<'a> {
+    pub survey: Survey,
+    pub checkpoint: Stored,
+    pub log: Log<'a>,
+    pub replayed: Replayed,
+}
+
+impl<'a> View<'a> {
+    /// `None` if the folders hold no channel.
+    pub fn of(host: &'a Host, config: &FileConfig) -> Result<Option<View<'a>>, Error> {
+        let disk = &*host.disk;
+        for attempt in 1.. {
+            // Read first, so that it can't be ahead of the segments listed.
+            let checkpoint = Stored::read(disk, config.checkpoint_dir.as_deref())?;
+            let survey = Survey::of(disk, &config.data_dirs)?;
+            check_belonging(config, &survey, &checkpoint, Missing::GiveUp)?;
+            let Some(identity) = survey.identity() else { break };
+            match replay_survey(disk, &survey, identity, &checkpoint, true) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && attempt < ATTEMPTS => {}
+                replayed => {
+                    let (log, replayed) = replayed?;
+                    return Ok(Some(View { survey, checkpoint, log, replayed }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn of_existing(host: &'a Host, config: &FileConfig) -> Result<View<'a>, Error> {
+        View::of(host, config)?.ok_or_else(|| no_channel(&config.data_dirs))
+    }
+
+    /// Each dead letter, or the fault in its place.
+    pub fn letters(
+        &self,
+        config: &FileConfig,
+        numbers: &Ranges,
+    ) -> Result<impl Iterator<Item = Result<Result<Letter, Fault>, Error>> + use<'a>, Error> {
+        let (disk, dead) = (self.log.disk, &self.replayed.state.dead);
+        let mut files = dead_letters::list(disk, &config.data_dirs)?;
+        let mut gone: Ranges = numbers.iter().flat_map(|span| dead.within(span)).collect();
+        files.retain(|(number, _)| {
+            let wanted = gone.contains(*number);
+            gone.remove(*number..number.saturating_add(1));
+            wanted
+        });
+        let fault = |file: &PathBuf, events: Span| Fault {
+            lost: Ranges::from_iter([events.clone()]),
+            events,
+            ..Fault::of_file(FaultKind::DamagedDeadLetter, file)
+        };
+        let path = |span: &Span| dead_letters::path_of(&config.data_dirs[0], span.start);
+        let gone: Vec<_> = gone.iter().map(|span| Ok(Err(fault(&path(&span), span)))).collect();
+        let read = move |(number, file): (u64, PathBuf)| {
+            Ok(Letter::read(disk, &file)?.ok_or_else(|| fault(&file, number..number + 1)))
+        };
+        Ok(files.into_iter().map(read).chain(gone))
+    }
+}
+
+pub(super) fn no_channel(dirs: &[PathBuf]) -> Error {
+    Error::new(ErrorKind::Config, format_args!("there is no file channel in {dirs:?}"))
+}
+
+/// The dead letters with these numbers, in order. `Err(fault)` stands for damaged or missing ones.
+pub(crate) fn letters<'a>(
+    host: &'a Host,
+    config: &FileConfig,
+    numbers: &Ranges,
+) -> Result<impl Iterator<Item = Result<Result<Letter, Fault>, Error>> + use<'a>, Error> {
+    View::of_existing(host, config)?.letters(config, numbers)
+}
+
+/// Reads the events that are waiting, in order, without taking them.
+pub(crate) struct Waiting<'a> {
+    host: &'a Host,
+    config: &'a FileConfig,
+    reader: Reader,
+    left: Ranges,
+    faults: Vec<Fault>,
+}
+
+impl<'a> Waiting<'a> {
+    pub fn new(
+        host: &'a Host,
+        config: &'a FileConfig,
+        numbers: Span,
+        most: u64,
+    ) -> Result<Waiting<'a>, Error> {
+        let View { log, replayed, .. } = View::of_existing(host, config)?;
+        let reader = Reader::new(host.disk.clone(), log.secret, Arc::new(Mutex::new(log.catalog)));
+        let mut wanted = Sequence::default();
+        replayed.state.waiting.within(numbers.clone()).for_each(|span| wanted.push(span));
+        let left = wanted.take_first(most).iter().collect();
+        let mut faults = replayed.faults;
+        faults.retain(|fault| fault.lost.overlaps(numbers.clone()));
+        Ok(Waiting { host, config, reader, left, faults })
+    }
+
+    /// The next events, or the fault that has taken their place.
+    pub fn next(&mut self) -> Result<Option<Result<Events, Fault>>, Error> {
+        if let Some(fault) = self.faults.pop() {
+            return Ok(Some(Err(fault)));
+        }
+        while let Some(oldest) = self.left.first() {
+            let loaded = self.reader.load(oldest.start);
+            if let Ok(Ok(numbered)) = &loaded {
+                let events =
+                    Events::new(numbered, oldest.start..oldest.end.min(numbered.span().end));
+                self.left.remove(events.numbers());
+                return Ok(Some(Ok(events)));
+            }
+            let now = View::of_existing(self.host, self.config)?.replayed.state.waiting;
+            self.left = self.left.iter().flat_map(|span| now.within(span)).collect();
+            if self.left.contains(oldest.start)
+                && let Err(mut fault) = loaded?
+            {
+                fault.lost = self.left.within(fault.events.clone()).collect();
+                self.left.remove(fault.events.clone());
+                return Ok(Some(Err(fault)));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,329 @@
+//! Channels and their transactions.
+//!
+//! A shipper loses or repeats data wherever two facts live in two places. A channel keeps events,
+//! each source's cursor and each sink's state in one sequence of transactions:
+//!
+//! - Nothing is acknowledged, or visible to a take, before its store has committed it.
+//! - Transactions commit in the order submitted. A failed one ends the channel, and with it all
+//!   later ones; its owners resume from the committed state of the reopened channel.
+//! - Events are numbered as they commit, and the lowest available number is taken first.
+
+mod annex;
+mod best_effort;
+mod cache;
+mod change;
+mod consumer;
+mod core;
+mod cursors;
+mod error;
+mod fanout;
+mod file;
+mod heir;
+mod marks;
+mod memory;
+mod producer;
+mod put;
+mod queue;
+mod ranges;
+mod revival;
+mod sequel;
+mod sleepers;
+mod state;
+pub(crate) mod store;
+mod take;
+mod tap;
+mod ticket;
+mod vitals;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::core::Core;
+pub(crate) use change::ChannelId;
+pub use consumer::Consumer;
+pub(crate) use cursors::{CursorTable, Cursors, INPUTS};
+pub use error::{Error, ErrorKind};
+pub(crate) use fanout::reconcile;
+pub(crate) use file::{Anchor, discard_checkpoint, identity, is_in_use};
+pub(crate) use file::{
+    CheckpointUse, Fault, Letter, Note, Report, Waiting, check, exists, letters, locate, repair,
+    summarise,
+};
+pub use file::{FileConfig, OnCorruption};
+pub use marks::{Edits, Marks};
+pub use memory::MemoryConfig;
+pub use producer::Producer;
+pub use put::Put;
+use queue::Claim;
+pub(crate) use ranges::Ranges;
+pub(crate) use sequel::Sequel;
+pub use take::{Events, Take};
+pub(crate) use tap::Tap;
+pub use ticket::Ticket;
+pub(crate) use vitals::Vitals;
+
+use super::host::Host;
+
+/// A queue of events with transactions, [in files](Channel::open) or [in memory](Channel::memory).
+///
+/// Clones share the channel, and any number of threads may put and take at once. It closes with
+/// [`Channel::close`], or when the last clone, transaction and ticket is dropped.
+#[derive(Clone)]
+pub struct Channel(Arc<Handle>);
+
+/// Closes the core when its users are gone. The background thread is not one of them.
+struct Handle(Arc<Core>);
+
+/// A channel's figures at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Events committed and not yet acknowledged.
+    pub waiting: u64,
+    /// The most events that the channel holds.
+    pub capacity: u64,
+    /// Waiting events that are reserved for a sink whose destination may already have them.
+    pub pinned: u64,
+    /// Events offered since the channel was opened.
+    pub put_attempts: u64,
+    /// Events committed since the channel was opened.
+    pub puts: u64,
+    /// Events taken, and takes that found none, since the channel was opened.
+    pub take_attempts: u64,
+    /// Events acknowledged since the channel was opened.
+    pub takes: u64,
+    /// Events in the dead-letter store.
+    pub dead_letters: u64,
+    /// Damaged stretches of the log found in the channel's life.
+    pub damaged_ranges: u64,
+    /// Undelivered events that the damage held.
+    pub lost_events: u64,
+    /// At most how many events were delivered twice in the channel's life.
+    pub possible_duplicates: u64,
+    /// Checkpoints that could not be written since the channel was opened.
+    pub checkpoint_failures: u64,
+}
+
+impl Channel {
+    fn start(core: Core) -> Result<Channel, Error> {
+        let core = Arc::new(core);
+        let channel = Channel(Arc::new(Handle(core.clone())));
+        if core.has_thread() {
+            let thread = std::thread::Builder::new().name("log writer".into());
+            let failed = |error| format!("cannot start its writer: {error}");
+            thread
+                .spawn(move || core.run())
+                .map_err(|error| channel.core().error(ErrorKind::Io, failed(error)))?;
+        }
+        Ok(channel)
+    }
+
+    /// A channel on a store that the caller brings. Each such channel has a new identity.
+    pub(crate) fn on_store(
+        host: &Host,
+        name: &str,
+        limits: store::Limits,
+        shared: Arc<store::Shared>,
+        store: impl store::Store + 'static,
+    ) -> Result<Channel, Error> {
+        let id = host.random.bytes().map_err(|error| Error::new(ErrorKind::Io, error))?;
+        Channel::start(Core::new(host, name, ChannelId(id), limits, shared, Box::new(store)))
+    }
+
+    /// Begins a put.
+    pub fn put(&self) -> Put {
+        Put::new(self.clone())
+    }
+
+    /// Begins a take.
+    pub fn take(&self) -> Take {
+        Take::new(self.clone())
+    }
+
+    /// The writer that owns the cursor `name`. Only one exists at a time; a second is `InUse`.
+    pub fn producer(&self, name: &str) -> Result<Producer, Error> {
+        Producer::new(name, std::slice::from_ref(self))
+    }
+
+    /// The reader that owns the state `name`. Only one exists at a time; a second is `InUse`.
+    pub fn consumer(&self, name: &str) -> Result<Consumer, Error> {
+        Consumer::new(self, name)
+    }
+
+    /// Waits up to `limit` for an event that a take could have, and says whether there is one.
+    pub fn wait_for_events(&self, limit: Duration) -> Result<bool, Error> {
+        let shared = &self.core().shared;
+        let mut queue = shared.queue.lock();
+        let idle = |queue: &mut queue::Queue| queue.available.is_empty() && queue.ended.is_none();
+        shared.changed.wait_while_for(&mut queue, idle, limit);
+        queue.check_open().map(|()| !queue.available.is_empty())
+    }
+
+    /// The channel's figures now.
+    pub fn stats(&self) -> Stats {
+        let capacity = self.core().limits().capacity;
+        let in_annex = self.core().annex.get().map_or(0, annex::Annex::letters);
+        let queue = self.core().shared.queue.lock();
+        let (state, counts) = (&queue.state, queue.counts);
+        Stats {
+            waiting: state.waiting.len(),
+            capacity,
+            pinned: state.pinned_len(),
+            put_attempts: counts.put_attempts,
+            puts: counts.puts,
+            take_attempts: counts.take_attempts,
+            takes: counts.takes,
+            dead_letters: if self.is_durable() { state.dead.len() } else { in_annex },
+            damaged_ranges: state.history.damaged_ranges,
+            lost_events: state.history.lost_events,
+            possible_duplicates: state.history.possible_duplicates,
+            checkpoint_failures: counts.checkpoint_failures,
+        }
+    }
+
+    /// Commits what was submitted, refuses everything else, and unlocks the channel's folders.
+    /// Correctness never depends on it: a channel that was not closed recovers when next opened.
+    pub fn close(&self) -> Result<(), Error> {
+        self.core().close()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.core().name
+    }
+
+    pub(crate) fn id(&self) -> ChannelId {
+        self.core().id
+    }
+
+    /// Whether committed events outlive the process.
+    pub(crate) fn is_durable(&self) -> bool {
+        self.core().store.is_durable()
+    }
+
+    /// Whether dead letters go to a topic.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.core().store.medium() == store::Medium::Remote
+    }
+
+    /// A file channel's first data folder, where a sink may keep what must share the log's fate.
+    pub(crate) fn home(&self) -> Option<&std::path::Path> {
+        match self.core().store.medium() {
+            store::Medium::Disk(home) => Some(home),
+            _ => None,
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn transaction_capacity(&self) -> u64 {
+        self.core().limits().transaction_capacity
+    }
+
+    pub(crate) fn keep_alive(&self) -> Duration {
+        self.core().limits().keep_alive
+    }
+
+    pub(crate) fn max_event_size(&self) -> usize {
+        self.core().limits().max_event_size
+    }
+
+    /// Refuses a batch that could never be stored.
+    pub(crate) fn check_batch(&self, batch: &crate::engine::event::Batch) -> Result<(), Error> {
+        self.core().check_batch(batch)
+    }
+
+    /// Why the channel no longer works, if it doesn't. Close it, and open it again.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.core().shared.queue.lock().ended.clone()
+    }
+
+    /// Does one piece of the background thread's work, and says whether there was any.
+    pub(crate) fn step(&self) -> bool {
+        self.core().step()
+    }
+
+    /// The sources that have a cursor here.
+    pub(crate) fn sources(&self) -> Vec<String> {
+        let queue = self.core().shared.queue.lock();
+        let kept = queue
+            .state
+            .sources
+            .iter()
+            .filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
+        kept.map(|(name, _)| name.clone()).filter(|it| !it.starts_with(revival::REPLAYER)).collect()
+    }
+
+    /// The committed cursor of `source`, which may be running.
+    pub(crate) fn cursor_of(&self, source: &str) -> Marks {
+        let queue = self.core().shared.queue.lock();
+        queue.state.sources.get(source).map(|it| it.cursor.clone()).unwrap_or_default()
+    }
+
+    /// Durably counts events that are about to be put, and may have been put before.
+    pub(crate) fn note_possible_duplicates(&self, events: u64) -> Result<(), Error> {
+        self.core().commit(vec![change::Change::PossibleDuplicates(events)])
+    }
+
+    /// Whether it holds no event, and none is on its way in.
+    pub(crate) fn is_drained(&self) -> bool {
+        let queue = self.core().shared.queue.lock();
+        queue.state.waiting.is_empty() && queue.reserved.events == 0
+    }
+
+    /// The sinks that have state or pinned events here.
+    pub(crate) fn sinks(&self) -> Vec<String> {
+        self.core().shared.queue.lock().state.sinks.keys().cloned().collect()
+    }
+
+    /// The sinks whose state has a key that starts with `prefix`.
+    pub(crate) fn sinks_keeping(&self, prefix: &[u8]) -> Vec<String> {
+        let queue = self.core().shared.queue.lock();
+        let sinks = queue.state.sinks.iter();
+        let keeping = sinks.filter(|(_, it)| it.marks.keys().any(|key| key.starts_with(prefix)));
+        keeping.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// How many events are pinned to `sink`.
+    pub(crate) fn pinned_to(&self, sink: &str) -> u64 {
+        self.core().shared.queue.lock().state.sinks.get(sink).map_or(0, |it| it.pinned.len())
+    }
+
+    fn core(&self) -> &Core {
+        &self.0.0
+    }
+
+    fn claim(&self, claim: Claim) -> Result<Claimed, Error> {
+        if !self.core().shared.queue.lock().claims.insert(claim.clone()) {
+            let (Claim::Source(name) | Claim::Sink(name)) = claim;
+            return Err(self.core().error(ErrorKind::InUse, format_args!("{name} is in use")));
+        }
+        Ok(Claimed { channel: self.clone(), claim })
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.name()).finish()
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.close() {
+            tracing::debug!("{error}");
+        }
+    }
+}
+
+/// Keeps a source's or sink's name for one owner.
+#[derive(Debug)]
+struct Claimed {
+    channel: Channel,
+    claim: Claim,
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        self.channel.core().shared.queue.lock().claims.remove(&self.claim);
+    }
+}

@@ -1,0 +1,258 @@
+//! A source's side of its channels: puts that carry the source's cursor.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::change::Change;
+use super::core::Oversize;
+use super::error::{Error, ErrorKind};
+use super::fanout::{Ballot, reserve_numbers, resume};
+use super::marks::{Edits, Marks};
+use super::queue::Claim;
+use super::sequel::{Sequel, Sequels};
+use super::store::Medium;
+use super::ticket::Ticket;
+use super::{Channel, Claimed};
+use crate::engine::event::Batch;
+
+/// A named writer to a channel, whose cursor commits in the same record as its events. After any
+/// crash the cursor says exactly which events the channel has.
+///
+/// ```
+/// use flumers::{Batch, Channel, Edits, MemoryConfig};
+///
+/// let channel = Channel::memory(&MemoryConfig::default())?;
+/// let source = channel.producer("importer")?;
+/// let mut batch = Batch::new();
+/// batch.push_body(b"row 1");
+/// source.submit(batch, Edits::new().set("next row", "2"))?.wait()?;
+/// assert_eq!(source.cursor()?[&b"next row"[..]], b"2");
+/// # Ok::<(), flumers::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Producer {
+    name: String,
+    channels: Vec<Channel>,
+    /// Locked while a batch is queued, so that every channel gets the batches in one order.
+    newest: Mutex<Newest>,
+    sequels: Arc<Sequels>,
+    oversize: Mutex<Oversize>,
+    _claims: Vec<Claimed>,
+}
+
+#[derive(Debug)]
+struct Newest {
+    batch: u64,
+    ticket: Ticket,
+}
+
+impl Producer {
+    /// A producer whose every batch goes to all of `channels`, atomically.
+    pub(crate) fn new(name: &str, channels: &[Channel]) -> Result<Producer, Error> {
+        Producer::taking_over(name, channels, &[])
+    }
+
+    /// As `new`, but it goes on from the cursor of one of the `former` channels if that is newer.
+    pub(crate) fn taking_over(
+        name: &str,
+        channels: &[Channel],
+        former: &[Channel],
+    ) -> Result<Producer, Error> {
+        let Some(first) = channels.first() else {
+            return Err(Error::new(
+                ErrorKind::Config,
+                format_args!("source {name} has no channel"),
+            ));
+        };
+        let claim = |channel: &Channel| channel.claim(Claim::Source(name.to_owned()));
+        let claims = channels.iter().map(claim).collect::<Result<_, _>>()?;
+        let highest = resume(name, channels, former)?;
+        // Counting on from the clock keeps "newest" meaningful between channels that never met.
+        let batch = highest.max(first.core().host.clock.epoch_millis().saturating_mul(1000));
+        reserve_numbers(name, channels, batch)?;
+        Ok(Producer {
+            name: name.to_owned(),
+            channels: channels.to_vec(),
+            newest: Mutex::new(Newest { batch, ticket: Ticket::default() }),
+            sequels: Arc::default(),
+            oversize: Mutex::new(Oversize::AdmitWhenEmpty),
+            _claims: claims,
+        })
+    }
+
+    /// The committed cursor, once everything submitted so far is durable.
+    pub fn cursor(&self) -> Result<Marks, Error> {
+        self.flush()?;
+        let queue = self.channels[0].core().shared.queue.lock();
+        queue.check_open()?;
+        Ok(queue.state.sources.get(&self.name).map(|it| it.cursor.clone()).unwrap_or_default())
+    }
+
+    /// Queues events and the cursor's change as one transaction, without waiting for the disk.
+    /// Either may be empty. A batch is never split, so `transaction_capacity` does not apply.
+    ///
+    /// If the channel stays full for its `keep_alive`, the error is `Full` and nothing was stored;
+    /// pass an `Arc<Batch>` to be able to submit it again.
+    pub fn submit(&self, batch: impl Into<Arc<Batch>>, cursor: &Edits) -> Result<Ticket, Error> {
+        self.submit_shares(&vec![batch.into(); self.channels.len()], cursor, Duration::MAX, None)
+    }
+
+    /// As `submit`, with one share for each channel, waiting for room no longer than `patience`.
+    /// The `sequel` runs once the batch has committed.
+    pub(crate) fn submit_shares(
+        &self,
+        shares: &[Arc<Batch>],
+        cursor: &Edits,
+        patience: Duration,
+        sequel: Option<Sequel>,
+    ) -> Result<Ticket, Error> {
+        self.submit_shares_after(|| Ok(()), shares, cursor, patience, sequel)
+    }
+
+    /// As `submit_shares`. The `prelude` runs once there is room, and nothing is stored if it fails.
+    pub(crate) fn submit_shares_after(
+        &self,
+        prelude: impl FnOnce() -> Result<(), Error>,
+        shares: &[Arc<Batch>],
+        cursor: &Edits,
+        patience: Duration,
+        sequel: Option<Sequel>,
+    ) -> Result<Ticket, Error> {
+        assert_eq!(shares.len(), self.channels.len(), "one share for each channel");
+        // One order for all sources, or two could each hold the room that the other waits for.
+        // Memory channels come first: they stay open while the others recover, and must not get a
+        // batch after recovery has found them lacking it.
+        let mut order: Vec<usize> = (0..shares.len()).collect();
+        order.sort_by_key(|&at| {
+            let channel = &self.channels[at];
+            (channel.is_durable(), channel.core().id, channel.name())
+        });
+        let fans_out = shares.len() > 1;
+        let ids = self.channels.iter().filter(|_| fans_out).map(|channel| channel.core().id);
+        let participants: Vec<_> = ids.collect();
+        let change = |batch, edits: &Edits| Change::Cursor {
+            source: self.name.clone(),
+            batch,
+            participants: participants.clone(),
+            edits: edits.clone(),
+        };
+
+        let (mut rooms, oversize) = (Vec::new(), *self.oversize.lock());
+        for at in order {
+            let (channel, core) = (&self.channels[at], self.channels[at].core());
+            let patience = patience.min(core.limits().keep_alive);
+            rooms.push((channel, core.reserve(&shares[at], patience, oversize)?));
+            core.check_marks(&[change(0, cursor)])?;
+        }
+        prelude()?;
+
+        let mut newest = self.newest.lock();
+        newest.batch += 1;
+        let has_sequels = sequel.is_some() || !self.sequels.is_empty();
+        let ballot = (fans_out || has_sequels)
+            .then(|| Ballot::new(&self.name, newest.batch, &self.channels, &self.sequels));
+        let mut ticket = Ticket { parts: Vec::new(), ballot: ballot.clone() };
+        for (channel, room) in rooms {
+            let mut changes = Vec::from_iter(fans_out.then(|| {
+                // Recording this keeps recovery's list of open batches short.
+                Change::Decide { source: self.name.clone(), through: self.decided_in(channel) }
+            }));
+            let apart = planted!(CursorApartFromEvents);
+            let none = Edits::new();
+            changes.push(change(newest.batch, if apart { &none } else { cursor }));
+            let mut commit = room.into_commit(changes);
+            commit.ballot = ballot.clone();
+            let mut transaction = channel.core().submit(commit)?;
+            if apart {
+                transaction = channel.core().submit_changes(vec![change(newest.batch, cursor)])?;
+            }
+            // A remote store keeps no cursor that could show a crash to have left it without this batch.
+            if fans_out && channel.core().store.medium() == Medium::Remote {
+                channel.core().wait(transaction)?;
+            }
+            ticket.parts.push((channel.clone(), transaction));
+        }
+        newest.ticket = ticket.clone();
+        if let Some(sequel) = sequel {
+            self.sequels.push(newest.batch, sequel);
+        }
+        drop(newest);
+        let ticket = ticket.hurried()?;
+        if has_sequels {
+            let is_early = planted!(OptionalBeforeCommit);
+            self.sequels.run_through(if is_early {
+                u64::MAX
+            } else {
+                self.decided_in(&self.channels[0])
+            });
+            if self.sequels.are_too_many() {
+                ticket.wait()?;
+            }
+        }
+        Ok(ticket)
+    }
+
+    /// Lets every later batch past `capacity` and `byte_capacity`, and past
+    /// `minimum_required_space` while the disk has room. It is for a writer that is about to stop,
+    /// and holds events that it can't get again. Other writers wait until the excess has left.
+    pub fn overfill(&self) {
+        *self.oversize.lock() = Oversize::Overfill;
+    }
+
+    /// For dead letters, whose full store may be why a channel is full.
+    pub(super) fn past_capacity(self) -> Producer {
+        *self.oversize.lock() = Oversize::Admit;
+        self
+    }
+
+    /// Whether an empty channel takes a batch even below its `minimum_required_space`.
+    pub(crate) fn may_use_spare_space(&mut self, may: bool) {
+        *self.oversize.get_mut() =
+            if may { Oversize::AdmitOnAnyDisk } else { Oversize::AdmitWhenEmpty };
+    }
+
+    /// Waits until everything submitted so far is durable.
+    pub(crate) fn flush(&self) -> Result<(), Error> {
+        let ticket = self.newest.lock().ticket.clone();
+        ticket.wait()
+    }
+
+    /// The cursor that no crash can take back: the committed one if any channel is durable, and
+    /// otherwise the one behind the unbroken prefix of delivered events. It does not wait.
+    pub(crate) fn settled(&self) -> Marks {
+        let durable = self.is_durable();
+        let stores = self.channels.iter().map(|channel| &channel.core().store);
+        let cursors =
+            stores.filter(|it| it.is_durable() == durable).map(|it| it.settled(&self.name));
+        cursors.min_by_key(|(batch, _)| *batch).unwrap_or_default().1
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.channels.iter().any(Channel::is_durable)
+    }
+
+    /// The largest body that every channel accepts.
+    pub(crate) fn max_event_size(&self) -> usize {
+        self.channels.iter().map(Channel::max_event_size).min().unwrap_or(usize::MAX)
+    }
+
+    pub(crate) fn channels(&self) -> &[Channel] {
+        &self.channels
+    }
+
+    /// The newest batch that is known to have committed in every channel.
+    fn decided_in(&self, channel: &Channel) -> u64 {
+        let queue = channel.core().shared.queue.lock();
+        queue.state.sources.get(&self.name).map_or(0, |source| source.decided)
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if !self.sequels.is_empty() && self.flush().is_err() {
+            self.sequels.run_through(self.decided_in(&self.channels[0]));
+        }
+    }
+}

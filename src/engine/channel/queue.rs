@@ -1,0 +1,205 @@
+//! A channel's live bookkeeping: what is committed, what is on its way, and who holds what.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::thread::Thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::cache::{Cache, Numbered};
+use super::change::Change;
+use super::error::Error;
+use super::fanout::Ballot;
+use super::ranges::{Ranges, Span};
+use super::sleepers::Sleepers;
+use super::state::{State, acknowledged_by};
+use super::tap::Taps;
+use crate::engine::event::Batch;
+use crate::engine::host::{Signal, Throttle, WeakSignal};
+
+/// The queue, and the condition on which to wait for anything but a commit.
+pub(crate) struct Shared {
+    pub queue: Mutex<Queue>,
+    pub changed: Condvar,
+    /// Wakes the background thread.
+    pub work: Signal,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// The result of the committed transactions, and of no others.
+    pub state: State,
+    /// Waiting events that are not pinned, undecided, postponed or held by an open take.
+    pub available: Ranges,
+    /// Rejected events that the dead-letter store could not take.
+    pub postponed: Ranges,
+    pub postponements: Throttle,
+    pub cache: Cache,
+    /// Submitted transactions that the store has not picked up, oldest first.
+    pub pending: VecDeque<Commit>,
+    /// Transactions are numbered from 1 as they are submitted, and commit in that order.
+    pub submitted: u64,
+    pub committed: u64,
+    /// Room promised to puts that have not committed.
+    pub reserved: Load,
+    /// What counts against `byteCapacity`, as the store reckons it.
+    pub used_bytes: u64,
+    /// An upper bound on the size of all cursors and sink states.
+    pub marks_size: usize,
+    /// Whether some thread is doing the store's work.
+    pub writing: bool,
+    pub sleepers: Sleepers,
+    /// Once set, no more is submitted. So no transaction is told of the close and still commits.
+    pub closing: Option<Error>,
+    /// Once set, nothing more is accepted.
+    pub ended: Option<Error>,
+    pub claims: BTreeSet<Claim>,
+    pub watchers: Vec<WeakSignal>,
+    pub(super) taps: Taps,
+    pub counts: Counts,
+}
+
+/// One transaction on its way to the store.
+#[derive(Default)]
+pub(crate) struct Commit {
+    pub batch: Option<Arc<Batch>>,
+    pub changes: Vec<Change>,
+    pub reserved: Load,
+    pub ballot: Option<Arc<Ballot>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+/// A name that one producer or consumer has taken.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Claim {
+    Source(String),
+    Sink(String),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub put_attempts: u64,
+    pub puts: u64,
+    pub take_attempts: u64,
+    pub takes: u64,
+    pub checkpoint_failures: u64,
+    pub has_found_damage: bool,
+    pub log_bytes: u64,
+    pub syncs: u64,
+    pub sync_time: Duration,
+}
+
+impl Shared {
+    pub fn new(state: State) -> Arc<Shared> {
+        let (available, marks_size) = (state.available(), state.marks_size());
+        let queue = Queue { state, available, marks_size, ..Queue::default() };
+        Arc::new(Shared {
+            queue: Mutex::new(queue),
+            changed: Condvar::new(),
+            work: Signal::default(),
+        })
+    }
+
+    /// Changes the queue, then wakes whoever that may concern.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let mut queue = self.queue.lock();
+        let result = change(&mut queue);
+        if !queue.available.is_empty() || queue.ended.is_some() {
+            queue.watchers.retain(WeakSignal::raise);
+        }
+        let settled = if queue.ended.is_some() { u64::MAX } else { queue.committed };
+        let sleepers = queue.sleepers.take_through(settled);
+        drop(queue);
+        sleepers.iter().for_each(Thread::unpark);
+        self.changed.notify_all();
+        result
+    }
+
+    /// Refuses everything from now on. The first reason stands.
+    pub fn end(&self, reason: Error) {
+        self.update(|queue| {
+            queue.ended.get_or_insert(reason);
+            queue.pending.clear();
+        });
+    }
+}
+
+impl Queue {
+    pub fn check_open(&self) -> Result<(), Error> {
+        self.ended.clone().map_or(Ok(()), Err)
+    }
+
+    /// Returns the transaction's number.
+    pub fn enqueue(&mut self, commit: Commit) -> Result<u64, Error> {
+        self.check_open()?;
+        self.closing.clone().map_or(Ok(()), Err)?;
+        self.pending.push_back(commit);
+        self.submitted += 1;
+        Ok(self.submitted)
+    }
+
+    /// Lets takes try again to make dead letters of the postponed events among these.
+    pub fn retry_postponed(&mut self, events: Span) {
+        for span in self.postponed.within(events.clone()) {
+            self.available.extend(self.state.waiting.within(span));
+        }
+        self.postponed.remove(events);
+    }
+
+    /// What counts against `capacity`.
+    pub fn occupied(&self) -> u64 {
+        self.state.waiting.len().saturating_sub(self.state.pinned_len()) + self.reserved.events
+    }
+
+    pub fn unreserve(&mut self, load: Load) {
+        self.reserved.events -= load.events;
+        self.reserved.bytes -= load.bytes;
+    }
+
+    /// Makes the oldest uncommitted transaction committed, its events numbered from `first`.
+    /// Call it within [`Shared::update`], and cast the returned ballot's vote after that.
+    #[must_use]
+    pub fn apply(&mut self, commit: Commit, first: u64) -> Option<Arc<Ballot>> {
+        let mut events = first..first;
+        if let Some(batch) = commit.batch {
+            let numbered = Numbered { first, batch };
+            events = numbered.span();
+            self.taps.offer(&numbered);
+            self.cache.insert(numbered);
+        }
+        self.counts.puts += events.end - events.start;
+        let gone = self.leaving(&commit.changes);
+        self.counts.takes += acknowledged_by(&commit.changes);
+        self.state.apply(events, commit.changes, &mut self.available);
+        gone.iter().for_each(|span| self.cache.forget(span, &self.state.waiting));
+        self.unreserve(commit.reserved);
+        self.committed += 1;
+        commit.ballot
+    }
+
+    /// The events that `changes` take out of the channel.
+    pub fn leaving(&self, changes: &[Change]) -> Ranges {
+        let mut gone = Ranges::default();
+        for change in changes {
+            match change {
+                Change::Acknowledge(events) | Change::Damage { lost: events, .. } => {
+                    gone.extend(events.iter());
+                }
+                Change::Void { source, from } => {
+                    let batches = self.state.sources.get(source).into_iter();
+                    let voided =
+                        batches.flat_map(|it| &it.undecided).filter(|it| it.batch >= *from);
+                    gone.extend(voided.map(|batch| batch.events.clone()));
+                }
+                _ => {}
+            }
+        }
+        gone
+    }
+}

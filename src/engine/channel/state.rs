@@ -1,0 +1,193 @@
+//! What a channel knows, as a pure function of its committed transactions.
+//!
+//! A snapshot is this state, stored. The order of fields is part of `wal-format.md`.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::change::{Change, ChannelId, Place};
+use super::marks::{Edits, Marks, StoredEdits, size_of_marks};
+use super::ranges::{Ranges, Sequence, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct State {
+    /// Every event not yet acknowledged, pinned and undecided ones included.
+    pub waiting: Ranges,
+    pub sources: BTreeMap<String, SourceState>,
+    pub sinks: BTreeMap<String, SinkState>,
+    pub dead: Ranges,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SourceState {
+    pub cursor: Marks,
+    /// The batch that `cursor` is the result of.
+    pub decided: u64,
+    /// The highest batch ever written here, voided or not.
+    pub highest: u64,
+    pub undecided: VecDeque<Undecided>,
+    /// Damage since the source's last batch may have held later ones.
+    pub doubted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Undecided {
+    pub batch: u64,
+    pub participants: Vec<ChannelId>,
+    #[serde(with = "StoredEdits")]
+    pub edits: Edits,
+    pub events: Span,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SinkState {
+    pub marks: Marks,
+    /// Keys whose newer values may have been lost to damage.
+    pub doubted: BTreeSet<Vec<u8>>,
+    pub pinned: Sequence,
+}
+
+/// Totals over the channel's life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub acknowledged: u64,
+    pub damaged_ranges: u64,
+    pub lost_events: u64,
+    pub possible_duplicates: u64,
+    /// Damage that is still on disk and has been reported, so that it is reported once.
+    pub known_damage: BTreeSet<Place>,
+}
+
+impl State {
+    /// The events that any sink may take.
+    pub fn available(&self) -> Ranges {
+        let mut available = self.waiting.clone();
+        available.remove_all(self.pinned());
+        let undecided = self.sources.values().flat_map(|source| &source.undecided);
+        available.remove_all(undecided.map(|batch| batch.events.clone()));
+        available
+    }
+
+    pub fn pinned(&self) -> impl Iterator<Item = Span> + '_ {
+        self.sinks.values().flat_map(|sink| sink.pinned.iter())
+    }
+
+    pub fn pinned_len(&self) -> u64 {
+        self.sinks.values().fold(0, |sum, sink| sum.saturating_add(sink.pinned.len()))
+    }
+
+    /// The bytes that cursors and sink states take in a snapshot.
+    pub fn marks_size(&self) -> usize {
+        let cursors = self.sources.values().map(|source| &source.cursor);
+        cursors.chain(self.sinks.values().map(|sink| &sink.marks)).map(size_of_marks).sum()
+    }
+
+    /// Applies one transaction, which added `events`, and keeps `available` in step.
+    pub fn apply(&mut self, events: Span, changes: Vec<Change>, available: &mut Ranges) {
+        self.waiting.insert(events.clone());
+        self.history.acknowledged =
+            self.history.acknowledged.saturating_add(acknowledged_by(&changes));
+        let mut visible = events;
+        for change in changes {
+            match change {
+                Change::Cursor { source, batch, participants, edits } => {
+                    let alone = participants.is_empty();
+                    let events = if alone { 0..0 } else { std::mem::take(&mut visible) };
+                    let state = self.sources.entry(source).or_default();
+                    state.highest = state.highest.max(batch);
+                    state.doubted = false;
+                    state.undecided.push_back(Undecided { batch, participants, edits, events });
+                    if alone {
+                        state.decide(u64::MAX, &self.waiting, available);
+                    }
+                }
+                Change::Decide { source, through } => self.decide(&source, through, available),
+                Change::Void { source, from } => self.void(&source, from),
+                Change::SinkState { sink, edits } => {
+                    let state = self.sinks.entry(sink).or_default();
+                    edits.apply_to(&mut state.marks);
+                    state.doubted.retain(|key| !edits.touches(key));
+                }
+                Change::Acknowledge(events) => self.discard(&events, available),
+                Change::Pin { sink, events } => {
+                    available.remove_all(events.iter());
+                    let pinned = &mut self.sinks.entry(sink).or_default().pinned;
+                    events.iter().for_each(|span| pinned.push(span));
+                }
+                Change::Release { sink } => {
+                    let pinned = std::mem::take(&mut self.sinks.entry(sink).or_default().pinned);
+                    available.extend(pinned.iter().flat_map(|span| self.waiting.within(span)));
+                }
+                Change::Dead(events) => self.dead.extend(events.iter()),
+                Change::Forget(events) => self.dead.remove_all(events.iter()),
+                Change::Damage { place, lost } => {
+                    self.discard(&lost, available);
+                    self.history.note_damage(place, lost.len());
+                }
+                Change::PossibleDuplicates(count) => self.history.note_duplicates(count),
+            }
+        }
+        available.insert(visible);
+        self.sinks.retain(|_, sink| !sink.marks.is_empty() || !sink.pinned.is_empty());
+    }
+
+    pub fn decide(&mut self, source: &str, through: u64, available: &mut Ranges) {
+        if let Some(source) = self.sources.get_mut(source) {
+            source.decide(through, &self.waiting, available);
+        }
+    }
+
+    /// Notes that transactions are missing here, so any cursor or sink state may be out of date.
+    pub fn doubt(&mut self) {
+        self.sources.values_mut().for_each(|source| source.doubted = true);
+        for sink in self.sinks.values_mut() {
+            sink.doubted = sink.marks.keys().cloned().collect();
+        }
+    }
+
+    fn void(&mut self, source: &str, from: u64) {
+        let Some(source) = self.sources.get_mut(source) else { return };
+        while let Some(voided) = source.undecided.pop_back_if(|batch| batch.batch >= from) {
+            self.waiting.remove(voided.events);
+        }
+    }
+
+    /// Takes events out of the channel.
+    pub fn discard(&mut self, events: &Ranges, available: &mut Ranges) {
+        self.waiting.remove_all(events.iter());
+        available.remove_all(events.iter());
+        self.sinks.values_mut().for_each(|sink| sink.pinned.remove(events));
+    }
+}
+
+/// How many events a transaction acknowledges.
+pub(super) fn acknowledged_by(changes: &[Change]) -> u64 {
+    changes.iter().fold(0, |sum, change| match change {
+        Change::Acknowledge(events) => sum.saturating_add(events.len()),
+        _ => sum,
+    })
+}
+
+impl SourceState {
+    fn decide(&mut self, through: u64, waiting: &Ranges, available: &mut Ranges) {
+        while let Some(decided) = self.undecided.pop_front_if(|batch| batch.batch <= through) {
+            decided.edits.apply_to(&mut self.cursor);
+            self.decided = decided.batch;
+            available.extend(waiting.within(decided.events));
+        }
+    }
+}
+
+impl History {
+    pub fn note_damage(&mut self, place: Place, lost_events: u64) {
+        let is_new = self.known_damage.insert(place);
+        self.damaged_ranges = self.damaged_ranges.saturating_add(is_new.into());
+        self.lost_events = self.lost_events.saturating_add(lost_events);
+    }
+
+    pub fn note_duplicates(&mut self, count: u64) {
+        self.possible_duplicates = self.possible_duplicates.saturating_add(count);
+    }
+}

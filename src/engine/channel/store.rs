@@ -1,0 +1,79 @@
+//! What differs between kinds of channel: where committed transactions are kept.
+//!
+//! A store outside the engine needs only this module, and [`Channel::on_store`](super::Channel).
+
+use std::path::Path;
+
+pub(crate) use super::cache::Numbered;
+pub(crate) use super::core::Limits;
+use super::error::Error;
+use super::marks::Marks;
+pub(crate) use super::queue::{Commit, Shared};
+use super::ranges::Ranges;
+pub(crate) use super::state::State;
+use crate::engine::event::{Batch, EventRef};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Medium<'a> {
+    Memory,
+    /// With the first data folder.
+    Disk(&'a Path),
+    /// A service that keeps the events, and nothing else.
+    Remote,
+}
+
+/// A store takes transactions from its queue's `pending`, in order, and applies them to it.
+pub(crate) trait Store: Send + Sync {
+    fn medium(&self) -> Medium<'_>;
+
+    /// Whether committed transactions, with their cursors and states, outlive the process.
+    fn is_durable(&self) -> bool {
+        matches!(self.medium(), Medium::Disk(_))
+    }
+
+    /// What a batch counts against `byteCapacity` until it is committed.
+    fn cost(&self, batch: &Batch) -> u64;
+
+    /// Why the medium could never hold one of the events.
+    fn objection(&self, _batch: &Batch) -> Option<String> {
+        None
+    }
+
+    /// Refuses, with `Full`, while the medium has no room for new events.
+    fn check_room(&self) -> Result<(), Error>;
+
+    /// Whether `bytes` fit in the space that `check_room` keeps free.
+    fn has_space_for(&self, _bytes: u64) -> bool {
+        false
+    }
+
+    /// Does the next piece of work, and says whether there was any. One thread at a time calls
+    /// this. An error ends the channel.
+    fn step(&self) -> Result<bool, Error>;
+
+    /// Finds a waiting event that is not in the cache. `None` means that the queue has changed,
+    /// by damage being set aside for example, and is worth another look.
+    fn load(&self, event: u64) -> Result<Option<Numbered>, Error>;
+
+    /// The source's newest batch, and its cursor then, that no crash can bring back.
+    fn settled(&self, source: &str) -> (u64, Marks);
+
+    /// Durably keeps copies of events that a sink is about to mark dead.
+    fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error>;
+
+    /// Removes the copies of dead letters that have been forgotten.
+    fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error>;
+
+    /// Has a step that waits for the medium give up soon, since the channel is about to close.
+    fn hasten(&self) {}
+
+    /// Lets go of the medium, after a last write if the channel is `sound`.
+    fn close(&self, sound: bool) -> Result<(), Error>;
+}
+
+/// An event that its destination can never accept.
+pub(crate) struct DeadLetter<'a> {
+    pub number: u64,
+    pub event: EventRef<'a>,
+    pub reason: &'a str,
+}

@@ -1,0 +1,87 @@
+//! A write-ahead log: checksummed frames, in segments, over several folders.
+//!
+//! It knows nothing of events. A frame has a payload and claims some consecutive *entry* numbers;
+//! each segment opens with a snapshot that the caller supplies. `wal-format.md` has the bytes.
+//!
+//! - One group of frames at most is unsynced, and each frame says where its group begins. So a
+//!   valid frame vouches for all earlier groups, which tells damage from a torn tail.
+//! - A group ends on a block boundary, so no later write touches a block with committed bytes.
+//! - A segment has its name only once its snapshot is durable.
+//! - After any error the [`Appender`] is abandoned. Only recovery may write again.
+
+mod append;
+mod envelope;
+mod folders;
+mod frame;
+mod lock;
+mod scan;
+mod segment;
+mod spares;
+mod window;
+
+use std::path::PathBuf;
+
+pub(crate) use append::{Appender, Mark, Tail};
+pub(crate) use envelope::{Unreadable, decode, encode_into, unwrap, wrap};
+pub(crate) use folders::{Folders, Identity, LOCK_FILE, Missing, Survey};
+#[cfg(any(test, fuzzing))]
+pub(crate) use frame::HEADER_LEN;
+pub(crate) use frame::{BLOCK, Header, Kind, Position, Secret};
+pub(crate) use lock::{Lock, patiently};
+pub(crate) use scan::{Frame, Gap, Scanner};
+pub(crate) use segment::{Catalog, Segment};
+pub(crate) use spares::Sizes;
+pub(crate) use window::Window;
+
+use crate::engine::disk::DiskError;
+
+/// The version of every stored format, from frames to snapshots.
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// Why a log can't be opened.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(
+        "{dir:?} is in use by {holder}; stop that agent, or give this channel folders of its own"
+    )]
+    Locked { dir: PathBuf, holder: String },
+    #[error("dataDirs is empty")]
+    NoFolder,
+    #[error("{0:?} is not a folder")]
+    NotAFolder(PathBuf),
+    #[error(
+        "{dir:?} is not a flumers channel's folder: it holds {file:?}; \
+         give the channel an empty or new one"
+    )]
+    Foreign { dir: PathBuf, file: PathBuf },
+    #[error(
+        "{0:?} holds files of Apache Flume, which only an agent with Flume's logs in its dataDirs \
+         takes over; check dataDirs, or remove those files"
+    )]
+    Flume(PathBuf),
+    #[error("{0:?} and {1:?} belong to different channels; check dataDirs and checkpointDir")]
+    Mixed(PathBuf, PathBuf),
+    #[error("{0:?} and {1:?} are the same data folder, or one is a copy of the other")]
+    Twins(PathBuf, PathBuf),
+    #[error(
+        "the data folder last seen at {0:?} is missing; put it back in dataDirs, \
+         or give up its events with `flumers fsck --repair`"
+    )]
+    MissingFolder(PathBuf),
+    #[error(
+        "{0:?} was given up by a repair, and the channel has moved on; remove it from dataDirs"
+    )]
+    Retired(PathBuf),
+    #[error(
+        "{0:?} holds a log, but neither copy of its identity file can be read; \
+         restore one from a backup, since the log can't be checked without it"
+    )]
+    NoIdentity(PathBuf),
+    #[error(
+        "{path:?} has format version {version}, and this flumers reads version {FORMAT_VERSION}; \
+         use a newer release"
+    )]
+    Newer { path: PathBuf, version: u32 },
+}

@@ -1,0 +1,163 @@
+//! Fetches the Avro schemas that URLs name.
+//!
+//! A sender chooses the URL. So only allowed ones are fetched, and one that can never work must be
+//! the event's fault, or it would hold up the sink for good.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::access::{Access, Origin, Place};
+use super::store::{self, Trouble, Verdict};
+use crate::config::Section;
+use crate::engine::disk::{Disk, Kind, Mode};
+use crate::engine::host::Host;
+use crate::format::output::{LoadSchema, SchemaUrls};
+
+const MAX_SCHEMA_BYTES: u64 = 4 << 20;
+/// S3's limit for a key.
+const MAX_PATH_BYTES: usize = 1024;
+const NOT_ALLOWED: &str = "is neither named by the configuration nor on the sink's own file \
+                           system; to allow it, set `serializer.allowedSchemaURLs`";
+const NO_FILE: &str = "it is empty, too large or no file";
+
+/// Where a sink that has no file system of its own looks for Hadoop's settings.
+#[derive(Clone, Debug)]
+pub(in crate::sink) struct SchemaSites(Origin);
+
+impl SchemaSites {
+    pub fn configure(section: &Section) -> SchemaSites {
+        SchemaSites(Origin::of_agent(section))
+    }
+
+    pub fn loader(&self, urls: SchemaUrls, host: &Host) -> LoadSchema {
+        let (origin, host, urls) = (self.0.clone(), host.clone(), Arc::new(urls));
+        Arc::new(move |url| {
+            load(url, &Access::of(origin.clone()).map_err(io::Error::other)?, &urls, &host)
+        })
+    }
+}
+
+pub(super) fn loader(own: Access, urls: SchemaUrls, host: &Host) -> LoadSchema {
+    let (host, urls) = (host.clone(), Arc::new(urls));
+    Arc::new(move |url| load(url, &own, &urls, &host))
+}
+
+fn load(url: &str, own: &Access, urls: &Arc<SchemaUrls>, host: &Host) -> io::Result<Vec<u8>> {
+    let (is_allowed, refusal) = (urls.allow(url), || unusable(format!("it {NOT_ALLOWED}")));
+    if is_allowed && (url.starts_with("http://") || url.starts_with("https://")) {
+        return download(url, own, urls);
+    }
+    let mut access = own.clone();
+    let path =
+        access.turn_to(url).map_err(|why| if is_allowed { unusable(why) } else { refusal() })?;
+    let is_own = access.origin.place == own.origin.place && access.keys.is_none();
+    if !is_allowed && !is_own {
+        return Err(refusal());
+    }
+    if access.origin.place == Place::Local {
+        return read_local(&*host.disk, path.as_ref());
+    }
+    if is_own {
+        access.keys.clone_from(&own.keys);
+    }
+    let is_odd = |part: &str| {
+        matches!(part, "" | "." | "..") || part.contains(|c: char| c.is_control() || c == ':')
+    };
+    if path.len() > MAX_PATH_BYTES || path.strip_prefix('/').unwrap_or(path).split('/').any(is_odd)
+    {
+        return Err(unusable("its path is not a plain one"));
+    }
+    let failed = |trouble: Trouble| match trouble.verdict {
+        Verdict::Refused => unusable(trouble.to_string()),
+        _ => io::Error::other(trouble),
+    };
+    let store = store::open(&access, host, None).map_err(failed)?;
+    match store.len_of(path).map_err(failed)? {
+        Some(len @ 1..=MAX_SCHEMA_BYTES) => store.read(path, 0..len).map_err(failed),
+        Some(_) => Err(unusable(NO_FILE)),
+        None => Err(unusable("it does not exist")),
+    }
+}
+
+fn read_local(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {
+    let read = || {
+        // Merely opening a device can have an effect.
+        let stat = disk.stat(path)?;
+        if stat.kind != Kind::File || !(1..=MAX_SCHEMA_BYTES).contains(&stat.len) {
+            return Err(unusable(NO_FILE));
+        }
+        let mut bytes = vec![0; stat.len as usize];
+        let count = disk.open(path, Mode::Read)?.read_full_at(&mut bytes, 0)?;
+        bytes.truncate(count);
+        Ok(bytes)
+    };
+    // Files in `/sys` can fail for ever, and with nearly any error.
+    read().map_err(|error| match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::STALE | Errno::TIMEDOUT) => error,
+        Some(Errno::NOENT) => unusable("it does not exist"),
+        _ => unusable(error.to_string()),
+    })
+}
+
+/// An error that is the URL's own fault.
+fn unusable(reason: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, reason.into())
+}
+
+#[cfg(feature = "s3")]
+fn download(url: &str, access: &Access, urls: &Arc<SchemaUrls>) -> io::Result<Vec<u8>> {
+    use reqwest::redirect::Policy;
+
+    const MOST_REDIRECTS: usize = 10;
+    let judge = |(error, is_named): (reqwest::Error, bool)| {
+        let is_refusal = |status: reqwest::StatusCode| match status.as_u16() {
+            404 | 410 => true,
+            407 | 408 | 429 => false,
+            _ => status.is_client_error() && !is_named,
+        };
+        match () {
+            () if error.is_redirect() => {
+                (Verdict::Refused, format!("it leads to a URL that {NOT_ALLOWED}"))
+            }
+            () if error.is_builder() || error.status().is_some_and(is_refusal) => {
+                (Verdict::Refused, error.without_url().to_string())
+            }
+            () => (Verdict::Unclear, error.without_url().to_string()),
+        }
+    };
+    let (is_named, urls) = (urls.name(url), urls.clone());
+    let redirects = Policy::custom(move |attempt| {
+        match urls.allow(attempt.url().as_str()) && attempt.previous().len() <= MOST_REDIRECTS {
+            true => attempt.follow(),
+            false => attempt.error(NOT_ALLOWED),
+        }
+    });
+    let remote = store::Remote::new(String::new(), access).map_err(io::Error::other)?;
+    // Its login and its query may be secrets.
+    let name = url.split(['?', '#']).next().and_then(|it| it.rsplit(['/', '@']).next());
+    let fetch = async {
+        let client = reqwest::Client::builder().redirect(redirects).referer(false).build()?;
+        let mut response = client.get(url).send().await?.error_for_status()?;
+        let mut bytes = Vec::new();
+        while bytes.len() as u64 <= MAX_SCHEMA_BYTES
+            && let Some(chunk) = response.chunk().await?
+        {
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    };
+    let fetch = async { fetch.await.map_err(|error| (error, is_named)) };
+    match remote.call("fetch", name.unwrap_or_default(), judge, fetch) {
+        Ok(bytes) if bytes.len() as u64 > MAX_SCHEMA_BYTES => Err(unusable("it is too large")),
+        Err(trouble) if trouble.verdict == Verdict::Refused => Err(unusable(trouble.to_string())),
+        fetched => fetched.map_err(io::Error::other),
+    }
+}
+
+#[cfg(not(feature = "s3"))]
+fn download(_: &str, _: &Access, _: &Arc<SchemaUrls>) -> io::Result<Vec<u8>> {
+    Err(io::Error::other(crate::config::lacks_feature("s3") + ", which has the HTTP client"))
+}

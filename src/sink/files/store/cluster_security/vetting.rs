@@ -1,0 +1,60 @@
+//! Keeps calls from NameNodes that have not been held to the demands.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Demands, NameNode, Offer};
+use crate::sink::files::store::remote::Remote;
+use crate::sink::files::store::{Result, Verdict};
+
+/// How long the NameNodes get to answer, so that a dead standby holds up little.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long their answers stand.
+const VALIDITY: Duration = Duration::from_secs(300);
+
+pub(in crate::sink::files::store) struct Vetting {
+    demands: Demands,
+    url: String,
+    passed: Mutex<BTreeMap<Vec<NameNode>, Instant>>,
+}
+
+impl Vetting {
+    pub fn new(demands: Demands, url: &str) -> Vetting {
+        Vetting { demands, url: url.to_owned(), passed: Mutex::default() }
+    }
+
+    /// At least one of the path's NameNodes must answer, and each that does must meet the demands.
+    pub fn admit(&self, path: &str, remote: &Remote) -> Result<()> {
+        let (namenodes, mut passed) = (self.demands.namenodes(&self.url, path), self.passed.lock());
+        if namenodes.is_empty() || passed.get(&namenodes).is_some_and(|at| at.elapsed() < VALIDITY)
+        {
+            return Ok(());
+        }
+        let ask = |NameNode { address, .. }: NameNode| {
+            let user = self.demands.user.clone();
+            remote.runtime().spawn(async move {
+                let answer = tokio::time::timeout(PATIENCE, Offer::ask(&address, user)).await;
+                answer.unwrap_or_else(|late| Err(late.into()))
+            })
+        };
+        let asked = Vec::from_iter(namenodes.iter().cloned().map(ask));
+        let mut silences = Vec::new();
+        for (namenode, asked) in namenodes.iter().zip(asked) {
+            let about = |why| format!("the NameNode {}: {why}", namenode.address);
+            match remote.call("reach", path, |it| (Verdict::Unclear, format!("{it}")), asked)? {
+                Ok((peer, offer)) => self
+                    .demands
+                    .judge(namenode, peer, &offer)
+                    .map_err(|why| remote.trouble(Verdict::Unclear, "use", path, about(why)))?,
+                Err(why) => silences.push(about(why.to_string())),
+            }
+        }
+        if silences.len() == namenodes.len() {
+            return Err(remote.trouble(Verdict::Unclear, "reach", path, silences.join("; ")));
+        }
+        passed.insert(namenodes, Instant::now());
+        Ok(())
+    }
+}

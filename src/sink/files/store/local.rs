@@ -1,0 +1,104 @@
+//! A folder of this machine.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Result, Store, Writer, folder_of};
+use crate::engine::disk::{Access, Disk, Doing, Mode, OrAbsent};
+use crate::engine::host::Host;
+use crate::sink::file_mode::FileMode;
+use crate::sink::growing::{self, Change, GrowingFile};
+use crate::sink::reach::Reach;
+
+/// The disk, and who may read what is created on it.
+pub(super) struct Local(Arc<dyn Disk>, Access);
+
+impl Local {
+    pub fn new(host: &Host, access: Access) -> Local {
+        Local(host.disk.clone(), access)
+    }
+
+    fn create_folder_of(&self, path: &str) -> Result<()> {
+        Ok(self.0.create_dirs(folder_of(path).as_ref(), self.1)?)
+    }
+}
+
+impl Store for Local {
+    fn create(&self, path: &str) -> Result<Box<dyn Writer>> {
+        self.create_folder_of(path)?;
+        Ok(Box::new(GrowingFile::create(&self.0, path.as_ref(), self.1)?))
+    }
+
+    fn create_copy(&self, path: &str, mode: FileMode) -> Result<Box<dyn Writer>> {
+        Local(self.0.clone(), mode.access()).create(path)
+    }
+
+    fn len_of(&self, path: &str) -> Result<Option<u64>> {
+        let path = Path::new(path);
+        Ok(self.0.stat(path).doing("inspect", path).or_absent()?.map(|stat| stat.len))
+    }
+
+    fn reach(&self, path: &str) -> Result<Reach> {
+        let note = self.0.open(path.as_ref(), Mode::Read).and_then(|file| file.note());
+        Ok(Reach(note.doing("inspect", path.as_ref())?))
+    }
+
+    fn read(&self, path: &str, range: Range<u64>) -> Result<Vec<u8>> {
+        Ok(growing::read(&*self.0, path.as_ref(), range)?)
+    }
+
+    fn cut(&self, path: &str, len: u64, trailer: &[u8], _: &str) -> Result<()> {
+        let path = Path::new(path);
+        let file = self.0.open(path, Mode::Write).doing("open", path)?;
+        Ok(growing::cut_open(&*file, path, len, trailer)?)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        if folder_of(from) != folder_of(to) {
+            self.create_folder_of(to)?;
+        }
+        Ok(self.0.rename_to_new(from.as_ref(), to.as_ref()).doing("rename", from.as_ref())?)
+    }
+
+    fn replace(&self, copy: &str, path: &str) -> Result<()> {
+        Ok(self.0.rename(copy.as_ref(), path.as_ref()).doing("replace", path.as_ref())?)
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.0.remove(path.as_ref()).doing("remove", path.as_ref()).or_absent()?;
+        Ok(())
+    }
+
+    fn sync_folder(&self, folder: &str) -> Result<()> {
+        self.0.sync_dir(folder.as_ref()).doing("sync", folder.as_ref()).or_absent()?;
+        Ok(())
+    }
+}
+
+impl Writer for GrowingFile {
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(GrowingFile::append(self, bytes)?)
+    }
+
+    fn sync(&mut self) -> Result<bool> {
+        GrowingFile::sync(self)?;
+        Ok(true)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        Ok(GrowingFile::sync(self)?)
+    }
+
+    fn set_path(&mut self, path: &str) {
+        GrowingFile::set_path(self, path.as_ref());
+    }
+
+    fn look(&self) -> Result<Option<Change>> {
+        Ok(GrowingFile::look(self)?)
+    }
+
+    fn confirm(&mut self, _: &dyn Store, _: Option<&str>) -> Result<Option<Change>> {
+        Ok(GrowingFile::confirm(self)?)
+    }
+}
