@@ -57,7 +57,7 @@ pub mod fuzzing;
 mod kafka;
 
 #[cfg(all(doctest, feature = "agent"))]
-#[doc = include_str!("../docs/extending.md")]
+#[doc = include_str!("../docs/guides/extending.md")]
 struct Manual;
 
 #[cfg(feature = "agent")]

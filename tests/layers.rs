@@ -1,4 +1,4 @@
-//! Holds the code to the table of layers in `docs/architecture.md`.
+//! Holds the code to the table of layers in `docs/internals/architecture.md`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const PAGE: &str = include_str!("../docs/architecture.md");
+const PAGE: &str = include_str!("../docs/internals/architecture.md");
 /// The modules of `src/engine`, which are the table's last rows.
 const ENGINE: [&str; 5] = ["channel", "wal", "event", "host", "disk"];
 /// Tests and planted bugs may reach anywhere, and be reached from anywhere.

@@ -1,4 +1,4 @@
-//! The chart of `docs/performance.md`.
+//! The chart of `docs/guides/performance.md`.
 
 const WIDTH: f64 = 640.0;
 const LABELS: f64 = 130.0;

@@ -1,4 +1,4 @@
-//! Generates `docs/keys.md` from the components' declarations.
+//! Generates `docs/reference/keys.md` from the components' declarations.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use crate::sink::group;
 use crate::source::{syslog, unguarded, upload};
 use crate::tls;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/keys.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/keys.md");
 const UPDATE: &str = "FLUMERS_UPDATE_DOCS=1 cargo test --lib reference";
 
 fn table(keys: &[Keys]) -> String {
@@ -59,7 +59,7 @@ fn the_page_matches_the_declarations() {
     let registry = Registry::built_in();
     let page = [
         format!("<!-- Generated. Edit the declarations, then run: {UPDATE} -->\n\n"),
-        "# Keys\n\nEvery key of every component. [Configuration](configuration.md) has the syntax.\n"
+        "# Keys\n\nEvery key of every component. [Configuration](../guides/configuration.md) has the syntax.\n"
             .into(),
         chapter("Sources", SOURCE_KEYS, &registry.sources),
         format!("\n### On `http` and `thrift` sources\n\n{}", table(&[upload::KEYS])),
@@ -88,7 +88,7 @@ fn the_page_matches_the_declarations() {
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),
         format!("\n## Configuration filters\n\n{}", table(&[crate::config::filter::KEYS])),
-        "\n## Monitoring\n\nThese are `-D` properties. See [Monitoring](monitoring.md).\n\n".into(),
+        "\n## Monitoring\n\nThese are `-D` properties. See [Monitoring](../guides/monitoring.md).\n\n".into(),
         table(&[monitor::KEYS]),
         format!("\n### Over HTTP\n\n{}", table(&[monitor::HTTP_KEYS])),
         format!("\n### To Ganglia\n\n{}", table(&[monitor::GANGLIA_KEYS])),
@@ -97,5 +97,8 @@ fn the_page_matches_the_declarations() {
     if std::env::var_os("FLUMERS_UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }
-    assert!(fs::read_to_string(PAGE).unwrap() == page, "docs/keys.md is stale. Run: {UPDATE}");
+    assert!(
+        fs::read_to_string(PAGE).unwrap() == page,
+        "docs/reference/keys.md is stale. Run: {UPDATE}"
+    );
 }

@@ -201,14 +201,15 @@ mod tests {
 
     /// The manual's example, which also pins the JSON's fields.
     fn example() -> Summary {
-        let (_, rest) = include_str!("../../docs/operations.md").split_once("```json\n").unwrap();
+        let (_, rest) =
+            include_str!("../../docs/guides/operations.md").split_once("```json\n").unwrap();
         serde_json::from_str(rest.split_once("```").unwrap().0).unwrap()
     }
 
     #[test]
     fn the_manual_shows_what_status_prints() {
         let shown = lines(&example(), None, Some(80)).join("\n");
-        assert!(include_str!("../../docs/operations.md").contains(&shown), "{shown}");
+        assert!(include_str!("../../docs/guides/operations.md").contains(&shown), "{shown}");
     }
 
     #[test]

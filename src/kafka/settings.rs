@@ -143,7 +143,7 @@ impl Settings {
                 let problem = Problem::error(format_args!(
                     "`{name}` looks like a security setting, and flumers has none of that name"
                 ));
-                let problem = problem.help("docs/kafka.md lists those that it has");
+                let problem = problem.help("docs/reference/kafka.md lists those that it has");
                 let name_in_full = format!("{}{name}", side.prefix());
                 let problem = problem.suggest(name, security::names());
                 return Err(section.refuse_stray(&name_in_full, problem));

@@ -25,7 +25,7 @@ use crate::format::output::{Packing, Repacker};
 /// The bytes of one read or write.
 const CHUNK_LEN: usize = 1 << 20;
 
-/// What the log says about a file that may need repacking. It is stored: `docs/formats.md` has its
+/// What the log says about a file that may need repacking. It is stored: `docs/reference/formats.md` has its
 /// bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Repacking {

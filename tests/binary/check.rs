@@ -36,7 +36,7 @@ fn the_manuals_example_is_what_it_prints() {
     let (status, text) = check(TUTORIAL, &[]);
     assert_eq!(status, 0);
     assert!(
-        include_str!("../../docs/moving-from-flume.md")
+        include_str!("../../docs/guides/moving-from-flume.md")
             .contains(&text.replace("/nowhere", "/var/log")),
         "{text}"
     );
@@ -142,7 +142,7 @@ fn small_files_misplaced_properties_and_bad_monitoring_are_named() {
 
 #[test]
 fn getting_started_does_what_it_says() {
-    let page = include_str!("../../docs/getting-started.md");
+    let page = include_str!("../../docs/guides/getting-started.md");
     let blocks = |language| page.split("```").filter_map(move |it| it.strip_prefix(language));
     let (scratch, program) = (Scratch::new(), Path::new(env!("CARGO_BIN_EXE_flumers")));
     let path = format!("{}:/usr/bin:/bin", program.parent().unwrap().display());

@@ -366,7 +366,7 @@ fn the_manuals_commands_run() {
     let scratch = Scratch::new();
     let mut job = Job::new(&scratch);
     let mut agent = started(&scratch, &job.conf);
-    let blocks = include_str!("../../docs/operations.md").split("```sh\n").skip(1);
+    let blocks = include_str!("../../docs/guides/operations.md").split("```sh\n").skip(1);
     let lines = blocks.flat_map(|block| block.split_once("```").unwrap().0.lines());
     let programs = Path::new(env!("CARGO_BIN_EXE_flumers")).parent().unwrap();
     for line in lines {

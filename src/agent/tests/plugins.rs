@@ -245,8 +245,10 @@ fn only_plugins_state_a_guarantee() {
 #[cfg(feature = "script")]
 #[test]
 fn the_manuals_examples_do_what_it_says() {
-    let pages =
-        [include_str!("../../../docs/routing.md"), include_str!("../../../docs/extending.md")];
+    let pages = [
+        include_str!("../../../docs/reference/routing.md"),
+        include_str!("../../../docs/guides/extending.md"),
+    ];
     let (mut files, mut settings, mut examples) = (Vec::new(), "", 0);
     for block in pages.iter().flat_map(|page| page.split("```").skip(1).step_by(2)) {
         let (language, text) = block.split_once('\n').unwrap();

@@ -58,7 +58,8 @@ fn sound_files_get_no_message() {
 
 #[test]
 fn the_manuals_example_is_sound() {
-    let example = include_str!("../../../docs/configuration.md").split("```").nth(1).unwrap();
+    let example =
+        include_str!("../../../docs/guides/configuration.md").split("```").nth(1).unwrap();
     let (plan, problems) = Agent::builder("a1").text(example.replace("properties", "")).plan();
     assert_eq!((&*components(plan), &*problems.to_string()), ("r1>c1 c1 k1", ""));
 }

@@ -1,4 +1,4 @@
-//! What the channel's log holds of each file in progress. docs/spooldir.md specifies the bytes.
+//! What the channel's log holds of each file in progress. docs/reference/spooldir.md specifies the bytes.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

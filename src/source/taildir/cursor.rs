@@ -1,4 +1,4 @@
-//! The bytes of the stored cursor. They are a promise: `docs/taildir.md` describes them.
+//! The bytes of the stored cursor. They are a promise: `docs/reference/taildir.md` describes them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -61,7 +61,7 @@ fn awaited(source: &Running, events: u64) -> Vec<Event> {
     source.take()
 }
 
-/// Undoes those of Flume's bugs that `docs/network.md` lists.
+/// Undoes those of Flume's bugs that `docs/reference/network.md` lists.
 fn mend(event: &mut Event, input: &str, is_multiport: bool) {
     let Event { headers, body } = event;
     if input.contains("app: no hostname") {
