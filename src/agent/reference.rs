@@ -59,8 +59,8 @@ fn the_page_matches_the_declarations() {
     let registry = Registry::built_in();
     let page = [
         format!("<!-- Generated. Edit the declarations, then run: {UPDATE} -->\n\n"),
-        "# Keys\n\nEvery key of every component. [Configuration](../guides/configuration.md) has the syntax.\n"
-            .into(),
+        "# Keys\n\nEvery key of every component. ".into(),
+        "[Configuration](../guides/configuration.md) has the syntax.\n".into(),
         chapter("Sources", SOURCE_KEYS, &registry.sources),
         format!("\n### On `http` and `thrift` sources\n\n{}", table(&[upload::KEYS])),
         format!("\n### On every syslog source\n\n{}", table(&[syslog::KEYS])),
@@ -72,7 +72,10 @@ fn the_page_matches_the_declarations() {
         chapter("Channels", &[], &registry.channels),
         chapter("Sinks", SINK_KEYS, &registry.sinks),
         "\n## Formats\n\nSee [Formats](formats.md).\n".into(),
-        format!("\n### On an `hdfs` sink\n\n{}", table(&[output::KEYS, crate::format::escapes::KEYS])),
+        format!(
+            "\n### On an `hdfs` sink\n\n{}",
+            table(&[output::KEYS, crate::format::escapes::KEYS])
+        ),
         "\n### Serializers\n\nOn a `file_roll` sink, each key starts with `sink.`.\n\n".into(),
         table(&[output::SERIALIZER_KEYS]),
         format!("\n## Sink groups\n\nEvery group has these keys.\n\n{}", table(&[group::KEYS])),
@@ -88,7 +91,8 @@ fn the_page_matches_the_declarations() {
         format!("\n### On a source\n\n{}", table(&tls::Server::KEYS)),
         format!("\n### On a sink\n\n{}", table(&tls::Client::KEYS)),
         format!("\n## Configuration filters\n\n{}", table(&[crate::config::filter::KEYS])),
-        "\n## Monitoring\n\nThese are `-D` properties. See [Monitoring](../guides/monitoring.md).\n\n".into(),
+        "\n## Monitoring\n\nThese are `-D` properties. ".into(),
+        "See [Monitoring](../guides/monitoring.md).\n\n".into(),
         table(&[monitor::KEYS]),
         format!("\n### Over HTTP\n\n{}", table(&[monitor::HTTP_KEYS])),
         format!("\n### To Ganglia\n\n{}", table(&[monitor::GANGLIA_KEYS])),

@@ -124,7 +124,7 @@ impl Place {
         Place { next, topic_id: TopicId::in_notes(notes), last, overrules_group }
     }
 
-    /// All but `next`, as words. They are stored: `docs/reference/kafka.md` has them.
+    /// All but `next`, as words. They are stored: `docs/internals/stored-data.md` has them.
     pub fn notes(&self) -> String {
         let words = [
             self.topic_id.map(|id| id.to_string()),

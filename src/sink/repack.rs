@@ -25,8 +25,8 @@ use crate::format::output::{Packing, Repacker};
 /// The bytes of one read or write.
 const CHUNK_LEN: usize = 1 << 20;
 
-/// What the log says about a file that may need repacking. It is stored: `docs/reference/formats.md` has its
-/// bytes.
+/// What the log says about a file that may need repacking. It is stored:
+/// `docs/internals/stored-data.md` has its bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Repacking {
     pub packing: Packing,

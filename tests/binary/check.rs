@@ -44,6 +44,28 @@ fn the_manuals_example_is_what_it_prints() {
 }
 
 #[test]
+fn each_components_page_opens_with_a_sound_agent() {
+    let mut pages = 0;
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference")).unwrap() {
+        let path = entry.unwrap().path();
+        match path.file_stem().unwrap().to_str().unwrap() {
+            "commands" | "keys" => continue,
+            "kafka" if !cfg!(feature = "kafka") => continue,
+            _ => pages += 1,
+        }
+        let page = fs::read_to_string(&path).unwrap();
+        let opening = page.split("\n## ").next().unwrap();
+        let Some((_, rest)) = opening.split_once("```properties\n") else {
+            panic!("{path:?} opens with no example");
+        };
+        let conf = rest.split("```").next().unwrap().replace("${env:KEYSTORE_PASSWORD}", "secret");
+        let (status, text) = check(&conf, &[]);
+        assert!(status == 0 && !text.contains("warning:"), "{path:?}: {text}");
+    }
+    assert!(pages >= 13, "{pages}");
+}
+
+#[test]
 fn the_lines_that_it_suggests_make_the_flow_exactly_once() {
     let strict = ["--require", "exactly-once"];
     let (status, text) = check(TUTORIAL, &strict);

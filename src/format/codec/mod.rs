@@ -14,7 +14,7 @@ pub(crate) use compressor::Compressor;
 pub(super) use deflater::{Deflater, Wrapper};
 pub(crate) use pieces::{MAX_PIECE_BYTES, Pieces};
 
-/// It is stored: `docs/reference/formats.md` has its numbers.
+/// It is stored: `docs/internals/stored-data.md` has its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Codec {
     Gzip,

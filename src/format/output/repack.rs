@@ -11,7 +11,8 @@ use crate::format::codec::{Codec, Compressor, Pieces};
 /// How much of a stream is compressed between two calls of `emit`.
 const STEP_LEN: usize = 256 << 10;
 
-/// What repacking must know of a file's format. It is stored: `docs/reference/formats.md` has its bytes.
+/// What repacking must know of a file's format. It is stored: `docs/internals/stored-data.md` has
+/// its bytes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Packing {
     pub(super) codec: Option<Codec>,

@@ -15,7 +15,7 @@ const KEY_LEN: usize = 8;
 /// Hadoop's distance between the marks at which a job can split the file.
 const MARK_INTERVAL: usize = 100 << 10;
 
-/// It is stored: `docs/reference/formats.md` has its numbers.
+/// It is stored: `docs/internals/stored-data.md` has its numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum ValueClass {
     Writable,

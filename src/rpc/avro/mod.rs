@@ -1,7 +1,8 @@
 //! Flume's Avro RPC, as bytes in and bytes out. Nothing here blocks or touches a socket.
 //!
 //! From the socket up: a [`Link`] (zlib and TLS), packs of frames, and the requests and responses
-//! in them. Sessions ride in call metadata, which Java ignores. `docs/reference/avro.md` has the protocol.
+//! in them. Sessions ride in call metadata, which Java ignores. `docs/internals/stored-data.md` has
+//! the protocol.
 
 mod binary;
 mod events;

@@ -22,7 +22,7 @@ use crate::sink::repack::Repacking;
 
 const STATE_KEY: &[u8] = b"file_roll";
 
-/// The sink's state. It is stored: `docs/reference/file-roll.md` has its bytes.
+/// The sink's state. It is stored: `docs/internals/stored-data.md` has its bytes.
 #[derive(Serialize, Deserialize)]
 struct Committed {
     path: Vec<u8>,

@@ -15,7 +15,7 @@ use crate::sink::file_mode::FileMode;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const NAMENODE_PORT: u16 = 8020;
 
-/// It is stored: `docs/reference/hdfs.md` has its bytes.
+/// It is stored: `docs/internals/stored-data.md` has its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Place {
     Local,

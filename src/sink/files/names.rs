@@ -18,7 +18,7 @@ const DEFAULT_PREFIX: &str = "FlumeData";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_KEY_BYTES: usize = 1024;
 
-/// It is stored: `docs/reference/hdfs.md` has its bytes.
+/// It is stored: `docs/internals/stored-data.md` has its bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Names {
     pub staging: String,

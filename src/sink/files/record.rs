@@ -21,7 +21,7 @@ const SIGNER_KEY: &str = "hdfs/signer/";
 const DETAIL_KEYS: [&str; 3] = [EXTENT_KEY, REPACK_KEY, SIGNER_KEY];
 
 /// All that finishing a file takes, but for its extent, which changes with every group and so has a
-/// key of its own. It is stored: `docs/reference/hdfs.md` has its bytes.
+/// key of its own. It is stored: `docs/internals/stored-data.md` has its bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Record {
     pub origin: Origin,

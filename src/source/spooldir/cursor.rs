@@ -1,4 +1,5 @@
-//! What the channel's log holds of each file in progress. docs/reference/spooldir.md specifies the bytes.
+//! What the channel's log holds of each file in progress. `docs/internals/stored-data.md` specifies
+//! the bytes.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -1,4 +1,5 @@
-//! The bytes of the stored cursor. They are a promise: `docs/reference/taildir.md` describes them.
+//! The bytes of the stored cursor. They are a promise: `docs/internals/stored-data.md` describes
+//! them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

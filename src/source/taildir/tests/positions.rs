@@ -236,7 +236,7 @@ fn the_source_s_own_files_are_never_tailed() {
     assert!(rig.exists("position.json") && rig.exists("position.json.cursor"));
 }
 
-/// A cursor written by hand from the description in `docs/reference/taildir.md`.
+/// A cursor written by hand from the description in `docs/internals/stored-data.md`.
 #[test]
 fn the_documented_cursor_is_understood_and_another_version_is_refused() {
     for version in [1, 2] {
