@@ -1,6 +1,13 @@
 //! What unit tests of several modules share.
 
+#[cfg(feature = "agent")]
+#[path = "../tests/binary/support/port.rs"]
+mod port;
+
 use proptest::test_runner::{Config, RngSeed};
+
+#[cfg(feature = "agent")]
+pub(crate) use port::free_port;
 
 /// Property-test settings that give the same cases on every run.
 pub(crate) fn seeded(cases: u32) -> Config {

@@ -1,7 +1,7 @@
 //! A network source on loopback, stepped by a thread as the agent would, for tests.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -56,7 +56,7 @@ pub(super) fn golden_event(row: &serde_json::Value) -> Event {
 impl Running {
     /// `PORT` in `settings` stands for a free one.
     pub fn new<C>(module: Module<C>, channel: Channel, settings: &str) -> Running {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = crate::testing::free_port();
         Running::on(module, channel, port, settings).unwrap()
     }
 

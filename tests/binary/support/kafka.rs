@@ -1,8 +1,8 @@
 //! A real Kafka broker and Java's clients, run by `tests/peers/kafka/Cluster.java`.
 
+use std::fs;
 use std::net::TcpListener;
 use std::sync::{LazyLock, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::{fs, iter};
 
 use super::{Driven, JavaPeer, Scratch};
 
@@ -41,10 +41,8 @@ impl Kafka {
 
     pub fn start(settings: &str, jvm_flags: &[&str]) -> Kafka {
         let (peer, home) = (JavaPeer::fetch("kafka"), Scratch::new());
-        let mut held =
-            Vec::from_iter(iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap()).take(6));
-        let [plain, tls, sasl, relayed, controller, relay] =
-            std::array::from_fn(|at| held[at].local_addr().unwrap().port());
+        let [plain, tls, sasl, relayed, controller] = std::array::from_fn(|_| super::free_port());
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
         let at = |port| format!("://127.0.0.1:{port}");
         let open = format!(
             "PLAINTEXT{},SSL{},SASL{},CONTROLLER{}",
@@ -53,7 +51,7 @@ impl Kafka {
             at(sasl),
             at(controller)
         );
-        let (listeners, advertised) = (at(relayed), at(relay));
+        let (listeners, advertised) = (at(relayed), at(relay.local_addr().unwrap().port()));
         let plain_login = "org.apache.kafka.common.security.plain.PlainLoginModule required";
         home.write(
             "server.properties",
@@ -92,10 +90,6 @@ impl Kafka {
         let mut java = peer.quick_java();
         java.arg(peer.file("Cluster.java")).arg(plain.to_string()).args(jvm_flags);
         let driven = Driven::start(java, home);
-        let relay = held.remove(5);
-        // The ports are kept from other tests until the broker is about to need them.
-        driven.ask("ready");
-        drop(held);
         driven.ask("start");
         Kafka { driven, plain, tls, sasl, relayed, relay }
     }

@@ -13,11 +13,12 @@ mod kafka;
 #[path = "../../../src/crashtest/live/lines.rs"]
 pub mod lines;
 mod peer;
+mod port;
 mod process;
 mod scratch;
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -33,6 +34,7 @@ pub use job::Job;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
 pub use peer::JavaPeer;
+pub use port::free_port;
 pub use process::Process;
 pub use scratch::Scratch;
 
@@ -57,11 +59,6 @@ pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
     assert!(comes_true(condition), "timed out waiting until {what}");
-}
-
-/// A loopback port that nothing listens on.
-pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
 /// A count that an environment variable can raise for a long run.

@@ -48,7 +48,6 @@ public class Cluster {
 
   static Object run(String[] w) throws Exception {
     switch (w[0]) {
-      case "ready" -> {}
       case "start" -> start();
       case "kill" -> broker.destroyForcibly().waitFor();
       case "create" -> {

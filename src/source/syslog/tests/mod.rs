@@ -199,7 +199,7 @@ fn endless_slow_and_surplus_peers_are_bounded() {
 
 #[test]
 fn each_port_has_its_charset_and_its_header() {
-    let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let other = crate::testing::free_port();
     let settings =
         format!("host = 127.0.0.1\nports = {other} PORT\nportHeader = at\ncharset.port.PORT = GBK");
     let module = (multiport::KEYS, multiport::configure as _, multiport::start as _);
