@@ -1,5 +1,6 @@
 //! The main job at a usual size and at ten times that, in each way that it can grow:
-//! `cargo bench --bench growth`. Neither time nor memory may grow faster than the work.
+//! `cargo bench --bench growth`. Time may grow no faster than the work. Memory may grow only with
+//! the number of files and channels.
 
 mod rig;
 
@@ -36,13 +37,15 @@ const USUAL: Shape = Shape {
 
 type Growth = fn(usize) -> Shape;
 
-const WAYS: [(&str, Growth); 6] = [
-    ("line size", |by| Shape { line_bytes: by * LINE_BYTES, ..USUAL }),
-    ("batch size", |by| Shape { lines: by * LINES, batch: by * 1000, ..USUAL }),
-    ("headers", |by| Shape { headers: by * 10, ..USUAL }),
-    ("files", |by| Shape { lines: by * LINES, files: by * 1000, ..USUAL }),
-    ("channels", |by| Shape { channels: by * 2, ..USUAL }),
-    ("backlog", |by| Shape { lines: by * LINES, has_backlog: true, ..USUAL }),
+/// The most by which memory may grow, in each way. Much of it is fixed, so even memory that is
+/// proportional to the work would grow by less than ten.
+const WAYS: [(&str, f64, Growth); 6] = [
+    ("line size", 1.5, |by| Shape { line_bytes: by * LINE_BYTES, ..USUAL }),
+    ("batch size", 1.5, |by| Shape { lines: by * LINES, batch: by * 1000, ..USUAL }),
+    ("headers", 1.5, |by| Shape { headers: by * 10, ..USUAL }),
+    ("files", 4.0, |by| Shape { lines: by * LINES, files: by * 1000, ..USUAL }),
+    ("channels", 3.0, |by| Shape { channels: by * 2, ..USUAL }),
+    ("backlog", 1.25, |by| Shape { lines: by * LINES, has_backlog: true, ..USUAL }),
 ];
 
 fn main() -> Result<()> {
@@ -50,13 +53,13 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let (mut rig, mut targets) = (Rig::new()?, Targets::default());
-    for (way, grown) in WAYS {
+    for (way, memory_limit, grown) in WAYS {
         let ([time, memory], [longer, more]) =
             (cost(&mut rig, grown(1))?, cost(&mut rig, grown(10))?);
         println!("{way}: {time:.2} s in {memory:.0} MiB, then {longer:.2} s in {more:.0} MiB");
-        // A quarter is allowed for the disk's moods.
+        // A quarter is allowed for the disk's varying speed.
         targets.at_most("growth of time", longer / time, 12.5);
-        targets.at_most("growth of memory", more / memory, 10.0);
+        targets.at_most("growth of memory", more / memory, memory_limit);
     }
     let [memory, more] = memory_under_reloads(&mut rig)?;
     println!("reloads: {memory:.0} MiB, then {more:.0} MiB");

@@ -67,6 +67,7 @@ fn on_a_local_path(rig: &Rig, targets: &mut Targets) -> Result<()> {
         local.lines_per_second / rolled.lines_per_second,
         0.8,
     );
+    targets.at_most("local path, MiB", local.resident_mib, 64.0);
 
     let bucketed = rig.time(&bucketed_job(rig, &folder), &["a1"], || {
         thread::sleep(Duration::from_millis(100));
@@ -104,7 +105,8 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
         require(take_output() == rig.input, "the job's output is not the input")?;
     }
     let (client, sink) = (median(&clients[1..], |rate| *rate), summarize("HDFS sink", &sinks[1..]));
-    summarize("HDFS, the whole job", &jobs[1..]);
+    let job = summarize("HDFS, the whole job", &jobs[1..]);
+    targets.at_most("HDFS, the whole job, MiB", job.resident_mib, 96.0);
     println!("{:<24}{client:>9.0} lines/s", "Hadoop's client");
     targets.at_least("HDFS sink / Hadoop's client", sink.lines_per_second / client, 0.8);
 

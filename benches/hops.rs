@@ -2,11 +2,12 @@
 //!
 //! The real binary runs `conf/two-hops.conf`, with file channels and Flume's default batches.
 
+#[path = "../tests/binary/support/port.rs"]
+mod port;
 mod rig;
 
 use std::fmt::Write;
 use std::fs;
-use std::net::TcpListener;
 
 use rig::{LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets};
 use rig::{require, sorted_lines, summarize, wait_for};
@@ -20,7 +21,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let rig = Rig::new()?;
-    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let port = port::free_port();
     let conf = include_str!("../conf/two-hops.conf").replace("4141", &port.to_string());
     let (mut one, mut two) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
@@ -32,6 +33,7 @@ fn main() -> Result<()> {
     let mut targets = Targets::default();
     targets.at_least("two hops, lines/s", two.lines_per_second, 250_000.0);
     targets.at_least("two hops / one hop", two.lines_per_second / one.lines_per_second, 1.0 / 3.0);
+    targets.at_most("two hops, MiB", two.resident_mib, 64.0);
     targets.at_most("collector of 1,000 senders, MiB", crowded(&rig, &conf, port)?, 256.0);
     targets.verdict()
 }

@@ -56,6 +56,8 @@ fn main() -> Result<()> {
     targets.at_least("job / floor", plain.lines_per_second / floor, 0.7);
     targets.at_most("job's CPU s per million", plain.cpu_seconds_per_million, 0.8);
     targets.at_most("job's resident MiB", plain.resident_mib, 48.0);
+    targets.at_most("with interceptors, MiB", intercepted.resident_mib, 64.0);
+    targets.at_most("10,000 files, MiB", crowded.resident_mib, 96.0);
     let share = |part: &Usage, of: &Usage| part.lines_per_second / of.lines_per_second;
     targets.at_least("with interceptors / job", share(&intercepted, &plain), 0.5);
     targets.at_least("10,000 files / 1 file", share(&crowded, &followed), 0.5);

@@ -70,10 +70,13 @@ fn main() -> Result<()> {
     println!("{:<24}{bare:>9.0} lines/s", "bare producer");
     let drain = summarize("sink alone", &drains[1..]);
     let whole = summarize("TAILDIR to Kafka", &jobs[1..]);
-    summarize("Kafka to files", &reads[1..]);
+    let read = summarize("Kafka to files", &reads[1..]);
     println!("whole job / bare producer: {:.2}", whole.lines_per_second / bare);
     let mut targets = Targets::default();
     targets.at_least("sink alone / bare producer", drain.lines_per_second / bare, 0.7);
+    targets.at_most("sink alone, MiB", drain.resident_mib, 128.0);
+    targets.at_most("TAILDIR to Kafka, MiB", whole.resident_mib, 128.0);
+    targets.at_most("Kafka to files, MiB", read.resident_mib, 128.0);
     targets.verdict()
 }
 

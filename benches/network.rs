@@ -3,10 +3,12 @@
 //! The real binary runs `conf/network-to-files.conf`, and the time ends when every event is in the
 //! output. The senders run in this process, on the same cores.
 
+#[path = "../tests/binary/support/port.rs"]
+mod port;
 mod rig;
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::thread;
 use std::time::Instant;
 
@@ -45,14 +47,17 @@ fn main() -> Result<()> {
     let run =
         measure(&rig, "http, 100 a request", rig.lines, |[http, _]| post(http, &batched, 16))?;
     targets.at_least("http, events/s", run.events_per_second, 200_000.0);
+    targets.at_most("http, MiB", run.resident_mib, 48.0);
     let run =
         measure(&rig, "http, 1 a request", singles.len(), |[http, _]| post(http, &singles, 64))?;
     targets.at_least("one-event requests in one sync", run.events_per_sync, 4.0);
+    targets.at_most("one-event requests, MiB", run.resident_mib, 48.0);
     let send = |[_, syslog]: [u16; 2]| {
         TcpStream::connect(("127.0.0.1", syslog))?.write_all(stream.as_bytes())
     };
     let run = measure(&rig, "syslogtcp", rig.lines, send)?;
     targets.at_least("syslogtcp, events/s", run.events_per_second, 200_000.0);
+    targets.at_most("syslogtcp, MiB", run.resident_mib, 96.0);
     targets.verdict()
 }
 
@@ -64,9 +69,7 @@ fn measure(
 ) -> Result<Run> {
     let (input, mut runs) = (&rig.input[..events * LINE_BYTES], Vec::new());
     for _ in 0..RUNS {
-        let sockets = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
-        let [http, syslog, monitor] =
-            sockets.map(|it| it.and_then(|it| it.local_addr()).map_or(0, |it| it.port()));
+        let [http, syslog, monitor] = std::array::from_fn(|_| port::free_port());
         rig.reset()?;
         let conf = JOB.replace("8080", &http.to_string()).replace("5140", &syslog.to_string());
         let flags =

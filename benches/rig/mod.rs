@@ -289,7 +289,9 @@ pub struct Targets {
 
 impl Targets {
     pub fn at_least(&mut self, what: &str, figure: f64, target: f64) {
-        self.note(figure >= target, format!("{what}: {figure:.2}, at least {target:.2}"));
+        // A rate over a count or a time of zero is infinite, and measures nothing.
+        let is_met = figure.is_finite() && figure >= target;
+        self.note(is_met, format!("{what}: {figure:.2}, at least {target:.2}"));
     }
 
     pub fn at_most(&mut self, what: &str, figure: f64, target: f64) {
