@@ -4,13 +4,13 @@
 //! it. What is read is first dropped from the page cache. Five runs have 2 GB. One more has
 //! `FLUMERS_BENCH_GB`, 25 by default, which should be more than the machine's memory.
 
-mod rig;
+mod fixture;
 
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets};
-use rig::{disk, median, require, wait_for};
+use fixture::{FLUMERS, Fixture, LINE_BYTES, MAIN_JOB, RUNS, Result, Targets};
+use fixture::{disk, median, require, wait_for};
 
 const GB: f64 = 1e9;
 const READING_TURNS: usize = 3;
@@ -44,13 +44,14 @@ struct Run {
 }
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
     let large = env::var("FLUMERS_BENCH_GB").map_or(Ok(25.0), |it| it.parse())?;
-    let (rig, mut targets) = (Rig::new()?, Targets::default());
+    let (fixture, mut targets) = (Fixture::new()?, Targets::default());
     for (gigabytes, runs) in [(2.0, RUNS), (large, 1)] {
-        let runs = (0..runs).map(|_| measure(&rig, gigabytes * GB)).collect::<Result<Vec<_>>>()?;
+        let runs =
+            (0..runs).map(|_| measure(&fixture, gigabytes * GB)).collect::<Result<Vec<_>>>()?;
         let of = |figure: fn(&Run) -> f64| median(&runs, figure);
         let [write, read, delete, fill, drain, fsck] = [
             of(|it| it.disk_write),
@@ -78,23 +79,23 @@ fn main() -> Result<()> {
     targets.verdict()
 }
 
-fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
-    let [disk_write, disk_delete] = disk::write_and_delete_rates(rig, bytes as u64)?;
+fn measure(fixture: &Fixture, bytes: f64) -> Result<Run> {
+    let [disk_write, disk_delete] = disk::write_and_delete_rates(fixture, bytes as u64)?;
     let (job, events) = ([MAIN_JOB, SOURCE].concat(), bytes as usize / LINE_BYTES);
     let rate = |started: Instant| bytes / started.elapsed().as_secs_f64();
-    rig.reset()?;
+    fixture.reset()?;
     let started = Instant::now();
     let limited = format!("{job}a1.sources.load.maxTotalEvents = {events}\n");
-    let filling_mib = rig.fill_channel(&limited, events)?.stop()?;
+    let filling_mib = fixture.fill_channel(&limited, events)?.stop()?;
     let fill = rate(started);
 
     let fsck = || {
         let started = Instant::now();
-        let checked = rig.command(FLUMERS).args(["fsck", "state/data"]).output()?;
+        let checked = fixture.command(FLUMERS).args(["fsck", "state/data"]).output()?;
         require(checked.status.success(), "fsck found a fault").map(|()| rate(started))
     };
     // The same files in turns, since a virtual disk's host has some in its own cache and not others.
-    let (state, mut turns) = (rig.path("state"), Vec::new());
+    let (state, mut turns) = (fixture.path("state"), Vec::new());
     for _ in 0..READING_TURNS {
         let started = disk::evict(&state).map(|()| Instant::now())?;
         let read = disk::read(&state).map(|()| rate(started))?;
@@ -104,14 +105,14 @@ fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
     let cached_fsck = if bytes < 4.0 * GB { fsck()? } else { f64::NAN };
     let (disk_read, fsck) = (median(&turns, |it| it.0), median(&turns, |it| it.1));
     let restarts =
-        (0..RUNS as u64).map(|run| restart(rig, &job, run)).collect::<Result<Vec<_>>>()?;
+        (0..RUNS as u64).map(|run| restart(fixture, &job, run)).collect::<Result<Vec<_>>>()?;
 
-    let counter = rig.fill_channel(&format!("{job}a1.sources.load.maxTotalEvents = 0\n"), 1)?;
-    let events = rig.channel_figure("waiting")?;
+    let counter = fixture.fill_channel(&format!("{job}a1.sources.load.maxTotalEvents = 0\n"), 1)?;
+    let events = fixture.channel_figure("waiting")?;
     counter.stop()?;
     disk::evict(&state)?;
-    let (started, agent) = (Instant::now(), rig.start(&[&job, TO_NOWHERE].concat(), "a1")?);
-    wait_for(events, || rig.channel_figure("taken"))?;
+    let (started, agent) = (Instant::now(), fixture.start(&[&job, TO_NOWHERE].concat(), "a1")?);
+    wait_for(events, || fixture.channel_figure("taken"))?;
     let drain = (events * LINE_BYTES as u64) as f64 / started.elapsed().as_secs_f64();
     let (restart_millis, resident_mib) =
         (median(&restarts, |it| *it), filling_mib.max(agent.stop()?));
@@ -129,13 +130,13 @@ fn measure(rig: &Rig, bytes: f64) -> Result<Run> {
 }
 
 /// Kills an agent that is writing at full speed, and times the next one's first line.
-fn restart(rig: &Rig, job: &str, run: u64) -> Result<f64> {
-    let writer = rig.fill_channel(job, 1)?;
+fn restart(fixture: &Fixture, job: &str, run: u64) -> Result<f64> {
+    let writer = fixture.fill_channel(job, 1)?;
     thread::sleep(Duration::from_millis(50 + 37 * run));
     drop(writer);
-    let (before, started) = (rig.bytes_out()?, Instant::now());
-    let agent = rig.start(&format!("{job}a1.sources =\n"), "a1")?;
-    wait_for(before + 1, || rig.bytes_out())?;
+    let (before, started) = (fixture.bytes_out()?, Instant::now());
+    let agent = fixture.start(&format!("{job}a1.sources =\n"), "a1")?;
+    wait_for(before + 1, || fixture.bytes_out())?;
     let millis = started.elapsed().as_secs_f64() * 1e3;
     agent.stop().map(|_| millis)
 }

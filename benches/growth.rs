@@ -2,13 +2,15 @@
 //! `cargo bench --bench growth`. Time may grow no faster than the work. Memory may grow only with
 //! the number of files and channels.
 
-mod rig;
+mod fixture;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::time::Instant;
 
-use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, median, require, wait_for};
+use fixture::{
+    FLUMERS, Fixture, LINE_BYTES, MAIN_JOB, RUNS, Result, Targets, median, require, wait_for,
+};
 
 const LINES: usize = 200_000;
 const RELOADS: usize = 20;
@@ -49,19 +51,19 @@ const WAYS: [(&str, f64, Growth); 6] = [
 ];
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let (mut rig, mut targets) = (Rig::new()?, Targets::default());
+    let (mut fixture, mut targets) = (Fixture::new()?, Targets::default());
     for (way, memory_limit, grown) in WAYS {
         let ([time, memory], [longer, more]) =
-            (cost(&mut rig, grown(1))?, cost(&mut rig, grown(10))?);
+            (cost(&mut fixture, grown(1))?, cost(&mut fixture, grown(10))?);
         println!("{way}: {time:.2} s in {memory:.0} MiB, then {longer:.2} s in {more:.0} MiB");
         // A quarter is allowed for the disk's varying speed.
         targets.at_most("growth of time", longer / time, 12.5);
         targets.at_most("growth of memory", more / memory, memory_limit);
     }
-    let [memory, more] = memory_under_reloads(&mut rig)?;
+    let [memory, more] = memory_under_reloads(&mut fixture)?;
     println!("reloads: {memory:.0} MiB, then {more:.0} MiB");
     targets.at_most("growth of memory", more / memory, 1.25);
     targets.verdict()
@@ -69,34 +71,37 @@ fn main() -> Result<()> {
 
 /// The median MiB over the first tenth of the reloads, and over the last. Each restarts all three
 /// components, and is followed by a burst of lines.
-fn memory_under_reloads(rig: &mut Rig) -> Result<[f64; 2]> {
-    rig.load(LINES / 4, LINE_BYTES, 1)?;
-    let (agent, mut sizes) = (rig.start(MAIN_JOB, "a1")?, Vec::new());
-    let mut log = File::options().append(true).open(rig.path("logs/app.log"))?;
+fn memory_under_reloads(fixture: &mut Fixture) -> Result<[f64; 2]> {
+    fixture.load(LINES / 4, LINE_BYTES, 1)?;
+    let (agent, mut sizes) = (fixture.start(MAIN_JOB, "a1")?, Vec::new());
+    let mut log = File::options().append(true).open(fixture.path("logs/app.log"))?;
     for round in 1..=10 * RELOADS {
-        wait_for((round * rig.input.len()) as u64, || rig.bytes_out())?;
+        wait_for((round * fixture.input.len()) as u64, || fixture.bytes_out())?;
         sizes.push(agent.resident_mib()?);
-        fs::write(rig.path("a1.conf"), format!("{MAIN_JOB}a1.channels.disk.keep-alive = {round}"))?;
-        require(rig.command(FLUMERS).arg("reload").output()?.status.success(), "no reload")?;
-        log.write_all(&rig.input)?;
+        fs::write(
+            fixture.path("a1.conf"),
+            format!("{MAIN_JOB}a1.channels.disk.keep-alive = {round}"),
+        )?;
+        require(fixture.command(FLUMERS).arg("reload").output()?.status.success(), "no reload")?;
+        log.write_all(&fixture.input)?;
     }
     agent.stop()?;
     Ok([&sizes[..RELOADS], &sizes[9 * RELOADS..]].map(|part| median(part, |it| *it)))
 }
 
 /// Seconds and MiB.
-fn cost(rig: &mut Rig, shape: Shape) -> Result<[f64; 2]> {
-    rig.load(shape.lines, shape.line_bytes, shape.files)?;
+fn cost(fixture: &mut Fixture, shape: Shape) -> Result<[f64; 2]> {
+    fixture.load(shape.lines, shape.line_bytes, shape.files)?;
     let (conf, mut runs) = (job(shape), Vec::new());
     for _ in 0..RUNS {
-        rig.reset()?;
+        fixture.reset()?;
         let (started, mut peak) = (Instant::now(), 0.0);
         if shape.has_backlog {
-            peak = rig.fill_channel(&conf, shape.lines)?.stop()?;
+            peak = fixture.fill_channel(&conf, shape.lines)?.stop()?;
         }
-        let agent = rig.start(&conf, "a1")?;
-        let expected = (rig.input.len() * shape.channels) as u64;
-        wait_for(expected, || rig.bytes_out()).map_err(|it| agent.failure(it))?;
+        let agent = fixture.start(&conf, "a1")?;
+        let expected = (fixture.input.len() * shape.channels) as u64;
+        wait_for(expected, || fixture.bytes_out()).map_err(|it| agent.failure(it))?;
         runs.push([started.elapsed().as_secs_f64(), agent.stop()?.max(peak)]);
     }
     Ok([0, 1].map(|figure| median(&runs, |run| run[figure])))

@@ -5,7 +5,7 @@
 //! syncs as often as the sink does, every 8 MiB. It only writes, so it is compared with the sink
 //! alone, draining a channel that was filled beforehand.
 
-mod rig;
+mod fixture;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/binary/support/mod.rs"]
 mod support;
@@ -14,8 +14,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use rig::{BUCKETS, LINE_BYTES, RUNS, Result, Rig, Targets};
-use rig::{median, require, sorted_lines, summarize, wait_for};
+use fixture::{BUCKETS, Fixture, LINE_BYTES, RUNS, Result, Targets};
+use fixture::{median, require, sorted_lines, summarize, wait_for};
 use support::{Hadoop, JavaPeer, Process};
 
 const JOB: &str = include_str!("../conf/taildir-to-hdfs.conf");
@@ -34,12 +34,12 @@ a1.sources.tail.interceptors.bucket.serializers.s.name = bucket
 ";
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let (rig, mut targets) = (Rig::new()?, Targets::default());
-    on_a_local_path(&rig, &mut targets)?;
-    on_a_cluster(&rig, &mut targets)?;
+    let (fixture, mut targets) = (Fixture::new()?, Targets::default());
+    on_a_local_path(&fixture, &mut targets)?;
+    on_a_cluster(&fixture, &mut targets)?;
     targets.verdict()
 }
 
@@ -50,16 +50,18 @@ fn job(path: &str, lines: usize) -> String {
 }
 
 /// Lines take turns among the buckets, so all files are open from the start until the end.
-fn bucketed_job(rig: &Rig, folder: &str) -> String {
-    job(&format!("{folder}/%{{bucket}}"), rig.lines / BUCKETS) + BY_BUCKET
+fn bucketed_job(fixture: &Fixture, folder: &str) -> String {
+    job(&format!("{folder}/%{{bucket}}"), fixture.lines / BUCKETS) + BY_BUCKET
 }
 
-fn on_a_local_path(rig: &Rig, targets: &mut Targets) -> Result<()> {
-    let folder = format!("file://{}", rig.path("out").display());
+fn on_a_local_path(fixture: &Fixture, targets: &mut Targets) -> Result<()> {
+    let folder = format!("file://{}", fixture.path("out").display());
     let (mut rolled, mut local) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        rolled.push(rig.time_into_files(&[JOB, TO_FILE_ROLL].concat(), &["a1"])?);
-        local.push(rig.time_into_files(&job(&format!("{folder}/%Y%m"), rig.lines / 2), &["a1"])?);
+        rolled.push(fixture.time_into_files(&[JOB, TO_FILE_ROLL].concat(), &["a1"])?);
+        local.push(
+            fixture.time_into_files(&job(&format!("{folder}/%Y%m"), fixture.lines / 2), &["a1"])?,
+        );
     }
     let (rolled, local) = (summarize("file_roll", &rolled), summarize("local path", &local));
     targets.at_least(
@@ -69,40 +71,43 @@ fn on_a_local_path(rig: &Rig, targets: &mut Targets) -> Result<()> {
     );
     targets.at_most("local path, MiB", local.resident_mib, 64.0);
 
-    let bucketed = rig.time(&bucketed_job(rig, &folder), &["a1"], || {
+    let bucketed = fixture.time(&bucketed_job(fixture, &folder), &["a1"], || {
         thread::sleep(Duration::from_millis(100));
-        rig.bytes_out()
+        fixture.bytes_out()
     })?;
-    require(sorted_lines(&rig.output()?) == sorted_lines(&rig.input), "the buckets differ")?;
+    require(
+        sorted_lines(&fixture.output()?) == sorted_lines(&fixture.input),
+        "the buckets differ",
+    )?;
     let bucketed = summarize("500 local buckets", &[bucketed]);
     targets.at_most("500 local buckets, MiB", bucketed.resident_mib, 128.0);
     Ok(())
 }
 
-fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
+fn on_a_cluster(fixture: &Fixture, targets: &mut Targets) -> Result<()> {
     let hadoop = Hadoop::start_with(JavaPeer::java, &["large-blocks"]);
-    std::os::unix::fs::symlink(hadoop.path("site"), rig.path("site"))?;
+    std::os::unix::fs::symlink(hadoop.path("site"), fixture.path("site"))?;
     let take_output = || {
         let files = Vec::from_iter(hadoop.list("/out").keys().map(|path| hadoop.read(path)));
         hadoop.ask("delete /out");
         files.concat()
     };
-    let whole = job("/out/%Y%m", rig.lines);
+    let whole = job("/out/%Y%m", fixture.lines);
     let (mut clients, mut sinks, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
     // One run more, since the first warms the JVM up.
     for _ in 0..=RUNS {
-        rig.reset()?;
+        fixture.reset()?;
         let started = Instant::now();
-        hadoop.ask(&format!("write /out/file {}", rig.path("logs/app.log").display()));
-        clients.push(rig.lines as f64 / started.elapsed().as_secs_f64());
-        require(take_output() == rig.input, "the client's output is not the input")?;
+        hadoop.ask(&format!("write /out/file {}", fixture.path("logs/app.log").display()));
+        clients.push(fixture.lines as f64 / started.elapsed().as_secs_f64());
+        require(take_output() == fixture.input, "the client's output is not the input")?;
 
-        rig.fill_channel(JOB, rig.lines)?.stop()?;
-        sinks.push(rig.time_from_here(&whole, &["a1"], || finished_bytes(&hadoop))?);
-        require(take_output() == rig.input, "the sink's output is not the input")?;
+        fixture.fill_channel(JOB, fixture.lines)?.stop()?;
+        sinks.push(fixture.time_from_here(&whole, &["a1"], || finished_bytes(&hadoop))?);
+        require(take_output() == fixture.input, "the sink's output is not the input")?;
 
-        jobs.push(rig.time(&whole, &["a1"], || finished_bytes(&hadoop))?);
-        require(take_output() == rig.input, "the job's output is not the input")?;
+        jobs.push(fixture.time(&whole, &["a1"], || finished_bytes(&hadoop))?);
+        require(take_output() == fixture.input, "the job's output is not the input")?;
     }
     let (client, sink) = (median(&clients[1..], |rate| *rate), summarize("HDFS sink", &sinks[1..]));
     let job = summarize("HDFS, the whole job", &jobs[1..]);
@@ -110,14 +115,14 @@ fn on_a_cluster(rig: &Rig, targets: &mut Targets) -> Result<()> {
     println!("{:<24}{client:>9.0} lines/s", "Hadoop's client");
     targets.at_least("HDFS sink / Hadoop's client", sink.lines_per_second / client, 0.8);
 
-    println!("{:<24}{:>9.0} lines/s", "Flume 1.11", flume(rig, &hadoop)?);
+    println!("{:<24}{:>9.0} lines/s", "Flume 1.11", flume(fixture, &hadoop)?);
     hadoop.ask("delete /out");
 
-    let bucketed = rig.time(&bucketed_job(rig, "/out"), &["a1"], || {
+    let bucketed = fixture.time(&bucketed_job(fixture, "/out"), &["a1"], || {
         thread::sleep(Duration::from_secs(2));
         finished_bytes(&hadoop)
     })?;
-    require(sorted_lines(&take_output()) == sorted_lines(&rig.input), "the buckets differ")?;
+    require(sorted_lines(&take_output()) == sorted_lines(&fixture.input), "the buckets differ")?;
     let bucketed = summarize("500 HDFS buckets", &[bucketed]);
     targets.at_most("500 HDFS buckets, MiB", bucketed.resident_mib, 128.0);
     Ok(())
@@ -130,14 +135,14 @@ fn finished_bytes(hadoop: &Hadoop) -> io::Result<u64> {
 }
 
 /// Flume's rate over the second and third twentieth of the input. The first warms it up.
-fn flume(rig: &Rig, hadoop: &Hadoop) -> Result<f64> {
-    rig.reset()?;
-    let part = rig.lines / 20;
-    fs::write(rig.path("flume.conf"), job("/out/%Y%m", part))?;
+fn flume(fixture: &Fixture, hadoop: &Hadoop) -> Result<f64> {
+    fixture.reset()?;
+    let part = fixture.lines / 20;
+    fs::write(fixture.path("flume.conf"), job("/out/%Y%m", part))?;
     let [flume, client] = ["flume", "hadoop"].map(|peer| JavaPeer::fetch(peer).class_path());
     let mut java = Command::new("java");
     java.args(["-cp", &format!("site:{flume}:{client}"), "org.apache.flume.node.Application"]);
-    java.args(["--name", "a1", "--conf-file", "flume.conf"]).current_dir(rig.path(""));
+    java.args(["--name", "a1", "--conf-file", "flume.conf"]).current_dir(fixture.path(""));
     let _agent = Process::start(java);
     wait_for((part * LINE_BYTES) as u64, || finished_bytes(hadoop))?;
     let started = Instant::now();

@@ -2,31 +2,31 @@
 //!
 //! The real binary runs `conf/two-hops.conf`, with file channels and Flume's default batches.
 
+mod fixture;
 #[path = "../tests/binary/support/port.rs"]
 mod port;
-mod rig;
 
 use std::fmt::Write;
 use std::fs;
 
-use rig::{LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets};
-use rig::{require, sorted_lines, summarize, wait_for};
+use fixture::{Fixture, LINE_BYTES, MAIN_JOB, RUNS, Result, Targets};
+use fixture::{require, sorted_lines, summarize, wait_for};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const SENDERS: usize = 1000;
 const LINES_OF_A_SENDER: usize = 5000;
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let rig = Rig::new()?;
+    let fixture = Fixture::new()?;
     let port = port::free_port();
     let conf = include_str!("../conf/two-hops.conf").replace("4141", &port.to_string());
     let (mut one, mut two) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        one.push(rig.time_into_files(MAIN_JOB, &["a1"])?);
-        two.push(rig.time_into_files(&conf, &["collector", "edge"])?);
+        one.push(fixture.time_into_files(MAIN_JOB, &["a1"])?);
+        two.push(fixture.time_into_files(&conf, &["collector", "edge"])?);
     }
     let (one, two) = (summarize("one hop", &one), summarize("two hops", &two));
 
@@ -34,28 +34,31 @@ fn main() -> Result<()> {
     targets.at_least("two hops, lines/s", two.lines_per_second, 250_000.0);
     targets.at_least("two hops / one hop", two.lines_per_second / one.lines_per_second, 1.0 / 3.0);
     targets.at_most("two hops, MiB", two.resident_mib, 64.0);
-    targets.at_most("collector of 1,000 senders, MiB", crowded(&rig, &conf, port)?, 256.0);
+    targets.at_most("collector of 1,000 senders, MiB", crowded(&fixture, &conf, port)?, 256.0);
     targets.verdict()
 }
 
 /// The peak resident size of a collector to which all senders send the same lines at once.
-fn crowded(rig: &Rig, conf: &str, port: u16) -> Result<f64> {
+fn crowded(fixture: &Fixture, conf: &str, port: u16) -> Result<f64> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    rig.reset()?;
-    let collector = rig.start(conf, "collector")?;
+    fixture.reset()?;
+    let collector = fixture.start(conf, "collector")?;
     collector.wait_for_log("listening on")?;
     let own_sockets = collector.open_sockets()?;
-    let crowd = rig.start(&crowd(port)?, "crowd")?;
+    let crowd = fixture.start(&crowd(port)?, "crowd")?;
     wait_for(own_sockets + SENDERS as u64, || collector.open_sockets())?;
 
-    let lines = &rig.input[..LINES_OF_A_SENDER.min(rig.lines) * LINE_BYTES];
-    fs::write(rig.path("logs/crowd"), lines)?;
-    wait_for((lines.len() * SENDERS) as u64, || rig.bytes_out())?;
+    let lines = &fixture.input[..LINES_OF_A_SENDER.min(fixture.lines) * LINE_BYTES];
+    fs::write(fixture.path("logs/crowd"), lines)?;
+    wait_for((lines.len() * SENDERS) as u64, || fixture.bytes_out())?;
     crowd.stop()?;
     let resident_mib = collector.stop()?;
     let expected = sorted_lines(lines).into_iter().flat_map(|line| [line; SENDERS]);
-    require(expected.eq(sorted_lines(&rig.output()?)), "some sender's lines are not there once")?;
+    require(
+        expected.eq(sorted_lines(&fixture.output()?)),
+        "some sender's lines are not there once",
+    )?;
     Ok(resident_mib)
 }
 

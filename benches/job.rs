@@ -4,16 +4,16 @@
 //! Each run repeats the job with three interceptors on its source, and with logs that are
 //! being written: one, and 100 of 10,000.
 
-mod rig;
+mod fixture;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rig::disk::Floor;
-use rig::{FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, Usage};
-use rig::{median, require, sorted_lines, summarize, wait_for};
+use fixture::disk::Floor;
+use fixture::{FLUMERS, Fixture, LINE_BYTES, MAIN_JOB, RUNS, Result, Targets, Usage};
+use fixture::{median, require, sorted_lines, summarize, wait_for};
 
 const FILES: usize = 10_000;
 const BUSY_FILES: usize = 100;
@@ -31,19 +31,19 @@ a1.sources.tail.interceptors.number.serializers.s.name = number
 ";
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let rig = Rig::new()?;
-    let floor = Floor::of(&rig)?;
+    let fixture = Fixture::new()?;
+    let floor = Floor::of(&fixture)?;
     let (mut floors, mut plain, mut intercepted) = (Vec::new(), Vec::new(), Vec::new());
     let (mut followed, mut crowded, mut idle_share) = (Vec::new(), Vec::new(), 0.0);
     for run in 1..=RUNS {
         floors.push(floor.lines_per_second()?);
-        plain.push(rig.time_into_files(MAIN_JOB, &["a1"])?);
-        intercepted.push(rig.time_into_files(&[MAIN_JOB, INTERCEPTORS].concat(), &["a1"])?);
-        followed.push(follow(&rig, 1, None)?);
-        crowded.push(follow(&rig, FILES, (run == RUNS).then_some(&mut idle_share))?);
+        plain.push(fixture.time_into_files(MAIN_JOB, &["a1"])?);
+        intercepted.push(fixture.time_into_files(&[MAIN_JOB, INTERCEPTORS].concat(), &["a1"])?);
+        followed.push(follow(&fixture, 1, None)?);
+        crowded.push(follow(&fixture, FILES, (run == RUNS).then_some(&mut idle_share))?);
     }
 
     let floor = median(&floors, |rate| *rate);
@@ -68,26 +68,26 @@ fn main() -> Result<()> {
 /// With 1,024 descriptors, the agent follows files of one line each. This process then appends the
 /// rest of the input to a few of them in turn, 100 lines at a time. So the disk writes the
 /// input too, which it does not in the plain job.
-fn follow(rig: &Rig, files: usize, idle_share: Option<&mut f64>) -> Result<Usage> {
-    let (firsts, rest) = rig.input.split_at(files * LINE_BYTES);
-    let path = |number: usize| rig.path(&format!("state/logs/{number}.log"));
-    rig.reset()?;
-    fs::create_dir(rig.path("state/logs"))?;
+fn follow(fixture: &Fixture, files: usize, idle_share: Option<&mut f64>) -> Result<Usage> {
+    let (firsts, rest) = fixture.input.split_at(files * LINE_BYTES);
+    let path = |number: usize| fixture.path(&format!("state/logs/{number}.log"));
+    fixture.reset()?;
+    fs::create_dir(fixture.path("state/logs"))?;
     firsts.chunks(LINE_BYTES).enumerate().try_for_each(|(at, line)| fs::write(path(at), line))?;
     let conf = format!("{MAIN_JOB}a1.sources.tail.filegroups.app = state/logs/.*\n");
-    fs::write(rig.path("a1.conf"), conf)?;
-    let mut command = rig.command("prlimit");
+    fs::write(fixture.path("a1.conf"), conf)?;
+    let mut command = fixture.command("prlimit");
     command.args(["--nofile=1024", FLUMERS, "agent", "-n", "a1", "-f", "a1.conf"]);
-    let agent = rig.spawn(&mut command, "a1")?;
-    wait_for(firsts.len() as u64, || rig.bytes_out())?;
+    let agent = fixture.spawn(&mut command, "a1")?;
+    wait_for(firsts.len() as u64, || fixture.bytes_out())?;
 
     let busy = (0..BUSY_FILES.min(files)).map(|at| File::options().append(true).open(path(at)));
     let busy = busy.collect::<std::io::Result<Vec<_>>>()?;
     let (cpu, started) = (agent.cpu_seconds()?, Instant::now());
     let mut turns = rest.chunks(100 * LINE_BYTES).zip(busy.iter().cycle());
     turns.try_for_each(|(lines, mut file)| file.write_all(lines))?;
-    wait_for(rig.input.len() as u64, || rig.bytes_out())?;
-    let (lines, seconds) = ((rig.lines - files) as f64, started.elapsed().as_secs_f64());
+    wait_for(fixture.input.len() as u64, || fixture.bytes_out())?;
+    let (lines, seconds) = ((fixture.lines - files) as f64, started.elapsed().as_secs_f64());
     let cpu_seconds_per_million = (agent.cpu_seconds()? - cpu) * 1e6 / lines;
     if let Some(share) = idle_share {
         thread::sleep(IDLE_TIME / 2);
@@ -96,6 +96,9 @@ fn follow(rig: &Rig, files: usize, idle_share: Option<&mut f64>) -> Result<Usage
         *share = (agent.cpu_seconds()? - cpu) / IDLE_TIME.as_secs_f64();
     }
     let resident_mib = agent.stop()?;
-    require(sorted_lines(&rig.output()?) == sorted_lines(&rig.input), "the output differs")?;
+    require(
+        sorted_lines(&fixture.output()?) == sorted_lines(&fixture.input),
+        "the output differs",
+    )?;
     Ok(Usage { lines_per_second: lines / seconds, cpu_seconds_per_million, resident_mib })
 }

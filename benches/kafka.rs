@@ -3,7 +3,7 @@
 //! Both write the same lines to one partition of the tests' broker, with the same librdkafka. The
 //! producer has them in memory, so it is compared with the sink draining a full channel.
 
-mod rig;
+mod fixture;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/binary/support/mod.rs"]
 mod support;
@@ -12,20 +12,20 @@ use std::cell::Cell;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use fixture::{Fixture, LINE_BYTES, RUNS, Result, Targets, median, require, summarize};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rig::{LINE_BYTES, RUNS, Result, Rig, Targets, median, require, summarize};
 use support::Kafka;
 
 const JOB: &str = include_str!("../conf/taildir-to-kafka.conf");
 const FROM_KAFKA: &str = include_str!("../conf/kafka-to-hdfs.conf");
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let (rig, kafka, topics) = (Rig::new()?, Kafka::start("", &["-Xmx1g"]), Cell::new(0));
+    let (fixture, kafka, topics) = (Fixture::new()?, Kafka::start("", &["-Xmx1g"]), Cell::new(0));
     let mut client = ClientConfig::new();
     client.set("bootstrap.servers", kafka.servers());
     let watcher: BaseConsumer = client.clone().set("isolation.level", "read_committed").create()?;
@@ -43,7 +43,7 @@ fn main() -> Result<()> {
         let conf = JOB.replace("localhost:9092", &kafka.servers());
         format!(
             "{conf}a1.sinks.kafka.kafka.topic = {topic}\na1.channels.disk.capacity = {}\n",
-            rig.lines
+            fixture.lines
         )
     };
 
@@ -51,20 +51,20 @@ fn main() -> Result<()> {
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     // The first round warms up the broker's JVM, and is not counted.
     for _ in 0..=RUNS {
-        bare.push(bare_producer(&rig, &client, &new_topic())?);
+        bare.push(bare_producer(&fixture, &client, &new_topic())?);
 
         let topic = new_topic();
-        rig.reset()?;
-        rig.fill_channel(&job(&topic), rig.lines)?.stop()?;
-        drains.push(rig.time_from_here(&job(&topic), &["a1"], || committed(&topic))?);
+        fixture.reset()?;
+        fixture.fill_channel(&job(&topic), fixture.lines)?.stop()?;
+        drains.push(fixture.time_from_here(&job(&topic), &["a1"], || committed(&topic))?);
 
         let topic = new_topic();
-        jobs.push(rig.time(&job(&topic), &["a1"], || committed(&topic))?);
+        jobs.push(fixture.time(&job(&topic), &["a1"], || committed(&topic))?);
         let conf = FROM_KAFKA
             .replace("localhost:9092", &kafka.servers())
             .replace("= logs", &format!("= {topic}"));
         let to_files = "a1.sinks = out\na1.sinks.out.type = file_roll\na1.sinks.out.sink.directory = out\na1.sinks.out.channel = disk\n";
-        reads.push(rig.time_into_files(&(conf + to_files), &["a1"])?);
+        reads.push(fixture.time_into_files(&(conf + to_files), &["a1"])?);
     }
     let bare = median(&bare[1..], |rate| *rate);
     println!("{:<24}{bare:>9.0} lines/s", "bare producer");
@@ -80,11 +80,11 @@ fn main() -> Result<()> {
     targets.verdict()
 }
 
-fn bare_producer(rig: &Rig, client: &ClientConfig, topic: &str) -> Result<f64> {
+fn bare_producer(fixture: &Fixture, client: &ClientConfig, topic: &str) -> Result<f64> {
     let (started, mut client) = (Instant::now(), client.clone());
     client.set("enable.idempotence", "true").set("delivery.report.only.error", "true");
     let producer: BaseProducer = client.create()?;
-    for line in rig.input.chunks(LINE_BYTES) {
+    for line in fixture.input.chunks(LINE_BYTES) {
         while producer
             .send(BaseRecord::<(), _>::to(topic).payload(&line[..LINE_BYTES - 1]))
             .is_err()
@@ -95,7 +95,7 @@ fn bare_producer(rig: &Rig, client: &ClientConfig, topic: &str) -> Result<f64> {
     while producer.in_flight_count() > 0 {
         producer.poll(Duration::from_millis(1));
     }
-    let rate = rig.lines as f64 / started.elapsed().as_secs_f64();
+    let rate = fixture.lines as f64 / started.elapsed().as_secs_f64();
     let (_, end) = producer.client().fetch_watermarks(topic, 0, Duration::from_secs(10))?;
-    require(end as usize == rig.lines, "the producer lost records").map(|()| rate)
+    require(end as usize == fixture.lines, "the producer lost records").map(|()| rate)
 }

@@ -3,16 +3,18 @@
 //! The real binary runs `conf/network-to-files.conf`, and the time ends when every event is in the
 //! output. The senders run in this process, on the same cores.
 
+mod fixture;
 #[path = "../tests/binary/support/port.rs"]
 mod port;
-mod rig;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::thread;
 use std::time::Instant;
 
-use rig::{LINE_BYTES, RUNS, Result, Rig, Targets, median, require, sorted_lines, wait_for};
+use fixture::{
+    Fixture, LINE_BYTES, RUNS, Result, Targets, median, require, sorted_lines, wait_for,
+};
 
 const JOB: &str = include_str!("../conf/network-to-files.conf");
 const EVENTS_IN_A_REQUEST: usize = 100;
@@ -25,12 +27,12 @@ struct Run {
 }
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let (rig, mut targets) = (Rig::new()?, Targets::default());
+    let (fixture, mut targets) = (Fixture::new()?, Targets::default());
     let lines = Vec::from_iter(
-        rig.input.chunks(LINE_BYTES).map(|it| String::from_utf8_lossy(&it[..LINE_BYTES - 1])),
+        fixture.input.chunks(LINE_BYTES).map(|it| String::from_utf8_lossy(&it[..LINE_BYTES - 1])),
     );
     let request = |lines: &[_]| {
         let events = lines
@@ -44,48 +46,50 @@ fn main() -> Result<()> {
     let stream =
         String::from_iter(lines.iter().map(|it| format!("<13>Oct 11 22:14:15 web-1 {it}\n")));
 
-    let run =
-        measure(&rig, "http, 100 a request", rig.lines, |[http, _]| post(http, &batched, 16))?;
+    let run = measure(&fixture, "http, 100 a request", fixture.lines, |[http, _]| {
+        post(http, &batched, 16)
+    })?;
     targets.at_least("http, events/s", run.events_per_second, 200_000.0);
     targets.at_most("http, MiB", run.resident_mib, 48.0);
-    let run =
-        measure(&rig, "http, 1 a request", singles.len(), |[http, _]| post(http, &singles, 64))?;
+    let run = measure(&fixture, "http, 1 a request", singles.len(), |[http, _]| {
+        post(http, &singles, 64)
+    })?;
     targets.at_least("one-event requests in one sync", run.events_per_sync, 4.0);
     targets.at_most("one-event requests, MiB", run.resident_mib, 48.0);
     let send = |[_, syslog]: [u16; 2]| {
         TcpStream::connect(("127.0.0.1", syslog))?.write_all(stream.as_bytes())
     };
-    let run = measure(&rig, "syslogtcp", rig.lines, send)?;
+    let run = measure(&fixture, "syslogtcp", fixture.lines, send)?;
     targets.at_least("syslogtcp, events/s", run.events_per_second, 200_000.0);
     targets.at_most("syslogtcp, MiB", run.resident_mib, 96.0);
     targets.verdict()
 }
 
 fn measure(
-    rig: &Rig,
+    fixture: &Fixture,
     name: &str,
     events: usize,
     send: impl Fn([u16; 2]) -> io::Result<()>,
 ) -> Result<Run> {
-    let (input, mut runs) = (&rig.input[..events * LINE_BYTES], Vec::new());
+    let (input, mut runs) = (&fixture.input[..events * LINE_BYTES], Vec::new());
     for _ in 0..RUNS {
         let [http, syslog, monitor] = std::array::from_fn(|_| port::free_port());
-        rig.reset()?;
+        fixture.reset()?;
         let conf = JOB.replace("8080", &http.to_string()).replace("5140", &syslog.to_string());
         let flags =
             ["-Dflume.monitoring.type=http".into(), format!("-Dflume.monitoring.port={monitor}")];
-        let agent = rig.start_with(&conf, "a1", &flags)?;
+        let agent = fixture.start_with(&conf, "a1", &flags)?;
         [http, syslog]
             .iter()
             .try_for_each(|port| agent.wait_for_log(&format!("127.0.0.1:{port}")))?;
         let started = Instant::now();
         send([http, syslog])?;
-        wait_for(input.len() as u64, || rig.bytes_out())?;
+        wait_for(input.len() as u64, || fixture.bytes_out())?;
         let events_per_second = events as f64 / started.elapsed().as_secs_f64();
         let events_per_sync = events as f64 / syncs(monitor)?;
         runs.push(Run { events_per_second, events_per_sync, resident_mib: agent.stop()? });
         require(
-            sorted_lines(&rig.output()?) == sorted_lines(input),
+            sorted_lines(&fixture.output()?) == sorted_lines(input),
             "the output is not the input",
         )?;
     }

@@ -1,4 +1,4 @@
-//! An hour of trouble: `cargo bench --bench soak`, as root. `FLUMERS_SOAK_MINUTES` and
+//! An hour of failures: `cargo bench --bench soak`, as root. `FLUMERS_SOAK_MINUTES` and
 //! `FLUMERS_SEED` change it.
 //!
 //! Three edges spread rotating logs over two collectors, which write to HDFS. Agents are killed and
@@ -6,7 +6,7 @@
 //! must arrive once. The first edge is never killed, and what it uses must stay flat.
 //! Its descriptors rise for five minutes, as rotated logs gather, so a short soak misses that target.
 
-mod rig;
+mod fixture;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/binary/support/mod.rs"]
 mod support;
@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use fastrand::Rng;
-use rig::{Result, Targets, median};
+use fixture::{Result, Targets, median};
 use support::lines::{Auditor, LogWriter, bytes_in};
 use support::{FileSystem, Hadoop, Image, Process, Scratch, count_from_env, free_port, keys};
 
@@ -49,7 +49,7 @@ struct Soak<'a> {
 }
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
     let length = Duration::from_secs(60 * count_from_env("FLUMERS_SOAK_MINUTES", 60));
@@ -144,7 +144,7 @@ impl Soak<'_> {
             (Rng::with_seed(count_from_env("FLUMERS_SEED", 1)), Instant::now());
         let (mut samples, mut full_until) = (Vec::new(), None);
         while started.elapsed() < length {
-            self.revive(full_until.is_some());
+            self.ensure_running(full_until.is_some());
             thread::sleep(Duration::from_millis(random.u64(..3000)));
             match random.u32(..60) {
                 0..20 => {
@@ -160,7 +160,7 @@ impl Soak<'_> {
                 _ => {}
             }
             if full_until.take_if(|until| *until < Instant::now()).is_some() {
-                self.revive(true);
+                self.ensure_running(true);
                 image.free();
             } else if full_until.is_some() {
                 image.fill();
@@ -178,7 +178,7 @@ impl Soak<'_> {
                 }
             }
         }
-        self.revive(full_until.is_some());
+        self.ensure_running(full_until.is_some());
         image.free();
         samples
     }
@@ -187,7 +187,7 @@ impl Soak<'_> {
     fn calm(&mut self, lines: u64) {
         let started = Instant::now();
         while self.arrived < lines && started.elapsed().as_secs() < 600 {
-            self.revive(false);
+            self.ensure_running(false);
             thread::sleep(Duration::from_secs(1));
             self.collect();
         }
@@ -200,7 +200,7 @@ impl Soak<'_> {
     }
 
     /// Only a full disk may keep an agent from starting, and nothing may end one.
-    fn revive(&mut self, is_full: bool) {
+    fn ensure_running(&mut self, is_full: bool) {
         for Member { name, conf, process } in &mut self.members {
             if let Some(ended) = process.take_if(|it| !it.is_running()) {
                 let log = ended.stderr();

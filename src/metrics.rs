@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::engine::host::{Clock, Host, SystemClock, Throttle};
 
 /// Refusals no further apart than this are one spell of back-pressure, and one as long is reported.
-const SPELL: Duration = Duration::from_secs(10);
+const BACK_PRESSURE_WINDOW: Duration = Duration::from_secs(10);
 
 /// Only decides what is logged, so simulations may share the real one.
 static CLOCK: LazyLock<SystemClock> = LazyLock::new(SystemClock::new);
@@ -137,14 +137,14 @@ impl SourceMetrics {
     /// that is how a source catches up, and gets no message.
     pub(crate) fn count_full(&self, source: &str, refusal: impl fmt::Display) {
         self.channel_failures.increment();
-        if self.spell_at(CLOCK.uptime()) >= SPELL && self.extras.may_log("full") {
+        if self.spell_at(CLOCK.uptime()) >= BACK_PRESSURE_WINDOW && self.extras.may_log("full") {
             tracing::warn!("source `{source}` is held back: {refusal}");
         }
     }
 
     fn spell_at(&self, now: Duration) -> Duration {
         let mut spell = self.spell.lock();
-        let going_on = spell.filter(|(_, last)| now.saturating_sub(*last) <= SPELL);
+        let going_on = spell.filter(|(_, last)| now.saturating_sub(*last) <= BACK_PRESSURE_WINDOW);
         let first = going_on.map_or(now, |(first, _)| first);
         *spell = Some((first, now));
         now.saturating_sub(first)

@@ -19,7 +19,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 
 /// The text of a file without its comments and its tests.
 fn product_code(path: &Path) -> String {
-    let is_test = |part: &str| ["tests", "tests.rs", "rig.rs"].contains(&part);
+    let is_test = |part: &str| ["tests", "tests.rs", "fixture.rs"].contains(&part);
     if path.iter().rev().take(3).any(|part| is_test(part.to_str().unwrap())) {
         return String::new();
     }

@@ -4,8 +4,8 @@
 //! the log, or for a minute, so start-up is left out. The chart goes to `target/tmp/peers.svg`.
 
 mod chart;
-#[path = "../rig/mod.rs"]
-mod rig;
+#[path = "../fixture/mod.rs"]
+mod fixture;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/binary/support/mod.rs"]
 mod support;
@@ -16,9 +16,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rig::disk::Floor;
-use rig::{Agent, FLUMERS, LINE_BYTES, MAIN_JOB, RUNS, Result, Rig, Targets, Usage};
-use rig::{median, require, summarize, wait_for};
+use fixture::disk::Floor;
+use fixture::{Agent, FLUMERS, Fixture, LINE_BYTES, MAIN_JOB, RUNS, Result, Targets, Usage};
+use fixture::{median, require, summarize, wait_for};
 use support::JavaPeer;
 
 /// Long enough for a JVM to warm up.
@@ -29,28 +29,29 @@ struct Peer {
     name: &'static str,
     /// With the path of the configuration, it makes a command line.
     command: Vec<String>,
-    /// `@` stands for the rig's folder.
+    /// `@` stands for the fixture's folder.
     conf: &'static str,
 }
 
 fn main() -> Result<()> {
-    if !rig::is_wanted() {
+    if !fixture::is_wanted() {
         return Ok(());
     }
-    let (mut rig, peers) = (Rig::new()?, installed());
-    let (floor, mut floors) = (Floor::of(&rig)?, Vec::new());
+    let (mut fixture, peers) = (Fixture::new()?, installed());
+    let (floor, mut floors) = (Floor::of(&fixture)?, Vec::new());
     let mut runs = Vec::from_iter(peers.iter().map(|_| Vec::new()));
     for _ in 0..RUNS {
         floors.push(floor.lines_per_second()?);
         for (peer, runs) in peers.iter().zip(&mut runs) {
-            runs.push(peer.ship(&rig)?);
+            runs.push(peer.ship(&fixture)?);
         }
     }
     let floor = median(&floors, |rate| *rate);
     println!("{:<24}{floor:>9.0} lines/s", "floor");
     let (mut bars, mut targets) = (vec![("The disk's floor", floor)], Targets::default());
     for (peer, runs) in peers.iter().zip(&runs) {
-        let (rate, delay) = (summarize(peer.name, runs).lines_per_second, peer.delay(&mut rig)?);
+        let (rate, delay) =
+            (summarize(peer.name, runs).lines_per_second, peer.delay(&mut fixture)?);
         println!("{:<24}{delay:>9.1} ms for a lone line", "");
         bars.push((peer.name, rate));
         match peer.name {
@@ -97,24 +98,25 @@ fn installed() -> Vec<Peer> {
 
 impl Peer {
     /// Returns at its first output.
-    fn start(&self, rig: &Rig) -> Result<Agent> {
-        rig.reset()?;
-        let conf = rig.path("peer.conf");
-        fs::write(&conf, self.conf.replace("@/", &rig.path("").to_string_lossy()))?;
-        let agent =
-            rig.spawn(rig.command(&self.command[0]).args(&self.command[1..]).arg(conf), "peer")?;
-        wait_for(1, || rig.bytes_out()).map_err(|it| agent.failure(it))?;
+    fn start(&self, fixture: &Fixture) -> Result<Agent> {
+        fixture.reset()?;
+        let conf = fixture.path("peer.conf");
+        fs::write(&conf, self.conf.replace("@/", &fixture.path("").to_string_lossy()))?;
+        let agent = fixture
+            .spawn(fixture.command(&self.command[0]).args(&self.command[1..]).arg(conf), "peer")?;
+        wait_for(1, || fixture.bytes_out()).map_err(|it| agent.failure(it))?;
         Ok(agent)
     }
 
     /// Its CPU time counts from its start, since it may have read far ahead of its first output.
-    fn ship(&self, rig: &Rig) -> Result<Usage> {
-        let agent = self.start(rig)?;
-        let (first, started, total) = (rig.bytes_out()?, Instant::now(), rig.input.len() as u64);
+    fn ship(&self, fixture: &Fixture) -> Result<Usage> {
+        let agent = self.start(fixture)?;
+        let (first, started, total) =
+            (fixture.bytes_out()?, Instant::now(), fixture.input.len() as u64);
         let mut last = first;
         while last < total && started.elapsed() < LONGEST_RUN {
             thread::sleep(Duration::from_millis(5));
-            last = rig.bytes_out()?;
+            last = fixture.bytes_out()?;
         }
         let lines = |bytes| (bytes / LINE_BYTES as u64) as f64;
         let usage = Usage {
@@ -123,28 +125,28 @@ impl Peer {
             resident_mib: agent.peak_mib()?,
         };
         drop(agent);
-        let output = rig.output()?;
+        let output = fixture.output()?;
         let is_input = |line: &[u8]| {
             let number =
                 line.split(|byte| *byte == b' ').next().and_then(|it| str::from_utf8(it).ok());
             let at = number.and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
-            at.and_then(|at| rig.input.chunks(LINE_BYTES).nth(at)) == Some(line)
+            at.and_then(|at| fixture.input.chunks(LINE_BYTES).nth(at)) == Some(line)
         };
         require(output.chunks_exact(LINE_BYTES).all(is_input), "its output is not the input")?;
         Ok(usage)
     }
 
     /// The median milliseconds from the write of a line, after a pause, until it is in the output.
-    fn delay(&self, rig: &mut Rig) -> Result<f64> {
-        rig.load(1, LINE_BYTES, 1)?;
-        let (_agent, mut random) = (self.start(rig)?, fastrand::Rng::with_seed(1));
+    fn delay(&self, fixture: &mut Fixture) -> Result<f64> {
+        fixture.load(1, LINE_BYTES, 1)?;
+        let (_agent, mut random) = (self.start(fixture)?, fastrand::Rng::with_seed(1));
         let (mut log, mut delays) =
-            (File::options().append(true).open(rig.path("logs/app.log"))?, Vec::new());
+            (File::options().append(true).open(fixture.path("logs/app.log"))?, Vec::new());
         for sent in 1..=LONE_LINES {
             thread::sleep(Duration::from_millis(random.u64(500..1500)));
             let started = Instant::now();
-            log.write_all(&rig.input)?;
-            while rig.bytes_out()? <= (sent * LINE_BYTES) as u64 {
+            log.write_all(&fixture.input)?;
+            while fixture.bytes_out()? <= (sent * LINE_BYTES) as u64 {
                 require(started.elapsed().as_secs() < 60, "a lone line never arrived")?;
                 thread::sleep(Duration::from_micros(100));
             }

@@ -36,7 +36,7 @@ enum Kind {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Chore {
+pub(crate) enum Action {
     Replay { numbers: Range<u64>, source: Option<String> },
     Drop(Range<u64>),
 }
@@ -99,7 +99,7 @@ fn add_annexes(host: &Host, folder: &Path, stores: &mut Vec<Store>) {
     }
 }
 
-impl Chore {
+impl Action {
     /// Opens `store`, and with a configuration the agent's other file channels too.
     pub fn run_alone(
         &self,
@@ -110,7 +110,7 @@ impl Chore {
         channel::summarise(host, &store.config)?;
         let home = Channel::open_on(host, &store.config)?;
         let mut channels = Vec::from_iter((store.kind == Kind::Own).then(|| home.clone()));
-        let Some(builder) = builder.filter(|_| matches!(self, Chore::Replay { .. })) else {
+        let Some(builder) = builder.filter(|_| matches!(self, Action::Replay { .. })) else {
             let unknown = "a folder does not say what those are; name the agent with -f and -n";
             return self.run(host, (&home, store), &channels, Err(unknown));
         };
@@ -131,14 +131,14 @@ impl Chore {
         channels: &[Channel],
         plan: Result<&Plan, &str>,
     ) -> Result<Outcome, Failure> {
-        let tidy = || if store.kind == Kind::Own { Ok(()) } else { home.shelve_rejected() };
+        let tidy = || if store.kind == Kind::Own { Ok(()) } else { home.store_rejected() };
         tidy()?;
         let outcome = match self {
-            Chore::Drop(numbers) => {
+            Action::Drop(numbers) => {
                 let count = home.drop_dead(&Ranges::from_iter([numbers.clone()]))?;
                 Ok(Outcome::of([format!("dropped {count} dead letters")]))
             }
-            Chore::Replay { numbers, source } => {
+            Action::Replay { numbers, source } => {
                 // A source that has errors is not there, and another must not be taken for it.
                 let sources = plan.and_then(|plan| {
                     match plan.left_out.iter().any(|it| it.0 == Role::Source) {
@@ -192,16 +192,20 @@ fn report(
         }));
     let refused = refused.iter().map(|(why, count)| format!("{count} dead letters stay: {why}"));
     let failed = ended.err().map(|error| format!("{error}; it is safe to run this again"));
-    let troubles = Vec::from_iter(failed.into_iter().chain(refused));
-    if !troubles.is_empty() {
-        return Err(format!("{} ({})", troubles.join("; "), lines.join("; ")).into());
+    let failures = Vec::from_iter(failed.into_iter().chain(refused));
+    if !failures.is_empty() {
+        return Err(format!("{} ({})", failures.join("; "), lines.join("; ")).into());
     }
     Ok(Outcome { faults, ..Outcome::of(lines) })
 }
 
 impl Agent {
-    /// Does `chore` on the store called `name`.
-    pub(crate) fn tend_dead_letters(&self, name: &str, chore: &Chore) -> Result<Outcome, Failure> {
+    /// Does `action` on the store called `name`.
+    pub(crate) fn tend_dead_letters(
+        &self,
+        name: &str,
+        action: &Action,
+    ) -> Result<Outcome, Failure> {
         let mut channels = Vec::new();
         for (name, slot) in self.slots.iter() {
             match slot.working() {
@@ -222,7 +226,7 @@ impl Agent {
             _ => None,
         };
         let home = open.map_or_else(|| Channel::open_on(&self.host, &store.config), Ok)?;
-        chore.run(&self.host, (&home, &store), &channels, Ok(&self.configured))
+        action.run(&self.host, (&home, &store), &channels, Ok(&self.configured))
     }
 
     /// Warns of letters that no channel's figures show.

@@ -58,7 +58,7 @@ impl Agent {
             !slot.handover.is_under_way() && slot.working().is_some_and(|it| it.is_drained())
         };
         self.is_draining
-            && self.sources.values().all(|source| source.pulse().busy_since.is_none())
+            && self.sources.values().all(|source| source.heartbeat().busy_since.is_none())
             && self.sinks.values().all(has_started)
             && self.hung.iter().chain(self.finishers.values()).all(has_ended)
             && self.local_slots().all(|(_, slot)| is_empty(slot))
@@ -124,14 +124,14 @@ impl Agent {
                 (self.sinks.get(&sink.name)?, self.sink_metrics.get(&sink.name)?);
             // One that is down now gets no chance to finish.
             let failures =
-                (worker.state() != LifecycleState::Error).then(|| worker.pulse().failures);
+                (worker.state() != LifecycleState::Error).then(|| worker.heartbeat().failures);
             Some((worker.clone(), failures, metrics.clone()))
         }));
         self.sinks.values().for_each(Worker::allow_long_stop);
         self.stop()?;
         for (worker, failures, metrics) in sinks {
             let is_unfinished = |(name, level)| name == "UnfinishedFileCount" && level > 0;
-            if failures != Some(worker.pulse().failures)
+            if failures != Some(worker.heartbeat().failures)
                 || metrics.extras.levels().into_iter().any(is_unfinished)
             {
                 return Err(Cause::Unfinished(worker.title().into()).into());

@@ -103,7 +103,7 @@ impl KnownChannels {
             });
             let is_drained = self.formers.iter().any(|it| it.listing == *listing && it.is_drained);
             formers.push(Former {
-                sinks: listing.heirs(plan),
+                sinks: listing.draining_sinks(plan),
                 listing: listing.clone(),
                 name,
                 is_drained,
@@ -129,14 +129,14 @@ impl Listing {
     }
 
     /// The sinks of the channel that has its name now, or else those that were its own.
-    fn heirs(&self, plan: &Plan) -> Option<Vec<String>> {
+    fn draining_sinks(&self, plan: &Plan) -> Option<Vec<String>> {
         let successor = self.successor.as_ref().unwrap_or(&self.name);
         let has_successor = plan.channel(successor).is_some();
-        let heirs = plan.sinks.iter().filter(|sink| match has_successor {
+        let draining_sinks = plan.sinks.iter().filter(|sink| match has_successor {
             true => sink.channel == *successor,
             false => self.sinks.contains(&sink.name),
         });
-        Some(Vec::from_iter(heirs.map(|sink| sink.name.clone())))
+        Some(Vec::from_iter(draining_sinks.map(|sink| sink.name.clone())))
             .filter(|it| has_successor || !it.is_empty())
     }
 }
@@ -232,9 +232,9 @@ impl Agent {
 
     /// Whether the channel has a sink, or will once the former channels before it are drained.
     pub(super) fn has_sink_for(&self, channel: &str) -> bool {
-        let has_heir = |it: &Former| it.name == channel && it.sinks.iter().flatten().count() > 0;
+        let has_sink = |it: &Former| it.name == channel && it.sinks.iter().flatten().count() > 0;
         self.configured.sinks.iter().any(|sink| sink.channel == channel)
-            || self.known.formers.iter().any(has_heir)
+            || self.known.formers.iter().any(has_sink)
     }
 
     /// Says which former channels have a backlog, and who delivers it.

@@ -56,7 +56,7 @@ impl Handover {
 }
 
 /// Runs an import, and then lets the channel's sources start.
-struct Carrier {
+struct Importer {
     import: Import,
     slot: Arc<Slot>,
     channel: Channel,
@@ -69,10 +69,10 @@ pub(super) fn start(
 ) -> Result<Option<Box<dyn Source>>, Failure> {
     let ChannelConfig::File(config) = &slot.config else { return Ok(None) };
     let import = Import::start(host, config, channel, slot.handover.metrics.clone())?;
-    Ok(Some(Box::new(Carrier { import, slot: slot.clone(), channel: channel.clone() })))
+    Ok(Some(Box::new(Importer { import, slot: slot.clone(), channel: channel.clone() })))
 }
 
-impl Source for Carrier {
+impl Source for Importer {
     fn step(&mut self) -> Result<Progress, Failure> {
         let progress = self.import.step()?;
         // A channel that has been reopened gets an import of its own.

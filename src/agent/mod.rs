@@ -42,7 +42,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use builder::AgentBuilder;
-pub(crate) use dead_letters::{Chore, Store};
+pub(crate) use dead_letters::{Action, Store};
 pub use error::AgentError;
 use error::Cause;
 pub(crate) use flows::Flow;
@@ -64,7 +64,7 @@ use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::sink::group::Group;
 
 /// How long the sources get to stop, then the sinks, then the channels.
-const STOP_PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Sources, channels and sinks that run in the background until it is stopped or dropped.
 ///
@@ -112,7 +112,7 @@ pub struct Agent {
     hung: Vec<Worker>,
     /// No source may start.
     is_draining: bool,
-    stop_patience: Duration,
+    stop_timeout: Duration,
     board: Option<Arc<Board>>,
 }
 
@@ -150,7 +150,7 @@ impl Agent {
             unfinished: BTreeSet::new(),
             hung: Vec::new(),
             is_draining: false,
-            stop_patience: STOP_PATIENCE,
+            stop_timeout: STOP_TIMEOUT,
             board: None,
         };
         agent.list_channels();
@@ -248,7 +248,7 @@ impl Agent {
     fn start_finishers(&mut self) -> io::Result<()> {
         let Agent { host, plan, slots, finishers, .. } = self;
         let unfinished = std::mem::take(&mut self.unfinished);
-        let heirs: Vec<_> = plan.sinks.iter().map(|sink| sink.configured.clone()).collect();
+        let successors: Vec<_> = plan.sinks.iter().map(|sink| sink.configured.clone()).collect();
         for (channel, slot) in slots.iter() {
             let suspects = unfinished.iter().filter(|(of, _)| of == channel);
             let suspects = || suspects.map(|(_, sink)| sink.clone()).collect();
@@ -256,8 +256,13 @@ impl Agent {
                 let is_wanted = slot.expects(&sink);
                 let key = (channel.clone(), sink.clone());
                 if !is_wanted && !finishers.contains_key(&key) {
-                    let runner =
-                        Runner::finisher(host, sink, slot.clone(), heirs.clone(), &plan.finishers);
+                    let runner = Runner::finisher(
+                        host,
+                        sink,
+                        slot.clone(),
+                        successors.clone(),
+                        &plan.finishers,
+                    );
                     finishers.insert(key, runner.spawn()?);
                 }
             }
@@ -274,9 +279,9 @@ impl Agent {
 
     /// Stops `workers`, and sets aside those that take too long.
     fn retire(&mut self, workers: Vec<Worker>) {
-        let deadline = Instant::now() + self.stop_patience;
+        let deadline = Instant::now() + self.stop_timeout;
         workers.iter().for_each(Worker::ask_to_stop);
-        let is_hung = |worker: &Worker| !worker.has_wound_up_by(deadline, self.stop_patience);
+        let is_hung = |worker: &Worker| !worker.has_wound_up_by(deadline, self.stop_timeout);
         self.hung.extend(workers.into_iter().filter(is_hung));
         self.hung.retain(|worker| !worker.has_stopped_by(Instant::now()));
     }
@@ -306,7 +311,7 @@ impl Agent {
         use std::mem::take;
         let sources = take(&mut self.sources).into_values();
         let sources = sources.chain(take(&mut self.imports).into_values()).collect();
-        let deadline = Instant::now() + self.stop_patience;
+        let deadline = Instant::now() + self.stop_timeout;
         self.retire(sources);
         self.await_last_events(deadline);
         let sinks =
@@ -314,7 +319,7 @@ impl Agent {
         let others = sinks.chain(take(&mut self.keepers)).collect();
         self.retire(others);
 
-        let deadline = Instant::now() + self.stop_patience;
+        let deadline = Instant::now() + self.stop_timeout;
         let slots = take(&mut self.slots);
         self.inputs.follow(&self.plan, &self.slots);
         let closers = slots.iter().map(|(_, slot)| keeper::close(slot.clone()));

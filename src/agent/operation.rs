@@ -7,7 +7,7 @@ use crate::component::Failure;
 use crate::config::Role;
 use crate::engine::channel::{Channel, Producer};
 use crate::engine::event::Batch;
-use crate::sink::leftover;
+use crate::sink::orphan;
 use crate::source::positions::{self, positions};
 
 #[derive(Serialize, Deserialize)]
@@ -118,7 +118,7 @@ fn list_pinned<'a>(channels: impl Iterator<Item = &'a Channel>) -> Result<Outcom
     for channel in channels {
         for sink in channel.sinks().into_iter().filter(|sink| channel.pinned_to(sink) > 0) {
             let awaited = match channel.consumer(&sink) {
-                Ok(consumer) => leftover::awaited(&consumer)?,
+                Ok(consumer) => orphan::awaited(&consumer)?,
                 // A listing is no reason to stop a sink.
                 Err(_) => Some("its destination".into()),
             };
@@ -144,8 +144,8 @@ fn release<'a>(
     for channel in channels.filter(|channel| channel.pinned_to(sink) > 0) {
         pause(Role::Sink, sink);
         let mut consumer = channel.consumer(sink)?;
-        if let Some(awaited) = leftover::awaited(&consumer)? {
-            let events = leftover::release(&mut consumer, "an operator released them")?;
+        if let Some(awaited) = orphan::awaited(&consumer)? {
+            let events = orphan::release(&mut consumer, "an operator released them")?;
             let (title, awaited) = (title(channel, sink), awaited.escape_debug());
             lines.push(format!("{title}: released {events} events that waited for {awaited}"));
         }

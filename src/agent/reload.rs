@@ -17,7 +17,7 @@ use crate::config::Role;
 use crate::engine::channel::Channel;
 
 /// How long the sinks get to empty a memory channel that is about to go.
-const LAST_CALL: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How two plans differ.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -148,7 +148,7 @@ impl Agent {
 
         let sinks = self.sinks.extract_if(.., |name, _| changes.stops(Role::Sink, name));
         let mut sinks: Vec<_> = sinks.map(|(_, worker)| worker).collect();
-        // Their sinks may be back, or have other heirs.
+        // Their sinks may be back, or have other successors.
         let finishers = std::mem::take(&mut self.finishers);
         for (sink, worker) in finishers {
             self.unfinished.extend((!worker.has_stopped_by(Instant::now())).then_some(sink));
@@ -174,25 +174,25 @@ impl Agent {
         self.slots.rearrange(&self.host, &self.plan, plan)
     }
 
-    /// Gives the sinks a last call on the channels whose events nobody would deliver afterwards.
+    /// Gives the sinks time to empty the channels whose events nobody would deliver afterwards.
     fn await_emptying_of_doomed_channels(&self, plan: &Plan, formers: &[Former]) {
-        let last_call = |slot: &Slot, channel: &Channel| {
+        let drain_timeout = |slot: &Slot, channel: &Channel| {
             let is_alone = |it: &Former| it.listing.id == channel.id() && !it.has_successor();
             match &slot.config {
                 config if self.plan.sinks.iter().all(|sink| sink.channel != config.name()) => None,
                 ChannelConfig::Memory(_) => {
                     let is_continued =
                         plan.channels.iter().any(|it| slot.config.is_continued_by(it));
-                    (!is_continued).then_some(LAST_CALL)
+                    (!is_continued).then_some(DRAIN_TIMEOUT)
                 }
-                _ => formers.iter().any(is_alone).then_some(self.stop_patience),
+                _ => formers.iter().any(is_alone).then_some(self.stop_timeout),
             }
         };
         let began = Instant::now();
         for (slot, channel) in self.slots.iter().filter_map(|(_, it)| Some((it, it.working()?))) {
-            let patience = last_call(slot, &channel).unwrap_or_default();
-            while !channel.is_drained() && began.elapsed() < patience {
-                std::thread::sleep(LAST_CALL / 100);
+            let max_wait = drain_timeout(slot, &channel).unwrap_or_default();
+            while !channel.is_drained() && began.elapsed() < max_wait {
+                std::thread::sleep(DRAIN_TIMEOUT / 100);
             }
         }
     }

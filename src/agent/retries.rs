@@ -9,8 +9,8 @@ use crate::engine::host::Throttle;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Flume's supervisor tries again this often.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// A failure this long after the last one is new trouble, and gets a short pause again.
-pub(super) const CALM: Duration = Duration::from_secs(30);
+/// A failure this long after the last one counts as a first one, and gets a short pause again.
+pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(30);
 
 /// Spaces out, and reports, the attempts to restart one component.
 pub(super) struct Retries {
@@ -52,7 +52,8 @@ impl Retries {
             tracing::debug!("{title} failed again: {failure}");
             self.unreported += 1;
         }
-        let is_new = control.note_failure(failure.to_string()).is_none_or(|at| at.elapsed() > CALM);
+        let is_new =
+            control.note_failure(failure.to_string()).is_none_or(|at| at.elapsed() > BACKOFF_RESET);
         self.pause = if is_new { FIRST_PAUSE } else { LONGEST_PAUSE.min(self.pause * 2) };
         self.pause
     }

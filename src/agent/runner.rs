@@ -20,7 +20,7 @@ use crate::metrics::{SinkMetrics, SourceMetrics};
 use crate::route::{FindChannel, Outlet};
 use crate::sink::custom::{Finisher, prefix_of};
 use crate::sink::group::{Group, Seat};
-use crate::sink::{Configured, leftover};
+use crate::sink::{Configured, orphan};
 
 /// Flume's fixed back-off for sinks. Arriving events cut it short.
 const SINK_POLLING: Polling =
@@ -30,7 +30,7 @@ enum Component {
     Source(Box<dyn Source>),
     Sink(Box<dyn Sink>),
     /// A sink that runs under the name of a removed one, until nothing is pinned to that.
-    Heir {
+    Successor {
         sink: Box<dyn Sink>,
         channel: Channel,
         name: String,
@@ -42,19 +42,19 @@ impl Component {
         match self {
             Self::Source(source) => source.step(),
             Self::Sink(sink) => sink.step(),
-            Self::Heir { sink, .. } => sink.tend(),
+            Self::Successor { sink, .. } => sink.tend(),
         }
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
         match self {
             Self::Source(source) => source.stop(),
-            Self::Sink(sink) | Self::Heir { sink, .. } => sink.stop(),
+            Self::Sink(sink) | Self::Successor { sink, .. } => sink.stop(),
         }
     }
 
     fn is_done(&self) -> bool {
-        matches!(self, Self::Heir { channel, name, .. } if channel.pinned_to(name) == 0)
+        matches!(self, Self::Successor { channel, name, .. } if channel.pinned_to(name) == 0)
     }
 }
 
@@ -130,7 +130,7 @@ impl Runner {
                 let start = || {
                     await_predecessors(&plan.configured, &all)?;
                     let mut consumer = channels[0].consumer(&plan.name)?;
-                    leftover::make_way_for(&plan.configured, &host, &mut consumer, &plugins)?;
+                    orphan::make_way_for(&plan.configured, &host, &mut consumer, &plugins)?;
                     let context = SinkContext::new(&host, consumer, wake.clone());
                     let (metrics, agent_folder) = (metrics.clone(), agent_folder.clone());
                     plan.configured.start(SinkContext { metrics, agent_folder, ..context })
@@ -149,7 +149,7 @@ impl Runner {
     }
 
     /// Finishes the work of the sink `name`, which has left the configuration. One of `sinks` may
-    /// be its heir.
+    /// be its successor.
     pub fn finisher(
         host: &Host,
         name: String,
@@ -166,11 +166,11 @@ impl Runner {
             start: Box::new(move |channels, wake| {
                 let (channel, name) = (channels[0].clone(), name.clone());
                 let mut consumer = channel.consumer(&name)?;
-                if let Some(heir) = leftover::heir(&consumer, &sinks)? {
-                    let sink = heir.start(SinkContext::new(&host, consumer, wake))?;
-                    return Ok(Some(Component::Heir { sink, channel, name }));
+                if let Some(successor) = orphan::successor(&consumer, &sinks)? {
+                    let sink = successor.start(SinkContext::new(&host, consumer, wake))?;
+                    return Ok(Some(Component::Successor { sink, channel, name }));
                 }
-                leftover::finish(&host, &mut consumer, &sinks, &plugins)?;
+                orphan::finish(&host, &mut consumer, &sinks, &plugins)?;
                 tracing::info!("finished the work of the removed sink `{name}`");
                 Ok(None)
             }),

@@ -169,9 +169,9 @@ impl Slots {
             let is_gone = matches!(slot.config, ChannelConfig::Memory(_))
                 && !new.channels.iter().any(|config| slot.config.is_continued_by(config));
             if let Some(channel) = channel.filter(|_| is_gone) {
-                let heir = new.heir_of(channel.name(), old);
-                let heir = slots.iter().find(|it| Some(it.config.name()) == heir);
-                hand_down(&channel, heir.and_then(|it| it.current()));
+                let successor = new.successor_of(channel.name(), old);
+                let successor = slots.iter().find(|it| Some(it.config.name()) == successor);
+                transfer(&channel, successor.and_then(|it| it.current()));
             }
         }
         self.0 = slots.into_iter().map(|slot| (slot.config.name().to_owned(), slot)).collect();
@@ -202,7 +202,7 @@ impl Slots {
 
 impl Plan {
     /// The channel that has the name of `old`'s channel, or else a new one that its sink now reads.
-    fn heir_of<'a>(&'a self, channel: &'a str, old: &Plan) -> Option<&'a str> {
+    fn successor_of<'a>(&'a self, channel: &'a str, old: &Plan) -> Option<&'a str> {
         let sinks = old.sinks_of(channel);
         let moved = self.sinks.iter().filter(|sink| sinks.contains(&sink.name));
         let renamed = moved.map(|sink| &*sink.channel).find(|name| old.channel(name).is_none());
@@ -211,10 +211,11 @@ impl Plan {
 }
 
 /// Saves what it can of a memory channel that has left the configuration.
-fn hand_down(channel: &Channel, heir: Option<Channel>) {
+fn transfer(channel: &Channel, successor: Option<Channel>) {
     // A put to Kafka may wait for its brokers for ever.
-    let heir = heir.filter(|heir| !heir.is_remote());
-    let (name, moved) = (channel.name(), heir.map_or(Ok(()), |heir| channel.hand_down_to(&heir)));
+    let successor = successor.filter(|successor| !successor.is_remote());
+    let (name, moved) =
+        (channel.name(), successor.map_or(Ok(()), |successor| channel.transfer_to(&successor)));
     match (channel.stats().waiting, moved) {
         (0, Ok(())) => {}
         (events, Ok(())) => {
@@ -244,20 +245,20 @@ fn open_after(
     slots: &[Arc<Slot>],
     formers: &BTreeMap<ChannelId, String>,
 ) -> Result<(), Cause> {
-    let mut heirs = Vec::new();
+    let mut successors = Vec::new();
     for slot in slots {
         if let ChannelConfig::File(config) = &slot.config {
             let namesakes = formers.iter().filter(|(_, name)| **name == config.name);
             let namesakes = Vec::from_iter(namesakes.map(|(id, _)| *id));
             let was_formers = channel::discard_checkpoint(host, config, &namesakes);
-            heirs.extend(
+            successors.extend(
                 was_formers.map_err(|it| Cause::open(&slot.config, &it))?.then_some(config),
             );
         }
     }
     open_together(host, slots).inspect_err(|_| {
         // The former channel needs the folder back. If it is not freed, opening that one says so.
-        for config in heirs {
+        for config in successors {
             let own = Vec::from_iter(channel::identity(host, config).ok().flatten());
             let _ = channel::discard_checkpoint(host, config, &own);
         }

@@ -18,7 +18,7 @@ use super::{AgentBuilder, Plan};
 use crate::config::{Contents, Problems, read};
 
 /// How long the files must stay the same before an edit counts.
-const SETTLING: Duration = Duration::from_millis(400);
+const DEBOUNCE: Duration = Duration::from_millis(400);
 
 pub(crate) struct Watch {
     /// Has the files as they were last planned.
@@ -79,7 +79,7 @@ impl Watch {
             (self.changed_at, self.is_held) = (now, false);
         }
         let mut edited = self.files.iter().filter(|file| file.seen != file.planned).peekable();
-        if edited.peek().is_none() || now < self.changed_at + SETTLING {
+        if edited.peek().is_none() || now < self.changed_at + DEBOUNCE {
             return None;
         }
         match edited.find_map(|file| self.doubt_about(file)) {

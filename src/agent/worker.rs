@@ -37,13 +37,13 @@ pub(super) struct Control {
     signal: Mutex<Signal>,
     state: Mutex<LifecycleState>,
     state_changed: Condvar,
-    pulse: Mutex<Pulse>,
+    heartbeat: Mutex<Heartbeat>,
     last_failure: Mutex<String>,
 }
 
-/// A thread's signs of life and of trouble.
+/// A thread's signs of life, and its failures.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     /// Since when it has been in one call of its component.
     pub busy_since: Option<Instant>,
     pub failures: u64,
@@ -74,8 +74,8 @@ impl Worker {
         *self.0.state.lock()
     }
 
-    pub fn pulse(&self) -> Pulse {
-        *self.0.pulse.lock()
+    pub fn heartbeat(&self) -> Heartbeat {
+        *self.0.heartbeat.lock()
     }
 
     pub fn last_failure(&self) -> String {
@@ -105,10 +105,10 @@ impl Worker {
         self.0.state_changed.wait_while(&mut state, |state| *state != LifecycleState::Stop);
     }
 
-    /// As `has_stopped_by`, but a component that prolongs its stop has `patience` from then.
-    pub fn has_wound_up_by(&self, mut deadline: Instant, patience: Duration) -> bool {
+    /// As `has_stopped_by`, but a component that prolongs its stop has `max_wait` from then.
+    pub fn has_wound_up_by(&self, mut deadline: Instant, max_wait: Duration) -> bool {
         while !self.has_stopped_by(deadline) {
-            match self.0.signal.lock().stop_asked().map(|asked| asked + patience) {
+            match self.0.signal.lock().stop_asked().map(|asked| asked + max_wait) {
                 Some(later) if later > deadline => deadline = later,
                 _ => return false,
             }
@@ -145,18 +145,18 @@ impl Control {
 
     /// Makes a call that should soon return, so that it shows if it does not.
     pub fn timed<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.pulse.lock().busy_since = Some(Instant::now());
+        self.heartbeat.lock().busy_since = Some(Instant::now());
         let result = call();
-        self.pulse.lock().busy_since = None;
+        self.heartbeat.lock().busy_since = None;
         result
     }
 
     /// Records a failure, and gives the time of the one before.
     pub fn note_failure(&self, failure: String) -> Option<Instant> {
         *self.last_failure.lock() = failure;
-        let mut pulse = self.pulse.lock();
-        (pulse.busy_since, pulse.failures) = (None, pulse.failures + 1);
-        pulse.failed_at.replace(Instant::now())
+        let mut heartbeat = self.heartbeat.lock();
+        (heartbeat.busy_since, heartbeat.failures) = (None, heartbeat.failures + 1);
+        heartbeat.failed_at.replace(Instant::now())
     }
 
     pub fn wake(&self) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::channel_args::refuse;
 use super::event_output::{Numbers, Style, print_readable};
 use super::target::TargetArgs;
-use crate::agent::Chore;
+use crate::agent::Action;
 use crate::engine::channel::{self, Letter, Note, Ranges};
 use crate::engine::host::Host;
 
@@ -88,12 +88,12 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
             }))
         }
         Args::Replay { source, .. } => {
-            target.apply(&host, Chore::Replay { numbers: span, source: source.clone() })
+            target.apply(&host, Action::Replay { numbers: span, source: source.clone() })
         }
         Args::Drop { all: false, .. } if selection.numbers.is_all() => {
             Err(refuse("dropping is for good: choose with --from and --to, or say --all"))
         }
-        Args::Drop { .. } => target.apply(&host, Chore::Drop(span)),
+        Args::Drop { .. } => target.apply(&host, Action::Drop(span)),
     }
 }
 

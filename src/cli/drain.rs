@@ -40,8 +40,8 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     let (mut has_begun, mut said) = (false, String::new());
     loop {
         let left = args.timeout.unwrap_or(Duration::MAX).saturating_sub(began.elapsed());
-        let patience = left.clamp(Duration::from_millis(1), PROGRESS_INTERVAL);
-        match connection.receive::<Outcome>(Some(patience)) {
+        let max_wait = left.clamp(Duration::from_millis(1), PROGRESS_INTERVAL);
+        match connection.receive::<Outcome>(Some(max_wait)) {
             Ok(outcome) if has_begun => return Ok(output::report(&outcome)),
             Ok(begun) => {
                 begun.notes.iter().for_each(output::tell);

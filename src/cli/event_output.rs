@@ -95,19 +95,19 @@ pub(super) fn print_readable<T>(
     items: impl Iterator<Item = Result<Result<T, Fault>, Error>>,
     mut write: impl FnMut(&mut dyn Write, T) -> io::Result<()>,
 ) -> ExitCode {
-    let mut trouble = None;
+    let mut failure = None;
     let printed = output::print(|out| {
         for item in items {
             match item {
                 Ok(Ok(item)) => write(out, item)?,
-                Ok(Err(fault)) => trouble = Some(output::fail(DAMAGED, fault)),
+                Ok(Err(fault)) => failure = Some(output::fail(DAMAGED, fault)),
                 Err(error) => {
-                    trouble = Some(refuse(error));
+                    failure = Some(refuse(error));
                     break;
                 }
             }
         }
         Ok(())
     });
-    trouble.unwrap_or(printed)
+    failure.unwrap_or(printed)
 }

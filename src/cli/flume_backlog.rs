@@ -50,7 +50,7 @@ impl FlumeBacklog {
         let Some(mut backlog) = Backlog::new(self.files, &self.cursor).map_err(refuse)? else {
             return Ok(ExitCode::SUCCESS);
         };
-        let mut trouble = None;
+        let mut failure = None;
         let printed = output::print(|out| {
             while limit > 0 {
                 match backlog.next() {
@@ -61,15 +61,15 @@ impl FlumeBacklog {
                         style.write(out, about, headers, &event.body)?;
                         limit -= 1;
                     }
-                    Ok(Some(Next::Fault(fault))) => trouble = Some(output::fail(DAMAGED, fault)),
+                    Ok(Some(Next::Fault(fault))) => failure = Some(output::fail(DAMAGED, fault)),
                     Ok(Some(_)) => {}
                     Ok(None) => break,
-                    Err(error) => (trouble, limit) = (Some(refuse(error)), 0),
+                    Err(error) => (failure, limit) = (Some(refuse(error)), 0),
                 }
             }
             Ok(())
         });
-        Ok(trouble.unwrap_or(printed))
+        Ok(failure.unwrap_or(printed))
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::supervisor::{Errand, Supervisor};
+use super::supervisor::{Request, Supervisor};
 use crate::agent::control::Server;
 use crate::agent::monitor::{Board, Monitor};
 use crate::agent::{Agent, AgentError, Plan, Watch};
@@ -49,11 +49,11 @@ pub(super) fn run(
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut hang_up = signal(SignalKind::hangup())?;
-        let (errand, errands) = mpsc::channel();
+        let (request, errands) = mpsc::channel();
         let _sampler = Monitor::sample(&board, stall_timeout)?;
         let _server = Server::start(name, &board, stall_timeout, {
-            let errand = errand.clone();
-            move |order, caller| drop(errand.send(Errand::Order(order, caller)))
+            let request = request.clone();
+            move |order, caller| drop(request.send(Request::Order(order, caller)))
         });
         let (report_start, started) = oneshot::channel();
         let (report_end, mut ended) = oneshot::channel();
@@ -67,7 +67,7 @@ pub(super) fn run(
         loop {
             tokio::select! {
                 ended = &mut ended => return ended.map_err(|_| Error::Panicked)?,
-                _ = hang_up.recv() => drop(errand.send(Errand::HangUp)),
+                _ = hang_up.recv() => drop(request.send(Request::HangUp)),
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
             }
@@ -76,7 +76,7 @@ pub(super) fn run(
         if timeout(Duration::from_secs(1), started).await.is_err() {
             return Ok(());
         }
-        drop(errand.send(Errand::Stop));
+        drop(request.send(Request::Stop));
         let ended = timeout(LONGEST_STOP, ended).await.map_err(|_| Error::Busy)?;
         ended.map_err(|_| Error::Panicked)?
     })

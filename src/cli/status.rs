@@ -9,7 +9,7 @@ use super::{logging, output, overview};
 use crate::agent::monitor::Status;
 
 /// The exit status if events are not moving.
-const UNWELL: u8 = 1;
+const UNHEALTHY: u8 = 1;
 
 /// Show a running agent's flows, backlog and problems
 ///
@@ -33,7 +33,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     };
     let printed = output::print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")));
     Ok(match summary.health {
-        Status::Failing | Status::Starting if printed == ExitCode::SUCCESS => UNWELL.into(),
+        Status::Failing | Status::Starting if printed == ExitCode::SUCCESS => UNHEALTHY.into(),
         _ => printed,
     })
 }

@@ -13,7 +13,7 @@ use crate::agent::control::{Caller, Order};
 use crate::agent::monitor::{Board, Phase};
 use crate::agent::{Agent, AgentError, Edit, Operation, Outcome, Watch};
 
-pub(super) enum Errand {
+pub(super) enum Request {
     HangUp,
     Stop,
     Order(Order, Caller),
@@ -34,18 +34,18 @@ impl Supervisor {
     }
 
     /// Returns once the agent has stopped.
-    pub fn run(mut self, errands: &Receiver<Errand>) -> Result<(), Error> {
+    pub fn run(mut self, errands: &Receiver<Request>) -> Result<(), Error> {
         self.enter(Phase::Running);
         while !self.agent.is_drained() {
             let first = match errands.recv_timeout(Watch::INTERVAL) {
-                Ok(errand) => Some(errand),
+                Ok(request) => Some(request),
                 Err(RecvTimeoutError::Timeout) => None,
-                Err(RecvTimeoutError::Disconnected) => Some(Errand::Stop),
+                Err(RecvTimeoutError::Disconnected) => Some(Request::Stop),
             };
             // Reloads that have piled up are one, and none if the agent is to stop.
             let mut due = Vec::from_iter(first.into_iter().chain(errands.try_iter()));
-            due.dedup_by(|a, b| matches!((a, b), (Errand::HangUp, Errand::HangUp)));
-            if due.iter().any(|errand| matches!(errand, Errand::Stop)) {
+            due.dedup_by(|a, b| matches!((a, b), (Request::HangUp, Request::HangUp)));
+            if due.iter().any(|request| matches!(request, Request::Stop)) {
                 self.enter(Phase::Stopping);
                 self.dismiss_drainers("the agent was stopped before its channels were empty");
                 return Ok(self.agent.stop()?);
@@ -54,9 +54,9 @@ impl Supervisor {
             if due.is_empty() {
                 self.look_for_edits();
             }
-            for errand in due {
-                match errand {
-                    Errand::Order(order, caller) => self.obey(order, caller),
+            for request in due {
+                match request {
+                    Request::Order(order, caller) => self.obey(order, caller),
                     _ if self.watch.is_some() => drop(self.reread()),
                     _ => warn!("ignoring SIGHUP, because of --no-reload-conf"),
                 }
@@ -82,8 +82,8 @@ impl Supervisor {
                 Err(why) => Err(why.to_string()),
             },
             Order::CancelDrain => self.cancel_drain(),
-            Order::DeadLetters { store, chore } => {
-                let outcome = self.agent.tend_dead_letters(&store, &chore);
+            Order::DeadLetters { store, action } => {
+                let outcome = self.agent.tend_dead_letters(&store, &action);
                 let outcome = outcome.map_err(|why| why.to_string());
                 let lines = outcome.as_ref().map_or_else(std::slice::from_ref, |it| &it.lines);
                 lines.iter().for_each(|line| info!("on an operator's command: {line}"));

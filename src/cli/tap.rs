@@ -41,11 +41,11 @@ struct About<'a> {
 pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     let request = Request::Tap { channel: args.channel };
     let mut connection = args.agent.find()?.request(&request).map_err(refuse)?;
-    let (mut left, mut trouble) = (args.limit.unwrap_or(u64::MAX), None);
+    let (mut left, mut failure) = (args.limit.unwrap_or(u64::MAX), None);
     let printed = output::print(|out| {
         while left > 0
             && let Ok((channel, first, batch)) =
-                next(&mut connection).map_err(|error| trouble = Some(error))
+                next(&mut connection).map_err(|error| failure = Some(error))
         {
             for (number, event) in (first..first.saturating_add(left)).zip(batch.iter()) {
                 let about = About { channel: &channel, number };
@@ -56,7 +56,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
         }
         Ok(())
     });
-    match trouble {
+    match failure {
         Some(ended @ Error::Gone) => output::tell(ended),
         Some(error) => return Err(refuse(error)),
         None => {}

@@ -9,7 +9,7 @@ use super::agent_args::{AgentArgs, give};
 use super::channel_args::{ChannelArgs, open_existing, refuse};
 use super::output;
 use crate::agent::control::{Folders, Order, Remote};
-use crate::agent::{AgentBuilder, Chore, Operation, Store};
+use crate::agent::{Action, AgentBuilder, Operation, Store};
 use crate::engine::channel::FileConfig;
 use crate::engine::host::Host;
 
@@ -102,8 +102,8 @@ pub(super) struct Letters {
 }
 
 impl Letters {
-    /// Has the agent that runs on the store do `chore`, or opens it if none does.
-    pub fn apply(self, host: &Host, chore: Chore) -> Result<ExitCode, ExitCode> {
+    /// Has the agent that runs on the store do `action`, or opens it if none does.
+    pub fn apply(self, host: &Host, action: Action) -> Result<ExitCode, ExitCode> {
         let Letters { store, agent, builder } = self;
         let has_it = |agent: Remote| {
             let mut stores = stores_of(host, &agent).into_iter().map(|it| it.config);
@@ -112,10 +112,10 @@ impl Letters {
         };
         let named = agent.map(|agent| (agent, store.config.name.clone()));
         if let Some((agent, store)) = named.or_else(|| Remote::all().into_iter().find_map(has_it)) {
-            return give(&agent, Order::DeadLetters { store, chore });
+            return give(&agent, Order::DeadLetters { store, action });
         }
         super::logging::start(tracing::level_filters::LevelFilter::WARN);
-        Ok(output::report(&chore.run_alone(host, &store, builder.as_ref()).map_err(refuse)?))
+        Ok(output::report(&action.run_alone(host, &store, builder.as_ref()).map_err(refuse)?))
     }
 }
 

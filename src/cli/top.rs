@@ -33,11 +33,11 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
     let agent = args.agent.find()?;
-    let (mut before, mut trouble) = (agent.status().map_err(refuse)?, None);
+    let (mut before, mut failure) = (agent.status().map_err(refuse)?, None);
     let printed = output::print(|out| {
         for round in 0..args.limit.unwrap_or(u64::MAX) {
             std::thread::sleep(args.interval);
-            let Ok(now) = agent.status().map_err(|error| trouble = Some(error)) else { break };
+            let Ok(now) = agent.status().map_err(|error| failure = Some(error)) else { break };
             // Asked each time, since the window may have been resized.
             let screen = overview::screen();
             let lines = overview::lines(&now, Some(&before), screen.map(|(_, columns)| columns));
@@ -50,7 +50,7 @@ pub(super) fn run(args: Args) -> Result<ExitCode, ExitCode> {
         }
         Ok(())
     });
-    match trouble {
+    match failure {
         Some(ended @ Error::Gone) => output::tell(ended),
         Some(error) => return Err(refuse(error)),
         None => {}

@@ -96,7 +96,7 @@ impl Filters {
                 whole.to_owned()
             });
             reading.text = text.into_owned();
-            flaws.into_iter().for_each(|flaw| reading.mark(flaw));
+            flaws.into_iter().for_each(|flaw| reading.add_flaw(flaw));
         }
         filtered
     }

@@ -59,7 +59,7 @@ pub(crate) fn number(text: &str, unit: Option<Unit>) -> Result<i128, String> {
         Some(rest) => (-1, rest),
         None => (1, text.strip_prefix('+').unwrap_or(text)),
     };
-    let is_numeral = |c: char| c.is_ascii_digit() || c == '.' || GROUP_MARKS.contains(&c);
+    let is_numeral = |c: char| c.is_ascii_digit() || c == '.' || GROUP_SEPARATORS.contains(&c);
     let (numeral, suffix) = text.split_at(text.find(|c| !is_numeral(c)).unwrap_or(text.len()));
     let (whole, fraction) = numeral.trim_end().split_once('.').unwrap_or((numeral.trim_end(), ""));
     if fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
@@ -79,11 +79,11 @@ pub(crate) fn number(text: &str, unit: Option<Unit>) -> Result<i128, String> {
     value().ok_or_else(expected)
 }
 
-const GROUP_MARKS: [char; 8] = [',', '_', ' ', '\'', '’', '\u{a0}', '\u{2009}', '\u{202f}'];
+const GROUP_SEPARATORS: [char; 8] = [',', '_', ' ', '\'', '’', '\u{a0}', '\u{2009}', '\u{202f}'];
 
 /// The digits of `1,000,000`. `1,5` and `0,500` are no thousands.
 fn ungrouped(whole: &str) -> Option<String> {
-    let groups = Vec::from_iter(whole.split(GROUP_MARKS));
+    let groups = Vec::from_iter(whole.split(GROUP_SEPARATORS));
     let (first, rest) = groups.split_first()?;
     let is_in_thousands = (1..=3).contains(&first.len())
         && !first.starts_with('0')

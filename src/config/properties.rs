@@ -121,7 +121,7 @@ impl Parser<'_> {
         let read = |syntax| {
             let mut reading = Reading::of(&value.text, syntax);
             if file.has_undecodable_bytes && reading.text.contains(char::REPLACEMENT_CHARACTER) {
-                reading.mark(Flaw::Undecodable);
+                reading.add_flaw(Flaw::Undecodable);
             }
             reading
         };

@@ -72,12 +72,12 @@ impl Reading {
             Syntax::Path | Syntax::NamePattern => path_flaw(&value, syntax, is_quoted),
             Syntax::Text | Syntax::Word | Syntax::List => None,
         };
-        flaw.into_iter().for_each(|flaw| reading.mark(flaw));
+        flaw.into_iter().for_each(|flaw| reading.add_flaw(flaw));
         reading
     }
 
     /// The first flaw stands, unless it is only a doubt.
-    pub fn mark(&mut self, flaw: Flaw) {
+    pub fn add_flaw(&mut self, flaw: Flaw) {
         self.flaw = Some(self.flaw.filter(|first| !first.is_doubt()).unwrap_or(flaw));
     }
 
@@ -88,7 +88,7 @@ impl Reading {
         let comment = unescaped(written).find(|(at, _)| self.starts_comment(written, *at, syntax));
         let value = written[..comment.map_or(written.len(), |(at, _)| at)].trim_matches(is_blank);
         if value.is_empty() && comment.is_some() && !syntax.is_words() {
-            self.mark(Flaw::OnlyComment);
+            self.add_flaw(Flaw::OnlyComment);
         }
         let ends_list = syntax.is_words() || syntax == Syntax::Path;
         let is_final = |c| matches!(c, ';' | '；') || (ends_list && c == ',');
@@ -99,7 +99,7 @@ impl Reading {
             _ => value,
         };
         if has_stray_quote(value, syntax) {
-            self.mark(Flaw::StrayQuote);
+            self.add_flaw(Flaw::StrayQuote);
         }
         value
     }
@@ -117,7 +117,7 @@ impl Reading {
                 return false;
             }
             if word.starts_with(|c: char| c.is_ascii_digit()) {
-                self.mark(Flaw::UnclearComment);
+                self.add_flaw(Flaw::UnclearComment);
             }
             return true;
         }
@@ -170,9 +170,9 @@ impl Reading {
             units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
         }
         if char::decode_utf16(units.iter().copied()).any(|c| c.is_err()) {
-            self.mark(Flaw::BadEscape);
+            self.add_flaw(Flaw::BadEscape);
         } else if pattern.is_unclear && !pattern.has_single_backslashes {
-            self.mark(Flaw::UnclearBackslash);
+            self.add_flaw(Flaw::UnclearBackslash);
         }
         self.text = String::from_utf16_lossy(&units);
     }

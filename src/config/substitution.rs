@@ -87,10 +87,10 @@ impl Properties {
                 };
                 match expansion.expand(&reading.text, 0) {
                     Ok(value) => reading.text = trim(&value).to_owned(),
-                    Err(flaw) => reading.mark(flaw),
+                    Err(flaw) => reading.add_flaw(flaw),
                 }
                 total_budget -= budget - expansion.budget;
-                expansion.flaws.into_iter().for_each(|flaw| reading.mark(flaw));
+                expansion.flaws.into_iter().for_each(|flaw| reading.add_flaw(flaw));
             }
         }
         self.by_key.extend(expanded.into_iter().map(|property| (property.key.clone(), property)));

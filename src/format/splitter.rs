@@ -112,8 +112,8 @@ impl Splitter {
         }
         let untrimmed = if held.is_empty() { bytes } else { &held };
         let mut line = trim_start(untrimmed);
-        let marks = &untrimmed[..untrimmed.len() - line.len()];
-        self.is_remainder |= marks.iter().any(|byte| [0, CTRL_Z].contains(byte));
+        let control_chars = &untrimmed[..untrimmed.len() - line.len()];
+        self.is_remainder |= control_chars.iter().any(|byte| [0, CTRL_Z].contains(byte));
         if is_end {
             line = trim_end(line);
         }

@@ -20,7 +20,7 @@ pub fn text(bytes: &[u8]) {
     let start = Start::of(&content, &format);
     let [whole, in_parts] = [usize::MAX, 2].map(|size| {
         let (mut cutter, mut pieces) = (Cutter::new(format, start, MAX_EVENT_SIZE), Vec::new());
-        let mut reads = content[start.mark_len..].chunks(size).peekable();
+        let mut reads = content[start.bom_len..].chunks(size).peekable();
         while let Some(read) = reads.next() {
             let taken = cutter.feed_all(read, reads.peek().is_none(), |piece| {
                 assert!(piece.body.len() <= MAX_EVENT_SIZE && !piece.body.contains(&b'\n'));

@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::witness::Witness;
+use super::monitor::ClientMonitor;
 use super::{Error, Owned, Settings};
 use crate::engine::disk::Disk;
 
@@ -17,13 +17,13 @@ pub(super) const TRANSACTION_LOG: &str = "__transaction_state";
 pub(super) const LOG_REPLICAS: &str = "transaction.state.log.replication.factor";
 
 /// Keep it only for a moment, since nothing takes in what its client has to say.
-pub(super) struct Admin(Owned<AdminClient<Witness>>);
+pub(super) struct Admin(Owned<AdminClient<ClientMonitor>>);
 
 impl Admin {
     pub fn like(client: &ClientConfig) -> Result<Admin, Error> {
         let mut client = client.clone();
         client.remove("transactional.id").remove("enable.idempotence").remove("debug");
-        Ok(Admin(Owned(Some(client.create_with_context(Witness::new(false))?))))
+        Ok(Admin(Owned(Some(client.create_with_context(ClientMonitor::new(false))?))))
     }
 
     /// Whether the cluster says that it has too few brokers for its own log of transactions.

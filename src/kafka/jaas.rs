@@ -25,7 +25,7 @@ type Options<'a> = BTreeMap<&'a str, &'a str>;
 #[derive(Debug, PartialEq, Eq)]
 enum Token {
     Text(String),
-    Mark(char),
+    Punctuation(char),
 }
 
 /// What a login is read for.
@@ -44,10 +44,10 @@ pub(crate) fn entry(text: &str, sasl: Sasl<'_>) -> Result<Native, String> {
 /// Reads the `KafkaClient` section of a JAAS file.
 pub(crate) fn file(text: &str, sasl: Sasl<'_>) -> Result<Native, String> {
     let tokens = tokens(text.trim_start_matches('\u{feff}')).ok_or(MALFORMED)?;
-    let opening = [Token::Text("KafkaClient".into()), Token::Mark('{')];
+    let opening = [Token::Text("KafkaClient".into()), Token::Punctuation('{')];
     let start = tokens.windows(2).position(|pair| pair == opening);
     let section = &tokens[start.ok_or("it has no `KafkaClient` section")? + 2..];
-    login(section.split(|it| *it == Token::Mark('}')).next().unwrap_or_default(), sasl)
+    login(section.split(|it| *it == Token::Punctuation('}')).next().unwrap_or_default(), sasl)
 }
 
 /// The first of the modules that serves the mechanism.
@@ -57,7 +57,7 @@ fn login(tokens: &[Token], sasl: Sasl<'_>) -> Result<Native, String> {
         "PLAIN" => "PlainLoginModule",
         _ => "ScramLoginModule",
     };
-    let modules = tokens.split(|it| *it == Token::Mark(';')).filter(|it| !it.is_empty());
+    let modules = tokens.split(|it| *it == Token::Punctuation(';')).filter(|it| !it.is_empty());
     let modules = modules.map(module).collect::<Option<Vec<_>>>().ok_or(MALFORMED)?;
     // Both modules with passwords serve either mechanism in Java.
     let has_password = |class| matches!(class, "PlainLoginModule" | "ScramLoginModule");
@@ -81,7 +81,9 @@ fn login(tokens: &[Token], sasl: Sasl<'_>) -> Result<Native, String> {
 fn module(tokens: &[Token]) -> Option<(&str, Options<'_>)> {
     let [Token::Text(class), Token::Text(flag), rest @ ..] = tokens else { return None };
     let options = rest.chunks(3).map(|option| match option {
-        [Token::Text(name), Token::Mark('='), Token::Text(value)] => Some((&**name, &**value)),
+        [Token::Text(name), Token::Punctuation('='), Token::Text(value)] => {
+            Some((&**name, &**value))
+        }
         _ => None,
     });
     let has_flag = FLAGS.iter().any(|it| it.eq_ignore_ascii_case(flag));
@@ -137,7 +139,7 @@ fn tokens(text: &str) -> Option<Vec<Token>> {
             '/' if chars.next_if_eq(&'*').is_some() => {
                 while chars.next()? != '*' || chars.next_if_eq(&'/').is_none() {}
             }
-            '=' | ';' | '{' | '}' => tokens.push(Token::Mark(first)),
+            '=' | ';' | '{' | '}' => tokens.push(Token::Punctuation(first)),
             '"' | '\'' => tokens.push(Token::Text(quoted(&mut chars, first)?)),
             _ => {
                 let is_plain = |it: &char| !it.is_whitespace() && !"=;{}\"'".contains(*it);

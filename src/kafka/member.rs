@@ -17,9 +17,9 @@ use rdkafka::types::RDKafkaRespErr as Event;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use tracing::warn;
 
+use super::monitor::ClientMonitor;
 use super::offsets::{Committed, Start, TopicId};
 use super::topic_ids::TopicIds;
-use super::witness::Witness;
 use super::{Error, Offsets, Place, code_of};
 use crate::engine::host::contain;
 use crate::metrics::Counter;
@@ -32,7 +32,7 @@ const SAMPLE_BYTES: usize = 64;
 type Client = BaseConsumer<Member>;
 
 pub(super) struct Member {
-    pub witness: Witness,
+    pub monitor: ClientMonitor,
     /// Where a topic that is new to the group is begun. `None` makes that an error.
     pub beginning: Option<Offset>,
     pub ids: TopicIds,
@@ -153,11 +153,11 @@ impl Member {
                 return Ok(());
             }
             _ => {
-                self.witness.warn(&self.witness.trouble().unwrap_or(error.to_string()));
+                self.monitor.warn(&self.monitor.last_error().unwrap_or(error.to_string()));
                 return Ok(());
             }
         }
-        Err(self.witness.trouble().map_or(error.into(), Error::Failed))
+        Err(self.monitor.last_error().map_or(error.into(), Error::Failed))
     }
 
     /// Places for those of `partitions` that the group has no offset for: their present ends,
@@ -378,7 +378,7 @@ impl ConsumerContext for Member {
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
         if let Err(error) = &result {
             self.failed_commits.increment();
-            self.witness
+            self.monitor
                 .warn(&format!("cannot tell the group its offsets, and will try again: {error}"));
         }
         let mut places = self.places.lock();
@@ -401,10 +401,10 @@ impl ClientContext for Member {
             self.resets.increment();
             warn!("Kafka no longer has the next record, so some may be lost: {message}");
         }
-        self.witness.log(level, facility, message);
+        self.monitor.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.witness.error(error, reason);
+        self.monitor.error(error, reason);
     }
 }

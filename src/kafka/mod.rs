@@ -6,6 +6,7 @@ pub(crate) mod channel;
 mod ciphers;
 pub(crate) mod jaas;
 mod member;
+mod monitor;
 mod offsets;
 mod properties;
 mod reader;
@@ -15,7 +16,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod topic_ids;
-mod witness;
 mod writer;
 
 use std::ops::Deref;
@@ -31,12 +31,14 @@ pub(crate) use reader::{Reader, Survey, Topics};
 pub(crate) use record::{INTERNAL_TOPICS, KEY_HEADER, Layout, Record, is_topic_name, unpack};
 pub(crate) use security::refuse_strays;
 pub(crate) use settings::{Settings, Side};
-pub(crate) use writer::{Fit, Refusals, Sent, Strength, Temper, Writer, smaller_batches};
+pub(crate) use writer::{
+    FailureMode, Refusals, Sent, Strength, Writer, WriterOptions, smaller_batches,
+};
 #[cfg(test)]
 pub(crate) use {record::KEYS as LAYOUT_KEYS, settings::KEYS};
 
 /// How long a client gets to say goodbye. With its brokers down, that can take far longer.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -99,6 +101,6 @@ impl<C: Send> Drop for Owned<C> {
         let (client, (done, ended)) = (self.0.take(), mpsc::channel::<()>());
         // Without a thread, the closure and the client are dropped here.
         let _ = thread::Builder::new().name("kafka close".into()).spawn(|| drop((client, done)));
-        let _ = ended.recv_timeout(FAREWELL);
+        let _ = ended.recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }

@@ -11,9 +11,9 @@ use rdkafka::metadata::Metadata;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::member::{LOOKUP_TIMEOUT, Member};
+use super::monitor::ClientMonitor;
 use super::offsets::TopicId;
 use super::topic_ids::TopicIds;
-use super::witness::Witness;
 use super::{Error, INTERNAL_TOPICS, Mirroring, Offsets, Owned, Place, Settings};
 use crate::engine::disk::Disk;
 use crate::engine::host::Signal;
@@ -21,7 +21,7 @@ use crate::format::java_regex::JavaRegex;
 use crate::metrics::Extras;
 
 /// How long an answer about the topics' ids vouches for records.
-const VOUCHING: Duration = Duration::from_millis(250);
+const TOPIC_ID_LIFETIME: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Topics {
@@ -90,7 +90,7 @@ impl Reader {
         // This is left only with offsets that the log no longer has. Skipping would lose events.
         config.set("auto.offset.reset", if beginning.is_some() { "earliest" } else { "error" });
         let mut consumer: BaseConsumer<_> = config.create_with_context(Member {
-            witness: Witness::new(true),
+            monitor: ClientMonitor::new(true),
             beginning,
             ids: TopicIds::like(&config)?,
             places: Mutex::default(),
@@ -165,7 +165,7 @@ impl Reader {
         let mut verify = || {
             let (began, renewed) = (Instant::now(), member.verify(client));
             // Slow answers must not take much of the reader's time.
-            *vouched_until = Instant::now() + VOUCHING.max(10 * began.elapsed());
+            *vouched_until = Instant::now() + TOPIC_ID_LIFETIME.max(10 * began.elapsed());
             renewed
         };
         // A new topic of the old one's very length sends no record.

@@ -29,7 +29,7 @@ keys! {
 
 /// librdkafka's limit.
 const MAX_REQUEST_BYTES: usize = 1_000_000_000;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Java's defaults where librdkafka's differ, and bounds on memory.
 const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
@@ -183,9 +183,9 @@ impl Settings {
     }
 
     /// How long one call to the cluster may take.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn max_wait(&self) -> Duration {
         let millis = self.own("max.block.ms").and_then(|it| it.parse().ok());
-        millis.map_or(PATIENCE, Duration::from_millis)
+        millis.map_or(TIMEOUT, Duration::from_millis)
     }
 
     pub(super) fn own(&self, name: &str) -> Option<&str> {

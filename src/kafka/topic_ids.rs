@@ -12,12 +12,12 @@ use rdkafka::types::{RDKafkaAdminOp, RDKafkaRespErr};
 use rdkafka::{ClientConfig, bindings as native};
 
 use super::Owned;
+use super::monitor::ClientMonitor;
 use super::offsets::TopicId;
-use super::witness::Witness;
 
 /// It has connections of its own, since a reader's requests wait behind its fetches.
 pub(super) struct TopicIds {
-    client: Owned<BaseConsumer<Witness>>,
+    client: Owned<BaseConsumer<ClientMonitor>>,
     /// The one that answered last. Left to itself, librdkafka asks only the controller.
     broker: Mutex<Option<i32>>,
 }
@@ -27,7 +27,7 @@ impl TopicIds {
         let mut config = reader.clone();
         config.remove("group.id").remove("group.instance.id");
         config.set("allow.auto.create.topics", "false");
-        let client = Owned(Some(config.create_with_context(Witness::new(false))?));
+        let client = Owned(Some(config.create_with_context(ClientMonitor::new(false))?));
         Ok(TopicIds { client, broker: Mutex::default() })
     }
 

@@ -15,14 +15,14 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::admin::{Admin, LOG_REPLICAS, TRANSACTION_LOG};
-use super::witness::Witness;
+use super::monitor::ClientMonitor;
 use super::{Error, Owned, Record, Settings, code_of};
 use crate::engine::disk::Disk;
 use crate::engine::host::Signal;
 
 /// How long one blocking call lasts before the deadline and a stop are looked at.
 const SLICE: Duration = Duration::from_millis(500);
-const LOOK_AGAIN: Duration = Duration::from_micros(250);
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
 /// How long calls go on once a stop is asked for.
 const GRACE: Duration = Duration::from_secs(2);
 /// How long a cluster gets to create a topic, or its log of transactions.
@@ -40,21 +40,21 @@ pub(crate) enum Strength {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Temper {
+pub(crate) enum FailureMode {
     /// It fails as soon as no broker can be reached, or a record is refused.
-    Prompt,
+    FailFast,
     /// It sits out an outage, and leaves refused records to `take_refusals`.
-    Patient,
+    Retry,
 }
 
 /// What a writer is made for.
-pub(crate) struct Fit<'a> {
+pub(crate) struct WriterOptions<'a> {
     pub strength: Strength,
     /// The `transactional.id`, which also names the group that holds the marker.
     pub id: &'a str,
     /// The most bytes in a batch of several records, if it has been learned that fewer must do.
     pub batch_bytes: Option<usize>,
-    pub temper: Temper,
+    pub failure_mode: FailureMode,
     /// Whether events give records their times. Otherwise a refused time is the clock's fault.
     pub has_event_times: bool,
     pub stop: &'a Signal,
@@ -76,8 +76,8 @@ pub(crate) struct Refusals {
 }
 
 struct Reports {
-    witness: Witness,
-    temper: Temper,
+    monitor: ClientMonitor,
+    failure_mode: FailureMode,
     has_event_times: bool,
     has_failed: AtomicBool,
     failures: Mutex<(Option<Code>, Refusals)>,
@@ -86,9 +86,9 @@ struct Reports {
 pub(crate) struct Writer {
     producer: Owned<BaseProducer<Reports>>,
     /// It never joins its group, and only reads the marker.
-    asker: Option<Owned<BaseConsumer<Witness>>>,
+    asker: Option<Owned<BaseConsumer<ClientMonitor>>>,
     is_open: Cell<bool>,
-    patience: Duration,
+    max_wait: Duration,
     stop: Signal,
 }
 
@@ -106,45 +106,49 @@ impl Strength {
 
 impl Writer {
     /// A transactional writer returns once all earlier transactions of its id have ended.
-    pub fn new(settings: &Settings, disk: &dyn Disk, fit: Fit<'_>) -> Result<Writer, Error> {
+    pub fn new(
+        settings: &Settings,
+        disk: &dyn Disk,
+        options: WriterOptions<'_>,
+    ) -> Result<Writer, Error> {
         let mut config = settings.load(disk)?;
         config.remove("transactional.id");
-        config.set("enable.idempotence", (fit.strength != Strength::Plain).to_string());
-        if let Some(bytes) = fit.batch_bytes {
+        config.set("enable.idempotence", (options.strength != Strength::Plain).to_string());
+        if let Some(bytes) = options.batch_bytes {
             config.set("batch.size", bytes.to_string());
         }
         let mut asker = None;
-        match fit.strength {
+        match options.strength {
             // Retries would change the order.
             Strength::Plain => drop(config.set("max.in.flight", "1")),
             Strength::Idempotent => {}
             Strength::Transactional => {
-                asker = Some(Owned(Some(asker_like(&config, fit.id)?)));
+                asker = Some(Owned(Some(asker_like(&config, options.id)?)));
                 let limit =
                     settings.parsed("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS);
                 let delivery = settings.parsed("delivery.timeout.ms").unwrap_or(limit).min(limit);
                 config.set("delivery.timeout.ms", delivery.to_string());
-                config.set("transactional.id", fit.id).set("acks", "all");
+                config.set("transactional.id", options.id).set("acks", "all");
                 // Marking can block for good if the client drops its brokers meanwhile. A sink makes
                 // a new client after an outage anyway.
                 config.set("metadata.recovery.strategy", "none");
                 config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
             }
         }
-        let is_patient = fit.temper == Temper::Patient;
-        let (witness, has_failed) = (Witness::new(is_patient), AtomicBool::new(false));
+        let is_retrying = options.failure_mode == FailureMode::Retry;
+        let (monitor, has_failed) = (ClientMonitor::new(is_retrying), AtomicBool::new(false));
         let reports = Reports {
-            witness,
-            temper: fit.temper,
-            has_event_times: fit.has_event_times,
+            monitor,
+            failure_mode: options.failure_mode,
+            has_event_times: options.has_event_times,
             has_failed,
             failures: Mutex::default(),
         };
         let producer = Owned(Some(config.create_with_context(reports)?));
-        let patience = if is_patient { Duration::MAX } else { settings.patience() };
+        let max_wait = if is_retrying { Duration::MAX } else { settings.max_wait() };
         let writer =
-            Writer { producer, asker, is_open: false.into(), patience, stop: fit.stop.clone() };
-        if fit.strength == Strength::Transactional {
+            Writer { producer, asker, is_open: false.into(), max_wait, stop: options.stop.clone() };
+        if options.strength == Strength::Transactional {
             writer.fence(&config)?;
         }
         Ok(writer)
@@ -154,7 +158,7 @@ impl Writer {
         let (began, mut lacks_log) = (Instant::now(), false);
         let fenced = self.persist(|| match self.producer.init_transactions(SLICE) {
             Err(error) if is_passing(&error) => {
-                let is_due = began.elapsed() > CREATION.min(self.patience / 2);
+                let is_due = began.elapsed() > CREATION.min(self.max_wait / 2);
                 if is_due && !lacks_log && self.lacks_transaction_log() {
                     lacks_log = true;
                     // That may only be slowness, or a broker that is down.
@@ -198,7 +202,7 @@ impl Writer {
                     return Err(Error::ImpossibleTopic(topic.into()));
                 }
                 Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable)
-                    if began.elapsed() < CREATION.min(self.patience / 2) => {}
+                    if began.elapsed() < CREATION.min(self.max_wait / 2) => {}
                 Some(Code::InvalidTopic) => return Err(Error::ImpossibleTopic(topic.into())),
                 Some(code) => return Err(Error::Failed(format!("topic {topic}: {code}"))),
             }
@@ -221,7 +225,7 @@ impl Writer {
             return Ok(());
         }
         self.serve();
-        self.reports().witness.forget();
+        self.reports().monitor.forget();
         Ok(self.asker.as_ref().map_or(Ok(()), |_| self.producer.begin_transaction())?)
     }
 
@@ -285,7 +289,7 @@ impl Writer {
     }
 
     /// Makes `token` the marker on partition 0 of `topic`, if the transaction commits.
-    pub fn mark(&self, topic: &str, token: &str) -> Result<(), Error> {
+    pub fn send_marker(&self, topic: &str, token: &str) -> Result<(), Error> {
         self.begin()?;
         let group = self.asker.as_ref().and_then(|asker| asker.group_metadata());
         let group = group.ok_or_else(|| Error::Failed("it has no group for the marker".into()))?;
@@ -313,7 +317,7 @@ impl Writer {
         (0..self.producer.in_flight_count()).for_each(|_| self.producer.poll(Duration::ZERO));
         // librdkafka has sent its requests again. The first copy of a commit may yet arrive, and
         // would end this producer's next transaction halfway.
-        match self.reports().witness.has_lost_connection() {
+        match self.reports().monitor.has_lost_connection() {
             true => Err(self.failure("a connection broke during a transaction")),
             false => Ok(()),
         }
@@ -367,19 +371,19 @@ impl Writer {
 
     fn pause(&self, began: Instant) -> Result<(), Error> {
         self.check()?;
-        if let Some(why) = self.reports().witness.cut_off() {
+        if let Some(why) = self.reports().monitor.cut_off() {
             return Err(Error::Failed(why));
         } else if self.stop.stop_asked().is_some_and(|asked| asked.elapsed() > GRACE) {
             return Err(Error::Failed("it is stopping".into()));
-        } else if began.elapsed() > self.patience {
+        } else if began.elapsed() > self.max_wait {
             return Err(self.failure("no answer within `max.block.ms`"));
         }
-        sleep(LOOK_AGAIN.max(began.elapsed() / 16).min(SLICE / 10));
+        sleep(POLL_INTERVAL.max(began.elapsed() / 16).min(SLICE / 10));
         Ok(())
     }
 
     fn failure(&self, what: impl std::fmt::Display) -> Error {
-        Error::Failed(match self.reports().witness.trouble() {
+        Error::Failed(match self.reports().monitor.last_error() {
             Some(cause) => format!("{what}; before that, {cause}"),
             None => what.to_string(),
         })
@@ -395,12 +399,12 @@ pub(crate) fn smaller_batches(bytes: Option<usize>) -> Option<usize> {
     Some(bytes.unwrap_or(LARGEST_BATCH)).filter(|bytes| *bytes > 1).map(|bytes| (bytes / 8).max(1))
 }
 
-fn asker_like(producer: &ClientConfig, group: &str) -> KafkaResult<BaseConsumer<Witness>> {
+fn asker_like(producer: &ClientConfig, group: &str) -> KafkaResult<BaseConsumer<ClientMonitor>> {
     let mut config = producer.clone();
     // This isolation waits for the marker of a commit that is still being written.
     config.set("group.id", group).set("isolation.level", "read_committed");
     config.set("enable.auto.commit", "false").set("allow.auto.create.topics", "false");
-    config.create_with_context(Witness::new(false))
+    config.create_with_context(ClientMonitor::new(false))
 }
 
 fn is_passing(error: &KafkaError) -> bool {
@@ -427,15 +431,15 @@ fn resumable<T>(result: KafkaResult<T>) -> Result<Option<T>, Error> {
     }
 }
 
-impl ConsumerContext for Witness {}
+impl ConsumerContext for ClientMonitor {}
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.witness.log(level, facility, message);
+        self.monitor.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.witness.error(error, reason);
+        self.monitor.error(error, reason);
     }
 }
 
@@ -454,7 +458,7 @@ impl ProducerContext for Reports {
             | Code::InvalidTimestamp
             | Code::InvalidMessage => {
                 refusals.records.push((tag as u64, code.to_string()));
-                if self.temper == Temper::Patient {
+                if self.failure_mode == FailureMode::Retry {
                     return;
                 }
             }

@@ -15,7 +15,7 @@ use crate::engine::disk::{Disk, DiskError, Doing, Kind, OrAbsent};
 
 const META_LIMIT: u64 = 1 << 20;
 /// How many logs stay open. A queue alternates between one of each data folder.
-const MOST_OPEN: usize = 16;
+const MAX_OPEN: usize = 16;
 
 /// Flume's logs, by number.
 pub(crate) struct Files {
@@ -61,7 +61,7 @@ impl Files {
         if let Some(at) = self.open.iter().rposition(|(open, _)| *open == number) {
             self.open[at..].rotate_left(1);
         } else {
-            if self.open.len() == MOST_OPEN {
+            if self.open.len() == MAX_OPEN {
                 self.open.remove(0);
             }
             self.open.push((number, Log::open(&*self.disk, &file.path)?));
@@ -94,9 +94,9 @@ impl LogFile {
     /// An offset before which every record is in the checkpoint of this order.
     pub fn replay_from(&self, checkpoint: i64) -> u64 {
         let LogMeta { position, order, previous_position, previous_order, .. } = self.meta;
-        let marks = [Some((position, order)), previous_position.zip(previous_order)];
-        let mark = marks.into_iter().flatten().find(|&(_, order)| 0 < order && order <= checkpoint);
-        mark.map_or(0, |(position, _)| position.try_into().unwrap_or(0))
+        let pairs = [Some((position, order)), previous_position.zip(previous_order)];
+        let pair = pairs.into_iter().flatten().find(|&(_, order)| 0 < order && order <= checkpoint);
+        pair.map_or(0, |(position, _)| position.try_into().unwrap_or(0))
     }
 }
 

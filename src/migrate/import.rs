@@ -19,10 +19,10 @@ const BATCH_BYTES: usize = 1 << 20;
 /// How much of the backlog's work one step does at most.
 const WORK_PER_STEP: usize = 20_000;
 /// How long a step waits for room, so that a stop is noticed.
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// The rest are only counted.
-const MOST_FAULTS_LOGGED: u64 = 100;
+const MAX_FAULTS_LOGGED: u64 = 100;
 
 pub(crate) struct Import {
     host: Host,
@@ -94,7 +94,7 @@ impl Import {
         let Some(pending) = pending else { return Ok(Progress::Busy) };
         if !self.put(&pending)? {
             self.pending = Some(pending);
-            return Ok(Progress::IdleFor(PATIENCE / 20));
+            return Ok(Progress::IdleFor(TIMEOUT / 20));
         }
         self.carried += pending.batch.len() as u64;
         self.metrics.events_accepted.add(pending.batch.len() as u64);
@@ -141,7 +141,7 @@ impl Import {
             has_space &= free >= 4 * batch.byte_len().max(BATCH_BYTES) as u64;
         }
         self.producer.may_use_spare_space(has_space);
-        match self.producer.submit_shares(std::slice::from_ref(batch), edits, PATIENCE, None) {
+        match self.producer.submit_shares(std::slice::from_ref(batch), edits, TIMEOUT, None) {
             Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::Full => Ok(false),
             Err(error) if error.kind() == ErrorKind::TooLarge => {
@@ -193,7 +193,7 @@ impl Import {
         }
         self.metrics.read_failures.increment();
         self.faults_logged += 1;
-        if self.faults_logged <= MOST_FAULTS_LOGGED {
+        if self.faults_logged <= MAX_FAULTS_LOGGED {
             tracing::error!("channel `{}`: in Flume's backlog, {fault}", self.config.name);
         }
         Ok(())

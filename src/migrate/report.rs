@@ -8,7 +8,7 @@ use super::files::Files;
 use crate::engine::channel::Marks;
 
 /// More faults are only counted.
-const MOST_FAULTS: usize = 10_000;
+const MAX_FAULTS: usize = 10_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Report {
@@ -57,7 +57,7 @@ pub(crate) fn check(
             Next::Fault(fault) => {
                 report.fault_count += 1;
                 report.lost += fault.lost;
-                if report.faults.len() < MOST_FAULTS {
+                if report.faults.len() < MAX_FAULTS {
                     report.faults.push(fault);
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::channel::{Channel, Sequel};
+use crate::engine::channel::{Channel, CommitHook};
 use crate::engine::event::Batch;
 use crate::engine::host::Host;
 use crate::metrics::{SourceMetrics, Tally};
@@ -31,13 +31,13 @@ impl OptionalChannels {
 
     /// The work of giving each channel its share, if there is any. It must follow the commit: a
     /// batch that a crash takes back is read again, and would arrive here twice.
-    pub fn sequel(self: &Arc<Self>, shares: &[Arc<Batch>]) -> Option<Sequel> {
+    pub fn hook(self: &Arc<Self>, shares: &[Arc<Batch>]) -> Option<CommitHook> {
         if shares.iter().all(|share| share.is_empty()) {
             return None;
         }
         let (channels, shares) = (self.clone(), shares.to_vec());
         let bytes = shares.iter().map(|share| share.footprint()).sum();
-        Some(Sequel { bytes, run: Box::new(move || channels.put(shares)) })
+        Some(CommitHook { bytes, run: Box::new(move || channels.put(shares)) })
     }
 
     fn put(&self, shares: Vec<Arc<Batch>>) {

@@ -11,7 +11,7 @@ use crate::engine::host::Host;
 use crate::metrics::SourceMetrics;
 
 /// Long enough to spare a polling source from spinning, short enough for it to stop promptly.
-const OFFER_PATIENCE: Duration = Duration::from_millis(100);
+const OFFER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Puts a source's batches, with its cursor, into all of its required channels or none. Clones
 /// share the source, so each connection can have one.
@@ -78,7 +78,7 @@ impl Outlet {
 
     /// As `submit`, but it waits only a moment: for a source that can simply offer the batch again.
     pub fn offer(&self, batch: &Arc<Batch>, cursor: &Edits) -> Result<Ticket, Error> {
-        self.put(batch, cursor, OFFER_PATIENCE)
+        self.put(batch, cursor, OFFER_TIMEOUT)
     }
 
     /// Durably counts events that the source is about to put, and may have put before.
@@ -123,11 +123,11 @@ impl Outlet {
         self.producer.channels().iter().map(Channel::keep_alive).min().unwrap_or_default()
     }
 
-    fn put(&self, batch: &Arc<Batch>, cursor: &Edits, patience: Duration) -> Result<Ticket, Error> {
+    fn put(&self, batch: &Arc<Batch>, cursor: &Edits, max_wait: Duration) -> Result<Ticket, Error> {
         if let Some(router) = &self.router {
-            return router.put(&self.producer, batch, cursor, patience);
+            return router.put(&self.producer, batch, cursor, max_wait);
         }
         let shares = vec![batch.clone(); self.producer.channels().len()];
-        self.producer.submit_shares(&shares, cursor, patience, None)
+        self.producer.submit_shares(&shares, cursor, max_wait, None)
     }
 }

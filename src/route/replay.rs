@@ -12,7 +12,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::Route;
-use super::selector::Dealer;
+use super::selector::Balancer;
 use super::unmapped::OnUnmapped;
 use crate::engine::channel::{self, Channel, Error, FileConfig, Letter, Ranges};
 use crate::engine::event::{Batch, Origin, Passage};
@@ -69,13 +69,13 @@ impl Replay<'_> {
     /// After an error, it is safe to run again.
     pub fn run(&self, numbers: Range<u64>, done: &mut Replayed) -> Result<(), Error> {
         let (store, config) = self.store;
-        store.settle_replay(self.channels)?;
-        let dealer = Mutex::new(Dealer::new(Rng::with_seed(numbers.start)));
+        store.finish_replay(self.channels)?;
+        let balancer = Mutex::new(Balancer::new(Rng::with_seed(numbers.start)));
         let mut load = Load::default();
         for letter in channel::letters(self.host, config, &Ranges::from_iter([numbers]))? {
             match letter? {
                 Ok(letter) => {
-                    if let Err(cause) = self.take_up(&letter, &dealer, &mut load, done)? {
+                    if let Err(cause) = self.take_up(&letter, &balancer, &mut load, done)? {
                         *done.refused.entry(cause).or_default() += 1;
                     }
                 }
@@ -92,7 +92,7 @@ impl Replay<'_> {
     fn take_up(
         &self,
         letter: &Letter,
-        dealer: &Mutex<Dealer>,
+        balancer: &Mutex<Balancer>,
         load: &mut Load,
         done: &mut Replayed,
     ) -> Result<Result<(), String>, Error> {
@@ -111,7 +111,7 @@ impl Replay<'_> {
                 done.rejected_again += 1;
                 return Ok(Ok(()));
             }
-            let shares = selector.divide(&kept, dealer);
+            let shares = selector.divide(&kept, balancer);
             if !shares.unmapped.is_empty() && selector.on_unmapped != OnUnmapped::Drop {
                 let source = passage.source;
                 return Ok(Err(format!("the selector of source `{source}` gives them no channel")));

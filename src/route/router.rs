@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Route;
 use super::interceptor::Outcome;
 use super::optional::{FindChannel, OptionalChannels};
-use super::selector::{Dealer, Shares};
+use super::selector::{Balancer, Shares};
 use super::unmapped::{OnUnmapped, SAMPLE_SIZE, Sample};
 use crate::engine::channel::{Edits, Error, ErrorKind, Producer, Ticket};
 use crate::engine::event::{Batch, Origin, Rejection};
@@ -26,7 +26,7 @@ pub(super) struct Router {
     source: String,
     route: Route,
     host: Host,
-    dealer: Mutex<Dealer>,
+    balancer: Mutex<Balancer>,
     optional: Arc<OptionalChannels>,
     /// The batch that last met a full channel, which its source will offer again.
     refused: Mutex<Option<(Weak<Batch>, Routed)>>,
@@ -64,7 +64,7 @@ impl Router {
             source: source.to_owned(),
             route: route.clone(),
             host: host.clone(),
-            dealer: Mutex::new(Dealer::new(Rng::with_seed(seed))),
+            balancer: Mutex::new(Balancer::new(Rng::with_seed(seed))),
             optional: OptionalChannels::new(source, &route.selector.optional, find, host, metrics),
             refused: Mutex::default(),
             filtered: metrics.extras.counter("EventFilteredCount"),
@@ -87,12 +87,12 @@ impl Router {
         producer: &Producer,
         batch: &Arc<Batch>,
         cursor: &Edits,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<Ticket, Error> {
         let again =
             self.refused.lock().take_if(|(refused, _)| refused.as_ptr() == Arc::as_ptr(batch));
         let mut routed = again.map_or_else(|| self.route(producer, batch), |(_, routed)| routed);
-        let sequel = self.optional.sequel(&routed.shares.optional);
+        let hook = self.optional.hook(&routed.shares.optional);
         let Routed { outcome: Outcome { rejected, .. }, shares, keeper, .. } = &mut routed;
         // Only once there is room, or a batch that its sender repeats would leave letters twice.
         let keep_rejected = || {
@@ -103,7 +103,7 @@ impl Router {
             Ok(())
         };
         let submitted =
-            producer.submit_shares_after(keep_rejected, &shares.required, cursor, patience, sequel);
+            producer.submit_shares_after(keep_rejected, &shares.required, cursor, max_wait, hook);
         match &submitted {
             Ok(_) => self.count(&routed),
             Err(_) => *self.refused.lock() = Some((Arc::downgrade(batch), routed)),
@@ -115,7 +115,7 @@ impl Router {
         let Route { interceptors, selector } = &self.route;
         let (batch, mut outcome) =
             interceptors.apply(batch, &self.source, producer.max_event_size(), &self.host);
-        let mut shares = selector.divide(&batch, &self.dealer);
+        let mut shares = selector.divide(&batch, &self.balancer);
         let kept_unmapped = self.how_many_to_keep(shares.unmapped.len(), producer);
         if kept_unmapped > 0 {
             let passage = interceptors.all_passed(&self.source, self.host.clock.epoch_millis());

@@ -99,14 +99,14 @@ pub(super) struct Shares {
 }
 
 /// What load balancing remembers from one batch to the next.
-pub(super) struct Dealer {
+pub(super) struct Balancer {
     dealt: usize,
     rng: Rng,
 }
 
-impl Dealer {
-    pub fn new(rng: Rng) -> Dealer {
-        Dealer { dealt: 0, rng }
+impl Balancer {
+    pub fn new(rng: Rng) -> Balancer {
+        Balancer { dealt: 0, rng }
     }
 
     fn pick(&mut self, policy: Policy, channels: usize) -> usize {
@@ -224,7 +224,7 @@ impl Selector {
         problem.help("list it in the source's `channels`").suggest(name, &self.listed)
     }
 
-    pub fn divide(&self, batch: &Arc<Batch>, dealer: &Mutex<Dealer>) -> Shares {
+    pub fn divide(&self, batch: &Arc<Batch>, balancer: &Mutex<Balancer>) -> Shares {
         let (required, optional) = (self.required.len(), self.optional.len());
         match &self.rule {
             Rule::Everywhere => Shares {
@@ -247,10 +247,10 @@ impl Selector {
                 }
             }
             Rule::OneOf(policy) => {
-                let mut dealer = dealer.lock();
+                let mut balancer = balancer.lock();
                 let picks: Vec<_> =
-                    (0..batch.len()).map(|_| [dealer.pick(*policy, required)]).collect();
-                drop(dealer);
+                    (0..batch.len()).map(|_| [balancer.pick(*policy, required)]).collect();
+                drop(balancer);
                 let required = share_out(batch, required, |event| &picks[event]);
                 Shares { required, optional: Vec::new(), unmapped: Vec::new() }
             }

@@ -1,7 +1,7 @@
 //! Append and cut, on a local disk.
 //!
-//! A sink appends to a file, syncs it, and commits a [`Mark`] with its acknowledgement. Whatever
-//! lies beyond the committed mark after a crash belongs to events that are still in the channel.
+//! A sink appends to a file, syncs it, and commits a [`FileEnd`] with its acknowledgement. Whatever
+//! lies beyond the committed end after a crash belongs to events that are still in the channel.
 //!
 //! Other programs may truncate, move or add to the file. So every write goes to its end, the sink
 //! looks at it before and after each group, and the file's note says how far the sink has written.
@@ -31,7 +31,7 @@ pub(crate) struct Extent {
 
 /// An extent of a local file. It is stored too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct FileEnd {
     pub inode: u64,
     pub extent: Extent,
 }
@@ -196,8 +196,8 @@ impl GrowingFile {
         self.sync()
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { inode: self.inode, extent: self.tail.extent() }
+    pub fn file_end(&self) -> FileEnd {
+        FileEnd { inode: self.inode, extent: self.tail.extent() }
     }
 
     /// Whether the bytes before `len` are the last that were written.
@@ -218,17 +218,17 @@ pub(crate) enum Cut {
     Spared(Reach),
 }
 
-/// Durably cuts a file back to `mark`, or removes it if the mark is at its start. A file that is not
-/// provably the marked one, is left alone. So is one with another's bytes, unless `saves` takes them.
+/// Durably cuts a file back to `file_end`, or removes it if that is at its start. A file that is not
+/// provably the same is left alone. So is one with another's bytes, unless `saves` takes them.
 pub(crate) fn cut(
     disk: &dyn Disk,
     path: &Path,
-    mark: &Mark,
+    file_end: &FileEnd,
     saves: impl FnOnce(&Path, Range<u64>) -> Result<bool, DiskError>,
 ) -> Result<Cut, DiskError> {
-    let Some((path, file)) = find(disk, path, mark)? else {
+    let Some((path, file)) = find(disk, path, file_end)? else {
         let file = disk.open(path, Mode::Read).doing("open", path).or_absent()?;
-        let note = |file: Box<dyn File>| match file.stat()?.inode == mark.inode {
+        let note = |file: Box<dyn File>| match file.stat()?.inode == file_end.inode {
             true => file.note(),
             false => Ok(None),
         };
@@ -236,11 +236,11 @@ pub(crate) fn cut(
     };
     let reach = Reach(file.note().doing("inspect", &path)?);
     let len = file.stat().doing("inspect", &path)?.len;
-    if reach.falls_short_of(len) && !saves(&path, mark.extent.len..len)? {
+    if reach.falls_short_of(len) && !saves(&path, file_end.extent.len..len)? {
         return Ok(Cut::Spared(reach));
     }
-    cut_open(&*file, &path, mark.extent.len, &[])?;
-    if mark.extent.len == 0 && !planted!(NoCut) {
+    cut_open(&*file, &path, file_end.extent.len, &[])?;
+    if file_end.extent.len == 0 && !planted!(NoCut) {
         disk.remove(&path).doing("remove", &path)?;
     }
     Ok(Cut::Done(path))
@@ -285,31 +285,33 @@ pub(crate) fn has_extent(disk: &dyn Disk, path: &Path, extent: &Extent) -> Resul
 
 type Found = Option<(PathBuf, Box<dyn File>)>;
 
-/// The marked file, under its own name or another in the same folder.
-fn find(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, DiskError> {
-    if let Some(found) = open_if_ours(disk, path, mark)? {
+/// The file that `file_end` belongs to, under its own name or another in the same folder.
+fn find(disk: &dyn Disk, path: &Path, file_end: &FileEnd) -> Result<Found, DiskError> {
+    if let Some(found) = open_if_ours(disk, path, file_end)? {
         return Ok(Some(found));
     }
     // An inode alone proves nothing under another name, since numbers are reused.
     let dir = parent_of(path);
     let entries = disk.list(dir).doing("list", dir).or_absent()?.unwrap_or_default();
-    match entries.iter().find(|entry| entry.inode == mark.inode && entry.kind == Kind::File) {
-        Some(entry) if mark.extent.len > 0 => open_if_ours(disk, &dir.join(&entry.name), mark),
+    match entries.iter().find(|entry| entry.inode == file_end.inode && entry.kind == Kind::File) {
+        Some(entry) if file_end.extent.len > 0 => {
+            open_if_ours(disk, &dir.join(&entry.name), file_end)
+        }
         _ => Ok(None),
     }
 }
 
-fn open_if_ours(disk: &dyn Disk, path: &Path, mark: &Mark) -> Result<Found, DiskError> {
+fn open_if_ours(disk: &dyn Disk, path: &Path, file_end: &FileEnd) -> Result<Found, DiskError> {
     let Some(file) = disk.open(path, Mode::Write).doing("open", path).or_absent()? else {
         return Ok(None);
     };
-    let is_ours = if mark.extent.len == 0 {
-        file.stat().doing("inspect", path)?.inode == mark.inode
+    let is_ours = if file_end.extent.len == 0 {
+        file.stat().doing("inspect", path)?.inode == file_end.inode
     } else {
-        let range = mark.extent.tail();
+        let range = file_end.extent.tail();
         let mut tail = vec![0; (range.end - range.start) as usize];
         file.read_full_at(&mut tail, range.start).doing("read", path)? == tail.len()
-            && mark.extent.ends_with(&tail)
+            && file_end.extent.ends_with(&tail)
     };
     Ok(is_ours.then(|| (path.to_owned(), file)))
 }

@@ -7,18 +7,18 @@ mod doubt;
 mod file_mode;
 pub(crate) mod file_roll;
 pub(crate) mod files;
+#[cfg(test)]
+mod fixture;
 pub(crate) mod group;
 mod growing;
 pub(crate) mod http;
 #[cfg(feature = "kafka")]
 pub(crate) mod kafka;
-pub(crate) mod leftover;
 pub(crate) mod logger;
 pub(crate) mod null;
+pub(crate) mod orphan;
 mod reach;
 mod repack;
-#[cfg(test)]
-mod rig;
 mod task;
 #[cfg(test)]
 mod tests;

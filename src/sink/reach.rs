@@ -8,7 +8,7 @@ use crate::engine::channel::Consumer;
 use crate::engine::disk::{Access, Disk, DiskError};
 
 /// Another program's bytes stay where they are if there are more of them.
-const MOST_MOVED: u64 = 32 << 20;
+const MAX_MOVED: u64 = 32 << 20;
 
 /// How far the sink had written a file when it ended, by the file's note.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +57,7 @@ impl<'a> Quarantine<'a> {
         bytes: Range<u64>,
         is_compressed: bool,
     ) -> Result<bool, DiskError> {
-        let Some(dir) = self.dir.as_ref().filter(|_| bytes.end - bytes.start <= MOST_MOVED) else {
+        let Some(dir) = self.dir.as_ref().filter(|_| bytes.end - bytes.start <= MAX_MOVED) else {
             return Ok(false);
         };
         let added = growing::read(self.disk, path, bytes)?;

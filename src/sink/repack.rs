@@ -60,12 +60,12 @@ impl Repacking {
         &mut self,
         halt: &Halt<impl Display>,
         now_millis: u64,
-        patience: Duration,
+        max_wait: Duration,
     ) -> bool {
         match halt {
             Halt::Failed(_) => {
                 let since = *self.failing_since.get_or_insert(now_millis);
-                Duration::from_millis(now_millis.abs_diff(since)) < patience
+                Duration::from_millis(now_millis.abs_diff(since)) < max_wait
             }
             Halt::CalledOff => true,
             Halt::Illegible(_) => false,

@@ -12,7 +12,7 @@ use crate::engine::host::{Host, Scheduling, Signal};
 /// How long a stop waits for the work, and then for the work to notice that it is called off. Both count
 /// towards the time in which the agent must have stopped.
 const LONGEST_STOP: Duration = Duration::from_secs(15);
-const LAST_CALL: Duration = Duration::from_secs(18);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(18);
 
 /// Dropping it calls the work off and waits for that, so none reaches into the sink's next life.
 pub(super) struct Task<T> {
@@ -81,7 +81,7 @@ impl<T: Send + 'static> Task<T> {
     fn mind_the_stop(&self) {
         if !self.wake.prolong_stop(LONGEST_STOP) {
             self.flags.is_called_off.store(true, Ordering::SeqCst);
-            self.wake.prolong_stop(LAST_CALL);
+            self.wake.prolong_stop(SHUTDOWN_TIMEOUT);
         }
     }
 }

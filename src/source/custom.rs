@@ -95,7 +95,7 @@ impl<S: Source> component::Source for Running<S> {
             metrics.extras.counter("EventDropCount").add(left);
             tracing::warn!("dropping {left} events that the full disk has no room for");
         }
-        self.outbox.settle(metrics)?;
+        self.outbox.wait_for_commits(metrics)?;
         self.tell_settled()
     }
 }
@@ -115,7 +115,7 @@ impl<S: Source> Running<S> {
 mod tests {
     use super::*;
     use crate::route::Outlet;
-    use crate::source::rig::{PATIENCE, channel};
+    use crate::source::fixture::{TIMEOUT, channel};
 
     struct Endless<const REPEATS: bool>;
 
@@ -136,7 +136,7 @@ mod tests {
 
     /// What a channel with room for one holds after two reads and a stop.
     fn stored_by<S: Source<Config = ()>>() -> u64 {
-        let channel = channel(1, PATIENCE);
+        let channel = channel(1, TIMEOUT);
         let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
         let context = SourceContext::new(&crate::engine::host::Host::real(), outlet);
         let mut source = start::<S>(&(), context).unwrap();

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
-use super::intake::Door;
+use super::intake::Inlet;
 use super::memory::{ALLOWANCE, Pool, Share};
 use crate::rpc::Stream;
 
@@ -35,7 +35,7 @@ const EXTRA_BYTES: usize = 8 << 20;
 
 /// What all of a source's connections share.
 pub(super) struct Inflows {
-    pub door: Door,
+    pub inlet: Inlet,
     least_read: usize,
     large_reads: Semaphore,
     places: [Arc<Pool>; 2],
@@ -49,11 +49,11 @@ pub(super) struct Inflow<'a> {
     replies: bool,
     large_read: Option<SemaphorePermit<'a>>,
     places: [Share; 2],
-    last_call: Option<LastCall>,
+    final_read: Option<FinalRead>,
 }
 
 /// What is left to read at a stop.
-struct LastCall {
+struct FinalRead {
     /// What the kernel held then.
     owed: usize,
     taken: usize,
@@ -75,41 +75,41 @@ pub(super) enum Arrival {
 
 impl Inflows {
     /// Any connection may hold a read of `least_read` bytes.
-    pub fn new(door: Door, least_read: usize) -> Inflows {
+    pub fn new(inlet: Inlet, least_read: usize) -> Inflows {
         let places = PLACES.map(|(_, count)| Pool::new(count * PLACE));
-        Inflows { door, least_read, large_reads: Semaphore::new(LARGE_READERS), places }
+        Inflows { inlet, least_read, large_reads: Semaphore::new(LARGE_READERS), places }
     }
 
     pub fn open(&self, stream: Stream, replies: bool) -> Inflow<'_> {
         let places = self.places.each_ref().map(Share::of);
-        Inflow { all: self, stream, replies, large_read: None, places, last_call: None }
+        Inflow { all: self, stream, replies, large_read: None, places, final_read: None }
     }
 
     /// Ends when a stop no longer waits for a peer that has yet to begin.
     pub async fn too_late(&self) {
-        self.door.stopping().await;
+        self.inlet.stopping().await;
         sleep(EXTRA_TIME).await;
     }
 }
 
 impl Inflow<'_> {
-    /// Waits up to `patience` for more. The caller has passed on all but `held` bytes so far.
-    pub async fn next(&mut self, held: usize, patience: Duration) -> Arrival {
+    /// Waits up to `max_wait` for more. The caller has passed on all but `held` bytes so far.
+    pub async fn next(&mut self, held: usize, max_wait: Duration) -> Arrival {
         self.large_read = None;
         if !self.find_places(held).await {
             return Arrival::Crowded;
         }
-        let (door, deadline) = (&self.all.door, self.now().saturating_add(patience));
+        let (inlet, deadline) = (&self.all.inlet, self.now().saturating_add(max_wait));
         let mut bytes = Vec::with_capacity(self.all.least_read);
         loop {
-            if self.last_call.is_none() && door.is_stopping() {
+            if self.final_read.is_none() && inlet.is_stopping() {
                 self.call_last();
             }
             let now = self.now();
             let left = deadline.saturating_sub(now);
-            let wait = match &self.last_call {
+            let wait = match &self.final_read {
                 Some(call) if call.is_over(now) => {
-                    door.note_cut_off();
+                    inlet.note_cut_off();
                     return Arrival::Stopped;
                 }
                 Some(_) => SILENCE,
@@ -117,14 +117,14 @@ impl Inflow<'_> {
                 None if self.is_in_the_way(now) => return Arrival::Crowded,
                 None => left.min(PLACE_CHECK),
             };
-            let is_running = self.last_call.is_none();
+            let is_running = self.final_read.is_none();
             tokio::select! {
                 biased;
                 read = self.stream.read_buf(&mut bytes) => match read {
                     Ok(1..) => return Arrival::Bytes(self.read_more(bytes).await),
                     _ => return Arrival::Closed,
                 },
-                () = door.stopping(), if is_running => {}
+                () = inlet.stopping(), if is_running => {}
                 () = sleep(wait) => match is_running {
                     _ if self.unread() > 0 => {}
                     true if self.now() < deadline => {}
@@ -137,9 +137,9 @@ impl Inflow<'_> {
 
     /// A peer that has left, or that reads nothing at a stop, still gets its lines stored.
     pub async fn reply(&mut self, reply: &[u8]) {
-        let door = &self.all.door;
+        let inlet = &self.all.inlet;
         let given_up = async {
-            door.stopping().await;
+            inlet.stopping().await;
             sleep(SILENCE).await;
         };
         if self.replies {
@@ -157,13 +157,13 @@ impl Inflow<'_> {
 
     /// Says whether it has. A stop has no time to wait for them.
     async fn find_places(&mut self, held: usize) -> bool {
-        let door = &self.all.door;
+        let inlet = &self.all.inlet;
         for (place, (above, _)) in self.places.iter_mut().zip(PLACES) {
             if held <= above {
                 place.give_back();
             }
-            while held > above && !place.grow_to(PLACE, door.clock.uptime()) {
-                if door.is_stopping() {
+            while held > above && !place.grow_to(PLACE, inlet.clock.uptime()) {
+                if inlet.is_stopping() {
                     return false;
                 }
                 sleep(PLACE_RETRY).await;
@@ -187,13 +187,13 @@ impl Inflow<'_> {
         }
         let now = self.now();
         self.places.iter_mut().for_each(|place| place.note_arrival(bytes.len(), now));
-        self.last_call.iter_mut().for_each(|call| call.taken += bytes.len());
+        self.final_read.iter_mut().for_each(|call| call.taken += bytes.len());
         bytes
     }
 
     fn call_last(&mut self) {
         let (owed, deadline) = (self.unread(), self.now() + EXTRA_TIME);
-        self.last_call = Some(LastCall { owed, taken: 0, deadline });
+        self.final_read = Some(FinalRead { owed, taken: 0, deadline });
         if !self.replies {
             // A sender that looks for this, as rsyslog does, keeps its next messages.
             let _ = shutdown(self.stream.socket(), Shutdown::Write);
@@ -206,11 +206,11 @@ impl Inflow<'_> {
     }
 
     fn now(&self) -> Duration {
-        self.all.door.clock.uptime()
+        self.all.inlet.clock.uptime()
     }
 }
 
-impl LastCall {
+impl FinalRead {
     fn is_over(&self, now: Duration) -> bool {
         self.taken >= self.owed + if now < self.deadline { EXTRA_BYTES } else { 0 }
     }

@@ -3,6 +3,8 @@
 pub(crate) mod avro;
 pub(crate) mod custom;
 pub(crate) mod exec;
+#[cfg(test)]
+mod fixture;
 pub(crate) mod http;
 mod inflow;
 pub(crate) mod input;
@@ -14,8 +16,6 @@ pub(crate) mod netcat;
 pub(crate) mod netcat_udp;
 mod outbox;
 pub(crate) mod positions;
-#[cfg(test)]
-mod rig;
 pub(crate) mod seq;
 pub(crate) mod spooldir;
 pub(crate) mod stress;

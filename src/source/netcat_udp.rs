@@ -35,12 +35,12 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
     let header = config.sender_header.clone();
-    udp::serve(&config.address, context, move |datagram, sender, door, batch| {
+    udp::serve(&config.address, context, move |datagram, sender, inlet, batch| {
         if let Some(name) = &header {
             batch.share_headers(&Headers::from_iter([(name, format!("/{sender}"))]));
         }
         let mut push = |line: &[u8], _| batch.push_body(line);
-        let mut splitter = Splitter::new(Charset::Other(UTF_8), door.max_event_size);
+        let mut splitter = Splitter::new(Charset::Other(UTF_8), inlet.max_event_size);
         splitter.feed(datagram, &mut push);
         splitter.finish(&mut push);
     })
@@ -48,10 +48,10 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
 
 #[test]
 fn each_line_is_an_event_that_names_its_sender() {
-    use super::rig::{PATIENCE, Running, channel, wait_until};
+    use super::fixture::{Running, TIMEOUT, channel, wait_until};
 
     let settings = "bind = 127.0.0.1\nport = PORT\nremoteAddress = from";
-    let source = Running::new((KEYS, configure, start), channel(9, PATIENCE), settings);
+    let source = Running::new((KEYS, configure, start), channel(9, TIMEOUT), settings);
     let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
     for datagram in [&b"\xef\xbb\xbfa\r\n\xff\n\0\0"[..], b"\0\0", b"b\0"] {
         socket.send_to(datagram, ("127.0.0.1", source.port)).unwrap();

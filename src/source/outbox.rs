@@ -60,17 +60,17 @@ impl Outbox {
         Ok(moved)
     }
 
-    /// One step of a source that only pushes: it flushes, and settles if nothing could be sent.
+    /// One step of a source that only pushes: it flushes, and waits for commits if nothing could be sent.
     pub fn step(&mut self, context: &SourceContext) -> Result<Progress, Error> {
         if self.flush(&context.outlet, &context.metrics)? {
             return Ok(Progress::Busy);
         }
-        self.settle(&context.metrics)?;
+        self.wait_for_commits(&context.metrics)?;
         Ok(if self.is_empty() { Progress::Idle } else { Progress::IdleFor(RETRY_WHEN_FULL) })
     }
 
     /// Waits until all that was submitted has committed.
-    pub fn settle(&mut self, metrics: &SourceMetrics) -> Result<(), Error> {
+    pub fn wait_for_commits(&mut self, metrics: &SourceMetrics) -> Result<(), Error> {
         self.in_flight.iter().try_for_each(|(ticket, ..)| ticket.wait())?;
         self.count_committed(metrics)
     }

@@ -61,7 +61,7 @@ impl Source for Sequence {
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        Ok(self.outbox.settle(&self.context.metrics)?)
+        Ok(self.outbox.wait_for_commits(&self.context.metrics)?)
     }
 }
 

@@ -23,7 +23,7 @@ keys! {
 
 const FILLER: u8 = 0x7f;
 const MAX_BATCH_BYTES: usize = 64 << 20;
-const SOON: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Config {
@@ -72,12 +72,12 @@ impl Source for Stress {
             self.made += events;
             // It catches up after a late wake-up, but not after a full channel.
             let pause = Duration::from_secs(events).checked_div(rate).unwrap_or_default();
-            self.due = self.due.max(now.saturating_sub(2 * SOON)) + pause;
+            self.due = self.due.max(now.saturating_sub(2 * POLL_INTERVAL)) + pause;
         }
         Ok(if self.outbox.flush(&self.context.outlet, &self.context.metrics)? {
             Progress::Busy
         } else if self.made < total || !self.outbox.is_empty() || self.outbox.has_uncommitted() {
-            Progress::IdleFor(SOON)
+            Progress::IdleFor(POLL_INTERVAL)
         } else {
             Progress::Idle
         })
@@ -100,7 +100,7 @@ mod tests {
         let second = |_| {
             for _ in 0..100 {
                 while source.step().unwrap() == Progress::Busy {}
-                machine.clock.advance(SOON);
+                machine.clock.advance(POLL_INTERVAL);
             }
             let batches = Vec::from_iter(std::iter::from_fn(|| sink.next_events(100).unwrap()));
             assert!(batches.iter().flat_map(|it| it.iter()).all(|it| it.body() == [0x7f; 500]));

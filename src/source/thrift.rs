@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::intake::{Intake, Patience, Refusal, Served};
+use super::intake::{Intake, MaxWait, Refusal, Served};
 use super::upload::{self, Fault, Upload, Uploads};
 use crate::component::{Failure, SourceContext};
 use crate::config::{Ignored, Invalid, Promise, Seconds, Section, Transport, keys};
@@ -57,8 +57,8 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
     let (disk, metrics) = (Arc::clone(&context.host.disk), Arc::clone(&context.metrics));
-    let (intake, door) = Intake::new(context);
-    let uploads = Uploads::new(&config.uploads, door, &*disk)?;
+    let (intake, inlet) = Intake::new(context);
+    let uploads = Uploads::new(&config.uploads, inlet, &*disk)?;
     let server = Arc::new(Server { uploads, idle_timeout: config.idle_timeout });
     Ok(intake.behind(Listener::start(&config.uploads.endpoint, server, metrics)?))
 }
@@ -73,7 +73,7 @@ impl Protocol for Server {
         let mut stream = self.uploads.accept(socket).await?;
         match self.converse(&mut stream).await {
             Err(Fault::Io(error)) if error.kind() != ErrorKind::InvalidData => return Err(error),
-            Err(fault) => self.uploads.door.reject(format_args!(
+            Err(fault) => self.uploads.inlet.reject(format_args!(
                 "closed the connection from {peer}: {fault}; is it a Thrift sender with the \
                  framed transport and the same `ssl`?"
             )),
@@ -90,10 +90,10 @@ impl Protocol for Server {
 
 impl Server {
     async fn converse(&self, stream: &mut Stream) -> Result<(), Fault> {
-        let mut patience = self.uploads.config.timeout;
+        let mut max_wait = self.uploads.config.timeout;
         loop {
             let mut length = [0; 4];
-            let begun = timeout(patience, stream.read(&mut length)).await.unwrap_or(Ok(0))?;
+            let begun = timeout(max_wait, stream.read(&mut length)).await.unwrap_or(Ok(0))?;
             if begun == 0 {
                 return Ok(());
             }
@@ -104,15 +104,15 @@ impl Server {
             drop((message, upload));
             let sent = async { stream.write_all(&reply).await.and(stream.flush().await) };
             timeout(self.uploads.config.timeout, sent).await.map_err(|_| Fault::Slow)??;
-            patience = self.idle_timeout;
+            max_wait = self.idle_timeout;
         }
     }
 
     async fn answer(&self, message: &[u8]) -> io::Result<Vec<u8>> {
-        let door = &self.uploads.door;
+        let inlet = &self.uploads.inlet;
         let call =
             Call::open(message).map_err(|why| io::Error::new(ErrorKind::InvalidData, why))?;
-        let (envelope, metrics) = (call.envelope, &door.metrics);
+        let (envelope, metrics) = (call.envelope, &inlet.metrics);
         let (received, accepted) = match call.is_batch() {
             true => (&metrics.batches_received, &metrics.batches_accepted),
             false => (&metrics.appends_received, &metrics.appends_accepted),
@@ -120,13 +120,13 @@ impl Server {
         let batch = match call.events(most_events(self.uploads.config.max_size)) {
             Ok(batch) => batch,
             Err(exception) => {
-                door.reject(format_args!("refused a call: {exception}"));
+                inlet.reject(format_args!("refused a call: {exception}"));
                 return Ok(thrift::answer(envelope, Err(exception)));
             }
         };
         received.increment();
         metrics.events_received.add(batch.len() as u64);
-        let status = match door.commit(batch, Patience::KeepAlive, None).await {
+        let status = match inlet.commit(batch, MaxWait::KeepAlive, None).await {
             Ok(_) => {
                 accepted.increment();
                 Status::Ok
@@ -134,7 +134,7 @@ impl Server {
             // The events may be durable or not, so neither status would be true.
             Err(Refusal::Unclear) => return Err(io::Error::other(Refusal::Unclear)),
             Err(refusal) => {
-                door.note(&refusal);
+                inlet.note(&refusal);
                 Status::Failed
             }
         };
@@ -165,7 +165,7 @@ mod tests {
     use super::*;
     use crate::engine::event::Batch;
     use crate::rpc::thrift::{Outgoing, Wire, read_reply};
-    use crate::source::rig::{Running, channel, golden_event};
+    use crate::source::fixture::{Running, channel, golden_event};
 
     fn listen(capacity: u64, settings: &str) -> Running {
         let settings = format!("bind = 127.0.0.1\nport = PORT\n{settings}");

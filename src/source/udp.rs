@@ -7,7 +7,7 @@ use std::{fs, io};
 use rustix::net::sockopt::socket_recv_buffer_size;
 use tokio::net::UdpSocket;
 
-use super::intake::{Door, Intake, Served};
+use super::intake::{Inlet, Intake, Served};
 use crate::component::{Failure, SourceContext};
 use crate::engine::event::Batch;
 use crate::metrics::Tally;
@@ -25,13 +25,13 @@ const DROP_CHECK: Duration = Duration::from_secs(2);
 pub(super) fn serve(
     (host, port): &(String, u16),
     context: SourceContext,
-    unpack: impl FnMut(&[u8], SocketAddr, &Door, &mut Batch) + Send + 'static,
+    unpack: impl FnMut(&[u8], SocketAddr, &Inlet, &mut Batch) + Send + 'static,
 ) -> Result<Served, Failure> {
     let drops = Tally::new(&context.host, context.metrics.extras.counter("DatagramDropCount"));
-    let (intake, door) = Intake::new(context);
+    let (intake, inlet) = Intake::new(context);
     let endpoint = Endpoint { host: host.clone(), port: *port, max_connections: 0 };
     let listener = Listener::datagrams(&endpoint, |socket| async move {
-        let mut receiver = Receiver { door, unpack, buffer: vec![0; LARGEST_DATAGRAM] };
+        let mut receiver = Receiver { inlet, unpack, buffer: vec![0; LARGEST_DATAGRAM] };
         let mut drops = Drops { tally: drops, counted: 0 };
         tokio::select! {
             () = receiver.receive(&socket) => {}
@@ -39,30 +39,30 @@ pub(super) fn serve(
         }
         drops.count(&socket);
         if let Err(error) = receiver.empty(socket).await {
-            receiver.door.reject(format_args!("cannot receive the last datagrams: {error}"));
+            receiver.inlet.reject(format_args!("cannot receive the last datagrams: {error}"));
         }
     })?;
     Ok(intake.finishing(listener))
 }
 
 struct Receiver<F> {
-    door: Door,
+    inlet: Inlet,
     unpack: F,
     buffer: Vec<u8>,
 }
 
-impl<F: FnMut(&[u8], SocketAddr, &Door, &mut Batch)> Receiver<F> {
+impl<F: FnMut(&[u8], SocketAddr, &Inlet, &mut Batch)> Receiver<F> {
     /// Goes on until the source stops.
     async fn receive(&mut self, socket: &UdpSocket) {
         loop {
             tokio::select! {
                 biased;
-                () = self.door.stopping() => return,
+                () = self.inlet.stopping() => return,
                 _ = socket.readable() => {}
             }
             let (batch, _) = self.gather(|buffer| socket.try_recv_from(buffer));
             // While the channels are full, the kernel keeps what it can and drops the rest.
-            self.door.queue(batch).await;
+            self.inlet.queue(batch).await;
             tokio::task::yield_now().await;
         }
     }
@@ -74,7 +74,7 @@ impl<F: FnMut(&[u8], SocketAddr, &Door, &mut Batch)> Receiver<F> {
         let mut left = socket_recv_buffer_size(&socket)? + LARGEST_DATAGRAM;
         while left > 0 {
             let (batch, freed) = self.gather(|buffer| socket.recv_from(buffer));
-            self.door.queue(batch).await;
+            self.inlet.queue(batch).await;
             left = if freed == 0 { 0 } else { left.saturating_sub(freed) };
         }
         Ok(())
@@ -85,15 +85,15 @@ impl<F: FnMut(&[u8], SocketAddr, &Door, &mut Batch)> Receiver<F> {
         &mut self,
         receive: impl Fn(&mut [u8]) -> io::Result<(usize, SocketAddr)>,
     ) -> (Batch, usize) {
-        let (Receiver { door, unpack, buffer }, mut batch, mut freed) = (self, Batch::new(), 0);
+        let (Receiver { inlet, unpack, buffer }, mut batch, mut freed) = (self, Batch::new(), 0);
         for _ in 0..BATCH_DATAGRAMS {
             match receive(buffer) {
                 Ok((length, sender)) => {
                     freed += length + LEAST_OVERHEAD;
-                    unpack(&buffer[..length], sender, door, &mut batch);
+                    unpack(&buffer[..length], sender, inlet, &mut batch);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => door.reject(format_args!("cannot receive a datagram: {error}")),
+                Err(error) => inlet.reject(format_args!("cannot receive a datagram: {error}")),
             }
             if batch.byte_len() >= BATCH_BYTES {
                 break;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::intake::Door;
+use super::intake::Inlet;
 use super::memory::{Pool, Share};
 use super::unguarded;
 use crate::config::{Invalid, Millis, Section, keys};
@@ -74,15 +74,15 @@ pub(super) enum Fault {
 /// What all of a source's peers share.
 pub(super) struct Uploads {
     pub config: Config,
-    pub door: Door,
+    pub inlet: Inlet,
     pool: Arc<Pool>,
     tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 impl Uploads {
-    pub fn new(config: &Config, door: Door, disk: &dyn Disk) -> Result<Uploads, tls::Error> {
+    pub fn new(config: &Config, inlet: Inlet, disk: &dyn Disk) -> Result<Uploads, tls::Error> {
         let tls = config.tls.as_ref().map(|tls| tls.load(disk)).transpose()?;
-        Ok(Uploads { config: config.clone(), door, pool: Pool::new(config.max_size / 2 * 3), tls })
+        Ok(Uploads { config: config.clone(), inlet, pool: Pool::new(config.max_size / 2 * 3), tls })
     }
 
     pub async fn accept(&self, socket: TcpStream) -> io::Result<Stream> {
@@ -90,13 +90,13 @@ impl Uploads {
         let stream = timeout(self.config.timeout, rpc::accept(socket, self.tls.as_ref())).await?;
         stream.inspect_err(|error| {
             if error.kind() == io::ErrorKind::InvalidData {
-                self.door.reject(format_args!("closed the connection from {peer}: {error}"));
+                self.inlet.reject(format_args!("closed the connection from {peer}: {error}"));
             }
         })
     }
 
     pub fn begin(&self) -> Upload<'_> {
-        let deadline = self.door.clock.uptime() + self.config.timeout;
+        let deadline = self.inlet.clock.uptime() + self.config.timeout;
         Upload { all: self, share: Share::of(&self.pool), deadline }
     }
 }
@@ -148,6 +148,6 @@ impl Upload<'_> {
     }
 
     fn now(&self) -> Duration {
-        self.all.door.clock.uptime()
+        self.all.inlet.clock.uptime()
     }
 }

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use super::error::Error;
 use super::policy::{self, Policy};
 use super::store::{self, Keystore, Truststore};
-use super::trust::{Naming, ServerJudge, Trusted};
+use super::trust::{Naming, ServerVerifier, Trusted};
 use crate::config::{Invalid, Keys, Problem, Section, keys};
 use crate::engine::disk::Disk;
 
@@ -93,7 +93,7 @@ impl Client {
             },
             Trust::Anyone => None,
         };
-        let judge = ServerJudge::new(trusted.map(Trusted::new), self.naming, &self.policy);
+        let judge = ServerVerifier::new(trusted.map(Trusted::new), self.naming, &self.policy);
         let builder = ClientConfig::builder_with_provider(Arc::clone(&self.policy.provider))
             .with_protocol_versions(&self.policy.versions)?
             .dangerous()

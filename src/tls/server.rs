@@ -7,7 +7,7 @@ use rustls::ServerConfig;
 use super::error::Error;
 use super::policy::{self, Policy};
 use super::store::{self, Keystore, Truststore};
-use super::trust::{ClientJudge, Trusted};
+use super::trust::{ClientVerifier, Trusted};
 use crate::config::{Invalid, Keys, Problem, Section, keys};
 use crate::engine::disk::Disk;
 
@@ -57,7 +57,8 @@ impl Server {
             .with_protocol_versions(&self.policy.versions)?;
         let builder = match &self.clients {
             Some(truststore) => {
-                let judge = ClientJudge::new(Trusted::new(truststore.load(disk)?), &self.policy)?;
+                let judge =
+                    ClientVerifier::new(Trusted::new(truststore.load(disk)?), &self.policy)?;
                 builder.with_client_cert_verifier(Arc::new(judge))
             }
             None => builder.with_no_client_auth(),

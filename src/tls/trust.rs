@@ -140,21 +140,21 @@ pub(super) enum Naming {
 
 /// A sink's judge of the server that it has reached.
 #[derive(Debug)]
-pub(super) struct ServerJudge {
+pub(super) struct ServerVerifier {
     /// `None` believes anyone.
     trusted: Option<Trusted>,
     naming: Naming,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerJudge {
-    pub fn new(trusted: Option<Trusted>, naming: Naming, policy: &Policy) -> ServerJudge {
+impl ServerVerifier {
+    pub fn new(trusted: Option<Trusted>, naming: Naming, policy: &Policy) -> ServerVerifier {
         let algorithms = policy.provider.signature_verification_algorithms;
-        ServerJudge { trusted, naming, algorithms }
+        ServerVerifier { trusted, naming, algorithms }
     }
 }
 
-impl ServerCertVerifier for ServerJudge {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -196,23 +196,23 @@ fn has_only_common_name(certificate: &X509Certificate, name: &ServerName) -> boo
 
 /// A source's judge of the clients that reach it.
 #[derive(Debug)]
-pub(super) struct ClientJudge {
+pub(super) struct ClientVerifier {
     trusted: Trusted,
     by_chain: Arc<dyn ClientCertVerifier>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ClientJudge {
-    pub fn new(trusted: Trusted, policy: &Policy) -> Result<ClientJudge, Error> {
+impl ClientVerifier {
+    pub fn new(trusted: Trusted, policy: &Policy) -> Result<ClientVerifier, Error> {
         let (roots, provider) = (Arc::clone(&trusted.roots), Arc::clone(&policy.provider));
         let algorithms = provider.signature_verification_algorithms;
         let by_chain = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
         let by_chain = by_chain.map_err(|error| Error::General(error.to_string()))?;
-        Ok(ClientJudge { trusted, by_chain, algorithms })
+        Ok(ClientVerifier { trusted, by_chain, algorithms })
     }
 }
 
-impl ClientCertVerifier for ClientJudge {
+impl ClientCertVerifier for ClientVerifier {
     /// None, since a Java client would hold back a trusted certificate whose issuer is not named.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]

@@ -89,7 +89,7 @@ fn letters_stay_in_reach_when_a_memory_channel_becomes_a_file_channel() {
 }
 
 #[test]
-fn letters_that_a_former_file_channel_left_are_replayed_into_its_heir() {
+fn letters_that_a_former_file_channel_left_are_replayed_into_its_successor() {
     let (scratch, mut agent) = with_a_letter(&[AGENT, IN_FILES].concat());
     agent.stop();
     let mut agent = scratch.start_agent(&[AGENT, IN_MEMORY, LAX].concat());

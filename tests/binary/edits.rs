@@ -106,7 +106,7 @@ fn a_channel_whose_folders_keep_changing_through_kills_delivers_each_line_once()
 }
 
 #[test]
-fn the_commands_in_a_refusal_settle_it() {
+fn the_commands_in_a_refusal_resolve_it() {
     for (command, is_delivered) in [("deliver", true), ("abandon", false)] {
         let scratch = Scratch::new();
         let mut job = with_backlog(&scratch, 100);

@@ -61,7 +61,7 @@ impl Site {
         Process::start(command)
     }
 
-    fn revive(&mut self, agent: usize) {
+    fn ensure_running(&mut self, agent: usize) {
         self.history += &self.agents[agent].stderr();
         self.agents[agent] = self.launch(agent);
     }
@@ -121,7 +121,7 @@ impl Site {
         }
         self.agents[0].kill();
         if is_stored {
-            self.revive(EDGE);
+            self.ensure_running(EDGE);
         }
         self.agents[EDGE].wait_for_log("events wait to learn if it has them");
     }
@@ -174,7 +174,7 @@ fn failover_uses_the_standby_only_while_the_preferred_collector_is_down() {
     site.agents[0].stop();
     site.feed(&[1]);
     site.agents[EDGE].wait_for_log("sink `two` takes over from `one`");
-    site.revive(0);
+    site.ensure_running(0);
     wait_until("the preferred collector is back", || site.probe() == 0);
     site.agents[EDGE].wait_for_log("sink `one` is back");
     assert_eq!([site.probe(), site.probe(), site.probe()], [0, 0, 0]);
@@ -189,7 +189,7 @@ fn load_balancing_uses_both_collectors_and_whichever_is_left() {
             site.feed(&[down]);
             site.agents[down].kill();
             site.feed(&[up]);
-            site.revive(down);
+            site.ensure_running(down);
         }
         site.finish_exactly();
     }
@@ -203,7 +203,7 @@ fn sinks_without_a_group_share_their_channel() {
     site.feed(&[1]);
     site.agents[0].kill();
     site.feed(&[1]);
-    site.revive(0);
+    site.ensure_running(0);
     site.finish_exactly();
 }
 
@@ -213,10 +213,10 @@ fn only_the_pinned_events_wait_for_a_dead_collector() {
     site.strand_a_line(false);
     assert_eq!([site.probe(), site.probe()], [1, 1]);
     site.agents[EDGE].kill();
-    site.revive(EDGE);
+    site.ensure_running(EDGE);
     assert_eq!(site.probe(), 1);
     assert_eq!(site.audit().lost, 1);
-    site.revive(0);
+    site.ensure_running(0);
     assert!(!site.finish_exactly().contains("may arrive twice"));
 }
 
@@ -227,7 +227,7 @@ fn a_renamed_sink_still_asks_its_collector() {
     site.edit(|conf| conf.replace(".one", ".first").replace("= one two", "= first two"));
     site.agents[EDGE].wait_for_log("added sink `first`");
     assert_eq!(site.probe(), 1);
-    site.revive(0);
+    site.ensure_running(0);
     site.agents[EDGE].wait_for_log("finished the work of the removed sink `one`");
     site.feed(&[0]);
     assert!(!site.finish_exactly().contains("may arrive twice"));
@@ -243,10 +243,10 @@ fn the_events_pinned_to_a_removed_sink_are_released_and_counted() {
         }
         site.edit(|conf| conf.replace("= one two", "= two"));
         if !is_reloaded {
-            site.revive(EDGE);
+            site.ensure_running(EDGE);
         }
         site.agents[EDGE].wait_for_log("may arrive twice: their destination has left");
-        site.revive(0);
+        site.ensure_running(0);
         site.finish_exactly();
         let mut config = flumers::FileConfig::new(site.scratch.path("edge/state"));
         config.minimum_required_space = 1 << 20;
@@ -272,7 +272,7 @@ fn survives_kills(example: &str) {
         let victim = random.usize(..FOLDERS.len());
         site.agents[victim].kill();
         stream(&mut site);
-        site.revive(victim);
+        site.ensure_running(victim);
         // Most kills find events flowing, often to a collector that is back. Others find a recovery.
         match random.u32(..5) {
             0 => {}

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, Process, Scratch, wait_until};
+use crate::support::{Process, Scratch, TIMEOUT, wait_until};
 
 /// What Flume 1.11 served for an agent with components of these names, among others.
 const FLUMES: &str = include_str!("../golden/monitoring/metrics.json");
@@ -53,7 +53,7 @@ impl Monitored {
 
     fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 
@@ -199,11 +199,11 @@ fn ganglia_hosts_get_figures_though_one_is_down() {
     down.connect(down.local_addr().unwrap()).unwrap();
     let hosts = format!("{},{}", down.local_addr().unwrap(), gmond.local_addr().unwrap());
     let mut agent = start(&scratch, &format!("-Mtype=ganglia -MpollFrequency=1 -Mhosts={hosts}"));
-    gmond.set_read_timeout(Some(PATIENCE)).unwrap();
+    gmond.set_read_timeout(Some(TIMEOUT)).unwrap();
     let wanted = b"flume.SOURCE.seq.EventAcceptedCount\0\0\0\0\0\0\0\0\x02%s\0\0\0\0\0\x014\0\0\0";
     let (mut datagram, began) = ([0; 1500], std::time::Instant::now());
     while !gmond.recv(&mut datagram).is_ok_and(|length| datagram[..length].ends_with(wanted)) {
-        assert!(began.elapsed() < PATIENCE);
+        assert!(began.elapsed() < TIMEOUT);
     }
     agent.wait_for_log("cannot send figures to Ganglia");
     agent.stop();

@@ -5,14 +5,14 @@ use std::os::unix::net::UnixDatagram;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Job, PATIENCE, Process, Scratch, run};
+use crate::support::{Job, Process, Scratch, TIMEOUT, run};
 
 #[test]
 fn systemd_hears_of_readiness_reloads_and_the_stop() {
     let (scratch, short) = (Scratch::new(), tempfile::tempdir().unwrap());
     let job = Job::new(&scratch);
     let manager = UnixDatagram::bind(short.path().join("notify")).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(TIMEOUT)).unwrap();
     let expect = |start: &str| {
         let mut message = [0; 256];
         let length = manager.recv(&mut message).unwrap();

@@ -75,7 +75,7 @@ fn puts_are_visible_at_commit_in_commit_order(kind: Kind) {
     assert_eq!(next(&mut take, 9), "a b");
     slow.push(&Event::new("d")).unwrap();
     slow.commit().unwrap();
-    await_stock(channel);
+    await_read_ahead(channel);
     assert_eq!(next(&mut take, 9), "c d");
 }
 
@@ -199,7 +199,7 @@ fn a_cursor_and_a_state_commit_with_their_events(kind: Kind) {
         .unwrap()
         .wait()
         .unwrap();
-    await_stock(&subject.channel);
+    await_read_ahead(&subject.channel);
     let mut sink = subject.channel.consumer("sink").unwrap();
     sink.next_events(1).unwrap();
     sink.submit(Edits::new().set("written", "a")).unwrap();

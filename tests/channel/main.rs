@@ -67,7 +67,7 @@ impl Subject {
 
     /// Closes a file channel and opens it again. Any other just goes on.
     fn reopen(&mut self) {
-        await_stock(&self.channel);
+        await_read_ahead(&self.channel);
         if let Some((config, _)) = &self.files {
             self.channel.close().unwrap();
             self.channel = Channel::open(config).unwrap();
@@ -78,11 +78,11 @@ impl Subject {
 fn put(channel: &Channel, bodies: &str) -> Result<(), flumers::Error> {
     let mut put = channel.put();
     bodies.split_whitespace().try_for_each(|body| put.push(&Event::new(body)))?;
-    put.commit().map(|()| await_stock(channel))
+    put.commit().map(|()| await_read_ahead(channel))
 }
 
 /// A Kafka channel's events come back from the topic a moment after their commit.
-fn await_stock(channel: &Channel) {
+fn await_read_ahead(channel: &Channel) {
     let lags = |stats: flumers::Stats| stats.waiting + stats.takes < stats.puts;
     let began = std::time::Instant::now();
     while lags(channel.stats()) {

@@ -14,7 +14,7 @@ use crate::agent::monitor::Summary;
 use crate::engine::event::Batch;
 
 /// How long an agent gets to answer a question, which takes it no work.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -83,7 +83,7 @@ impl fmt::Display for Remote {
 }
 
 fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Error> {
-    Connection::open(socket, request)?.receive(Some(PATIENCE))
+    Connection::open(socket, request)?.receive(Some(TIMEOUT))
 }
 
 /// The replies to one request.
@@ -96,7 +96,7 @@ pub(crate) struct Connection {
 impl Connection {
     fn open(socket: &Path, request: &Request) -> Result<Connection, Error> {
         let stream = address::connect(socket)?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         match send(&stream, request).map_err(Error::from) {
             // It may have said why it hung up.
             Ok(()) | Err(Error::Gone) => {}
@@ -106,8 +106,8 @@ impl Connection {
     }
 
     /// The next reply. After `Silent` it may be called again.
-    pub fn receive<T: DeserializeOwned>(&mut self, patience: Option<Duration>) -> Result<T, Error> {
-        self.stream.get_ref().set_read_timeout(patience)?;
+    pub fn receive<T: DeserializeOwned>(&mut self, max_wait: Option<Duration>) -> Result<T, Error> {
+        self.stream.get_ref().set_read_timeout(max_wait)?;
         self.stream.read_until(b'\n', &mut self.line)?;
         let line = std::mem::take(&mut self.line);
         if !line.ends_with(b"\n") {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Chore, Operation};
+use crate::agent::{Action, Operation};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -32,7 +32,8 @@ pub(crate) enum Order {
     },
     DeadLetters {
         store: String,
-        chore: Chore,
+        #[serde(rename = "chore")]
+        action: Action,
     },
 }
 

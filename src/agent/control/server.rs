@@ -28,15 +28,15 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_TAPS: usize = 8;
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 /// How long a caller gets to make its request, or to take a reply.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the socket's file is looked for, since cleaners of `/tmp` may remove it.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const TAP_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Serves until it is dropped.
-pub(crate) struct Server(Arc<Desk>);
+pub(crate) struct Server(Arc<Handler>);
 
-struct Desk {
+struct Handler {
     name: String,
     began: Instant,
     board: Arc<Board>,
@@ -74,7 +74,7 @@ impl Server {
         stall_timeout: Duration,
         hand_over: impl Fn(Order, Caller) + Send + Sync + 'static,
     ) -> Server {
-        let desk = Arc::new(Desk {
+        let handler = Arc::new(Handler {
             name: name.to_owned(),
             began: Instant::now(),
             board: Arc::clone(board),
@@ -90,12 +90,12 @@ impl Server {
             );
         };
         let (listener, shared) =
-            (desk.listen().inspect_err(|why| complain(why)).ok(), Arc::clone(&desk));
+            (handler.listen().inspect_err(|why| complain(why)).ok(), Arc::clone(&handler));
         let thread = thread::Builder::new().name("control".into());
         if let Err(error) = thread.spawn(move || shared.run(listener)) {
             complain(&error);
         }
-        Server(desk)
+        Server(handler)
     }
 }
 
@@ -107,7 +107,7 @@ impl Drop for Server {
     }
 }
 
-impl Desk {
+impl Handler {
     fn listen(&self) -> Result<UnixListener, String> {
         let mut socket = self.socket.lock();
         if let Socket::Closed = *socket {
@@ -146,10 +146,10 @@ impl Desk {
             let _ = refuse(&stream, format!("the agent is busy with {MAX_CONNECTIONS} commands"));
             return;
         };
-        let desk = Arc::clone(self);
+        let handler = Arc::clone(self);
         let served = thread::Builder::new().name("control".into()).spawn(move || {
             let _held = place;
-            if let Err(error) = desk.serve(stream) {
+            if let Err(error) = handler.serve(stream) {
                 debug!("a command's connection ended: {error}");
             }
         });
@@ -159,8 +159,8 @@ impl Desk {
     }
 
     fn serve(&self, stream: UnixStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         let mut line = Vec::new();
         BufReader::new((&stream).take(MAX_REQUEST_BYTES)).read_until(b'\n', &mut line)?;
         match serde_json::from_slice(&line) {

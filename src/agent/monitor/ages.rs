@@ -4,35 +4,35 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-const MAX_MARKS: usize = 1024;
+const MAX_SAMPLES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Ages {
     /// Oldest first: when events were first seen, and the number at which they end.
-    marks: VecDeque<(Duration, u64)>,
+    samples: VecDeque<(Duration, u64)>,
 }
 
 impl Ages {
     /// `waiting` runs from the oldest waiting event to the newest.
     pub fn note(&mut self, waiting: Range<u64>, now: Duration) {
         if waiting.is_empty() {
-            return self.marks.clear();
+            return self.samples.clear();
         }
-        while self.marks.pop_front_if(|(_, end)| *end <= waiting.start).is_some() {}
-        if self.marks.back().is_none_or(|(_, end)| *end < waiting.end) {
-            self.marks.push_back((now, waiting.end));
+        while self.samples.pop_front_if(|(_, end)| *end <= waiting.start).is_some() {}
+        if self.samples.back().is_none_or(|(_, end)| *end < waiting.end) {
+            self.samples.push_back((now, waiting.end));
         }
-        if self.marks.len() > MAX_MARKS {
-            // The two marks whose joining makes the least difference. It only overstates ages.
-            let span = |at: &usize| self.marks[at + 1].0 - self.marks[at - 1].0;
-            let at = (1..MAX_MARKS).min_by_key(span).unwrap_or(1);
-            self.marks[at - 1].1 = self.marks[at].1;
-            self.marks.remove(at);
+        if self.samples.len() > MAX_SAMPLES {
+            // The two samples whose joining makes the least difference. It only overstates ages.
+            let span = |at: &usize| self.samples[at + 1].0 - self.samples[at - 1].0;
+            let at = (1..MAX_SAMPLES).min_by_key(span).unwrap_or(1);
+            self.samples[at - 1].1 = self.samples[at].1;
+            self.samples.remove(at);
         }
     }
 
     pub fn oldest(&self, now: Duration) -> Duration {
-        self.marks.front().map_or(Duration::ZERO, |(seen, _)| now.saturating_sub(*seen))
+        self.samples.front().map_or(Duration::ZERO, |(seen, _)| now.saturating_sub(*seen))
     }
 }
 
@@ -46,7 +46,7 @@ mod tests {
         for second in (0..day).step_by(10) {
             ages.note(0..second + 1, Duration::from_secs(second));
         }
-        assert_eq!(ages.marks.len(), MAX_MARKS);
+        assert_eq!(ages.samples.len(), MAX_SAMPLES);
         let now = Duration::from_secs(day);
         for oldest in (0..day - 10).step_by(1000) {
             ages.note(oldest..day - 9, now);

@@ -136,7 +136,7 @@ fn of_sink(worker: &Worker, it: &SinkMetrics) -> Figures {
 fn beyond_flume(worker: &Worker, extras: &Extras) -> Figures {
     let counts = extras.counts().into_iter().map(|(name, count)| (name, Count(count)));
     let levels = extras.levels().into_iter().map(|(name, level)| (name, Level(level)));
-    counts.chain(levels).chain([("RestartCount", Count(worker.pulse().failures))]).collect()
+    counts.chain(levels).chain([("RestartCount", Count(worker.heartbeat().failures))]).collect()
 }
 
 fn of_channel(slot: &Slot, trend: &Trend, now: Duration) -> Figures {

@@ -53,12 +53,12 @@ impl Monitor {
         Ok(monitor)
     }
 
-    /// Keeps the board's ages and stalls up to date, and logs what has stood still for `patience`.
-    pub fn sample(board: &Arc<Board>, patience: Duration) -> std::io::Result<Monitor> {
+    /// Keeps the board's ages and stalls up to date, and logs what has stood still for `max_wait`.
+    pub fn sample(board: &Arc<Board>, max_wait: Duration) -> std::io::Result<Monitor> {
         let mut monitor = Monitor { workers: Vec::new(), _listener: None };
         let (board, began, mut throttle) = (Arc::clone(board), Instant::now(), Throttle::default());
         monitor.repeat("sampler", SAMPLE_INTERVAL, move || {
-            let stalls = health::Health::of(&board, patience).stalls;
+            let stalls = health::Health::of(&board, max_wait).stalls;
             if !stalls.is_empty() && throttle.allows(began.elapsed()) {
                 stalls.iter().for_each(|stall| tracing::warn!("{stall}"));
             }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::board::{Board, Phase, Wires};
 use super::health::{Health, Status};
 use crate::agent::channel_keys::ChannelConfig;
-use crate::agent::retries::CALM;
+use crate::agent::retries::BACKOFF_RESET;
 use crate::agent::worker::{LifecycleState, Worker};
 use crate::config::{Guarantee, Promise, Role};
 
@@ -79,13 +79,13 @@ pub(crate) struct SinkSummary {
 }
 
 impl Summary {
-    pub fn of(board: &Board, agent: &str, uptime: Duration, patience: Duration) -> Summary {
-        let Health { status: health, problems, .. } = Health::of(board, patience);
+    pub fn of(board: &Board, agent: &str, uptime: Duration, max_wait: Duration) -> Summary {
+        let Health { status: health, problems, .. } = Health::of(board, max_wait);
         let seen = board.read();
         let describe = |role, name: &String, worker: &Worker| {
             let wiring = seen.roster.wiring.get(&(role, name.clone()));
             let Wires { kind, channels, promise } = wiring.cloned().unwrap_or_default();
-            (Part::of(name, kind, worker, patience), channels, promise)
+            (Part::of(name, kind, worker, max_wait), channels, promise)
         };
         let sources = seen.roster.sources.iter().map(|(name, (worker, metrics))| {
             let (part, channels, _) = describe(Role::Source, name, worker);
@@ -158,17 +158,23 @@ fn in_force(promise: &Promise, is_exact: Option<bool>) -> (Option<Guarantee>, Op
 }
 
 impl Part {
-    fn of(name: &str, kind: String, worker: &Worker, patience: Duration) -> Part {
-        let pulse = worker.pulse();
+    fn of(name: &str, kind: String, worker: &Worker, max_wait: Duration) -> Part {
+        let heartbeat = worker.heartbeat();
         let state = match worker.state() {
             LifecycleState::Stop => "stopped",
-            _ if pulse.busy_since.is_some_and(|since| since.elapsed() >= patience) => "hung",
+            _ if heartbeat.busy_since.is_some_and(|since| since.elapsed() >= max_wait) => "hung",
             LifecycleState::Error => "failed",
             LifecycleState::Idle => "waiting",
             LifecycleState::Start => "running",
         };
-        let is_recent = pulse.failed_at.is_some_and(|at| at.elapsed() < CALM);
+        let is_recent = heartbeat.failed_at.is_some_and(|at| at.elapsed() < BACKOFF_RESET);
         let error = is_recent.then(|| worker.last_failure());
-        Part { name: name.to_owned(), kind, state: state.into(), failures: pulse.failures, error }
+        Part {
+            name: name.to_owned(),
+            kind,
+            state: state.into(),
+            failures: heartbeat.failures,
+            error,
+        }
     }
 }

@@ -7,7 +7,7 @@ use super::figures::{self, Component, Value};
 use super::health::{Health, Status};
 use super::{Board, Config, ganglia, prometheus};
 use crate::agent::Agent;
-use crate::agent::tests::rig::{Script, file_channel, simulated_disk, wait_until};
+use crate::agent::tests::fixture::{Script, file_channel, simulated_disk, wait_until};
 use crate::component::Progress;
 use crate::config::Role;
 use crate::engine::channel::{Channel, Edits};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::rig::{Script, file_channel, simulated_disk, wait_until};
+use super::fixture::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::folder::AgentFolder;
 use crate::agent::{Agent, AgentError, Listing, Plan};
 use crate::engine::channel::{Channel, FileConfig};

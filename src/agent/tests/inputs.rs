@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::rig::{Script, file_channel};
+use super::fixture::{Script, file_channel};
 use crate::agent::Plan;
 use crate::agent::inputs::Inputs;
 use crate::agent::slots::Slots;

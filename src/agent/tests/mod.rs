@@ -1,10 +1,10 @@
 mod classes;
+pub(super) mod fixture;
 mod formers;
 mod inputs;
-mod leftovers;
+mod orphans;
 mod plugins;
 mod reload;
-pub(super) mod rig;
 mod supervision;
 mod validation;
 mod watch;

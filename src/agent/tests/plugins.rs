@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::rig::wait_until;
+use super::fixture::wait_until;
 use crate::agent::{Agent, AgentBuilder};
 use crate::config::CONF_DIR_PROPERTY;
 use crate::engine::channel::{self, Channel, Ranges};
@@ -111,16 +111,16 @@ impl Interceptor for Obey {
     }
 }
 
-struct Rig {
+struct Fixture {
     folder: TempDir,
     outside: Shared,
 }
 
-impl Rig {
-    fn new<'a>(input: impl IntoIterator<Item = &'a str>) -> Rig {
+impl Fixture {
+    fn new<'a>(input: impl IntoIterator<Item = &'a str>) -> Fixture {
         let input = input.into_iter().map(Into::into).collect();
         let outside = Arc::new(Mutex::new(Outside { input, ..Outside::default() }));
-        Rig { folder: TempDir::new().unwrap(), outside }
+        Fixture { folder: TempDir::new().unwrap(), outside }
     }
 
     fn builder(&self, changes: &str) -> AgentBuilder {
@@ -181,8 +181,9 @@ const OBEY: &str = "a1.sources.r1.interceptors = i\na1.sources.r1.interceptors.i
 
 #[test]
 fn every_verdict_is_carried_out_once_through_a_full_channel_and_a_failing_sink() {
-    let rig = Rig::new(["keep", "drop", "split", "reject", "fail", "unfit", "panic", "last"]);
-    rig.outside.lock().failing_flushes = 2;
+    let fixture =
+        Fixture::new(["keep", "drop", "split", "reject", "fail", "unfit", "panic", "last"]);
+    fixture.outside.lock().failing_flushes = 2;
     let expected = [
         "out   [edited=yes] keep",
         "out   a",
@@ -193,30 +194,30 @@ fn every_verdict_is_carried_out_once_through_a_full_channel_and_a_failing_sink()
         "dead  it is unfit",
         "dead  interceptor `i`: it panicked (told to), which is a bug",
     ];
-    assert_eq!(rig.run(OBEY), expected);
-    let calls = std::mem::take(&mut rig.outside.lock().calls);
+    assert_eq!(fixture.run(OBEY), expected);
+    let calls = std::mem::take(&mut fixture.outside.lock().calls);
     assert_eq!(calls[..3], ["start", "flush", "committed"]);
     assert_eq!(calls.iter().filter(|call| **call == "start").count(), 3);
 
-    rig.outside.lock().settled = 0;
-    assert_eq!(rig.run(OBEY), expected);
+    fixture.outside.lock().settled = 0;
+    assert_eq!(fixture.run(OBEY), expected);
 }
 
 #[test]
 fn the_state_of_a_sink_goes_when_it_is_removed_or_gets_another_type() {
     for change in ["a1.sinks =", "a1.sinks.k1.type = null"] {
-        let rig = Rig::new(["one"]);
-        rig.run("");
-        let mut agent = rig.builder("").start().unwrap();
+        let fixture = Fixture::new(["one"]);
+        fixture.run("");
+        let mut agent = fixture.builder("").start().unwrap();
         assert_eq!(channel_of(&agent).sinks(), ["k1"]);
-        agent.reload(rig.builder(change).plan().0.unwrap()).unwrap();
+        agent.reload(fixture.builder(change).plan().0.unwrap()).unwrap();
         wait_until(|| channel_of(&agent).sinks().is_empty());
     }
 }
 
 #[test]
 fn a_plugins_keys_are_checked_like_any_others() {
-    let rig = Rig::new([]);
+    let fixture = Fixture::new([]);
     for (keys, runs, expected) in [
         ("levle = 5", true, "did you mean `interceptors.i.level`?"),
         ("level = high", false, "`level`: invalid digit"),
@@ -226,7 +227,7 @@ fn a_plugins_keys_are_checked_like_any_others() {
         ("level = 3", false, "it panicked (at three)"),
     ] {
         let keys = keys.split('|').map(|key| format!("a1.sources.r1.interceptors.i.{key}\n"));
-        let (plan, problems) = rig.builder(&[OBEY, &keys.collect::<String>()].concat()).plan();
+        let (plan, problems) = fixture.builder(&[OBEY, &keys.collect::<String>()].concat()).plan();
         let shown = problems.to_string();
         assert!(plan.is_some() == runs && shown.contains(expected), "{shown}");
         assert_eq!(shown.matches("--> settings:").count(), 1, "{shown}");
@@ -235,7 +236,7 @@ fn a_plugins_keys_are_checked_like_any_others() {
 
 #[test]
 fn only_plugins_state_a_guarantee() {
-    let registry = Rig::new([]).builder("").registry;
+    let registry = Fixture::new([]).builder("").registry;
     let source = |name| registry.sources.find(name).unwrap().guarantee;
     assert_eq!((source("com.example.Given"), source("seq")), (Some(Guarantee::ExactlyOnce), None));
     assert_eq!(registry.sinks.find("hdfs").unwrap().guarantee, Some(Guarantee::AtLeastOnce));
@@ -257,13 +258,14 @@ fn the_manuals_examples_do_what_it_says() {
             _ if name.starts_with("conf/") => files.push((name, text)),
             "properties" => settings = text,
             "text" if text.starts_with("in  ") => {
-                let rig = Rig::new(text.lines().filter_map(|line| line.strip_prefix("in    ")));
-                std::fs::create_dir(rig.folder.path().join("conf")).unwrap();
+                let fixture =
+                    Fixture::new(text.lines().filter_map(|line| line.strip_prefix("in    ")));
+                std::fs::create_dir(fixture.folder.path().join("conf")).unwrap();
                 for (name, text) in files.drain(..) {
-                    std::fs::write(rig.folder.path().join(name), text).unwrap();
+                    std::fs::write(fixture.folder.path().join(name), text).unwrap();
                 }
                 let expected: Vec<_> = text.lines().filter(|it| !it.starts_with("in  ")).collect();
-                assert_eq!(rig.run(settings), expected);
+                assert_eq!(fixture.run(settings), expected);
                 examples += 1;
             }
             _ => {}

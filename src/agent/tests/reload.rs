@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::rig::{Script, file_channel, simulated_disk, wait_until};
+use super::fixture::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::{Agent, LifecycleState};
 use crate::component::Progress;
 use crate::engine::disk::sim::{Call, Fault};
@@ -181,7 +181,7 @@ fn a_hung_source_delays_only_its_own_successor() {
         Ok(Progress::Idle)
     });
     let mut running = Running::on(&Host::real(), script, "");
-    running.agent.stop_patience = Duration::from_millis(300);
+    running.agent.stop_timeout = Duration::from_millis(300);
     entered.recv().unwrap();
     let refusal = running.reload("| channels.other.capacity = 500");
     assert!(refusal.starts_with("error: gave up waiting for source `odd`"), "{refusal}");

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::rig::{Script, file_channel, simulated_disk, wait_until};
+use super::fixture::{Script, file_channel, simulated_disk, wait_until};
 use crate::agent::LifecycleState;
 use crate::component::Progress;
 use crate::engine::disk::sim::{Call, Fault};
@@ -67,7 +67,7 @@ fn stopping_does_not_wait_for_a_hung_component() {
         Ok(released.recv().map(|()| Progress::Idle)?)
     });
     let mut agent = script.launch(&Host::real(), BESIDE_A_FLOW);
-    agent.stop_patience = Duration::from_millis(300);
+    agent.stop_timeout = Duration::from_millis(300);
     entered.recv().unwrap();
     let error = agent.stop().unwrap_err().to_string();
     assert!(error.starts_with("gave up waiting for source `odd`"), "{error}");

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use super::rig::wait_until;
+use super::fixture::wait_until;
 use crate::agent::{Agent, Edit, Watch};
 use crate::config::CONF_DIR_PROPERTY;
 

@@ -63,7 +63,7 @@ impl Input {
         if let Some(why) = start.not_text {
             return Err(format!("cannot send {name}: {why}").into());
         }
-        pending.drain(..start.mark_len);
+        pending.drain(..start.bom_len);
         let mut cutter = Cutter::new(format, start, limit);
         let (mut is_last, mut splits, mut undecodable) = (false, 0, 0);
         loop {

@@ -13,7 +13,7 @@ use crate::engine::channel::{CheckpointUse, Error, Fault, FileConfig};
 use crate::source::positions::positions;
 
 /// The most segments, and positions of one source, that the text lists. The JSON has them all.
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 pub(super) fn write_text(
     out: &mut impl Write,
@@ -26,7 +26,7 @@ pub(super) fn write_text(
     let mut row = |label: &str, text: String| writeln!(out, "  {label:<14}{text}");
     let size = HumanBytes(report.segments.iter().map(|segment| segment.len).sum());
     row("segments", format!("{}, of {size}", report.segments.len()))?;
-    for segment in report.segments.iter().take(MOST_LISTED) {
+    for segment in report.segments.iter().take(MAX_LISTED) {
         let name = segment.file.file_name().unwrap_or_default().display();
         row("", format!("{name}: {} waiting", segment.waiting))?;
     }
@@ -38,15 +38,15 @@ pub(super) fn write_text(
     }
     for (source, cursor) in &report.cursors {
         let (source, positions) = (source.escape_debug(), positions(cursor));
-        for position in positions.iter().take(MOST_LISTED) {
+        for position in positions.iter().take(MAX_LISTED) {
             row("cursor", format!("{source}: {position}"))?;
         }
-        if positions.len() > MOST_LISTED {
+        if positions.len() > MAX_LISTED {
             row(
                 "cursor",
                 format!(
                     "{source}: {} more; see `flumers cursor show`",
-                    positions.len() - MOST_LISTED
+                    positions.len() - MAX_LISTED
                 ),
             )?;
         }

@@ -21,7 +21,7 @@ use lines::{Audit, LogWriter, bytes_in};
 /// A round ends once its log has this size. The channel and the output may each hold as much.
 const ROUND_BYTES: u64 = 16 << 20;
 /// How long an agent may show no progress before it counts as stuck.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub(crate) enum Failure {
     Inexact(Audit),
     #[error("an agent ended unexpectedly ({0})")]
     Exited(ExitStatus),
-    #[error("an agent made no progress for {} seconds", PATIENCE.as_secs())]
+    #[error("an agent made no progress for {} seconds", TIMEOUT.as_secs())]
     Stuck,
     #[error("interrupted before the audit")]
     Interrupted,
@@ -149,7 +149,7 @@ impl<'a> LiveTest<'a> {
         self.wait_for_output(&mut agent, folder, |_| log.has_reached(&folder.join(OUTPUT)))?;
         agent.ask_to_stop()?;
         let asked = Instant::now();
-        while asked.elapsed() < PATIENCE {
+        while asked.elapsed() < TIMEOUT {
             match self.watch(&mut agent) {
                 Err(Failure::Exited(status)) if status.success() => return Ok(()),
                 watched => watched?,
@@ -170,7 +170,7 @@ impl<'a> LiveTest<'a> {
             let now = bytes_in(&folder.join(OUTPUT));
             if now != delivered {
                 (delivered, changed) = (now, Instant::now());
-            } else if changed.elapsed() > PATIENCE {
+            } else if changed.elapsed() > TIMEOUT {
                 return Err(Failure::Stuck);
             }
         }

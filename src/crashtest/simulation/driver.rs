@@ -13,7 +13,7 @@ use super::{Build, Counterexample, WORKLOADS};
 use crate::engine::disk::sim::{Call, Fault, Odds, Survival};
 
 /// More calm steps than this without finishing, and the workload is stuck.
-const PATIENCE: usize = 3000;
+const MAX_STEPS: usize = 3000;
 
 /// Actors that use the product, and the model that judges what it does.
 pub(super) trait Workload {
@@ -25,15 +25,15 @@ pub(super) trait Workload {
 
     /// Brings in no new work, and takes a step toward finishing what there is. Says whether all is
     /// finished and as the model expects; if not, what is outstanding.
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling>;
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown>;
 }
 
-pub(super) enum Settling {
+pub(super) enum WindDown {
     Done,
     Awaiting(&'static str),
 }
 
-/// Everything that decides a run: a seed and, in a sweep, one mishap more than the seed brings.
+/// Everything that decides a run: a seed and, in a sweep, one fault more than the seed brings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Case {
     pub seed: u64,
@@ -90,8 +90,8 @@ impl Case {
     }
 }
 
-/// How hostile one run is. Each figure is the mean number of steps between two such mishaps.
-struct Climate {
+/// How often faults strike in one run. Each figure is the mean number of steps between two such faults.
+struct FaultRates {
     steps: usize,
     crash: u32,
     error: Option<u32>,
@@ -99,10 +99,10 @@ struct Climate {
     odds: Odds,
 }
 
-impl Climate {
-    fn new(world: &mut World) -> Climate {
+impl FaultRates {
+    fn new(world: &mut World) -> FaultRates {
         let length = if world.one_in(500) { 20 } else { 1 };
-        Climate {
+        FaultRates {
             steps: world.rng.usize(15..110) * length,
             crash: world.pick(&[15, 30, 30, 60, 200]),
             error: world.pick(&[None, None, Some(15), Some(50)]),
@@ -125,17 +125,17 @@ struct Driver {
 impl Driver {
     fn run(case: Case, script: Option<&[u16]>) -> Verdict<Outcome> {
         let mut world = World::new(Rng::with_seed(case.seed));
-        let climate = Climate::new(&mut world);
+        let fault_rates = FaultRates::new(&mut world);
         let disk = world.machine.disk.clone();
         case.fault.inspect(|&(fault, call)| disk.fault_at(call, fault));
         world.target = case.target;
         let workload = case.workload().1(&mut world)?;
         let mut driver = Driver { case, world, workload, is_stormy: true };
 
-        disk.set_odds(climate.odds);
-        for step in 0..script.map_or(climate.steps, <[u16]>::len) {
+        disk.set_odds(fault_rates.odds);
+        for step in 0..script.map_or(fault_rates.steps, <[u16]>::len) {
             script.inspect(|script| driver.world.rng.seed(script[step].into()));
-            driver.meddle(&climate)?;
+            driver.meddle(&fault_rates)?;
             driver.attempt(|workload, world| workload.step(world))?;
         }
 
@@ -143,17 +143,17 @@ impl Driver {
         driver.is_stormy = false;
         disk.set_odds(Odds::default());
         driver.world.free_all_space()?;
-        driver.settle()?;
+        driver.wind_down()?;
         // Whatever was promised must now be on the medium itself.
         driver.restart(Some(Survival::Nothing))?;
-        driver.settle()?;
+        driver.wind_down()?;
         Ok(driver.outcome())
     }
 
-    fn meddle(&mut self, climate: &Climate) -> Verdict {
+    fn meddle(&mut self, fault_rates: &FaultRates) -> Verdict {
         let world = &mut self.world;
         let disk = world.machine.disk.clone();
-        if world.one_in(climate.crash) {
+        if world.one_in(fault_rates.crash) {
             match world.rng.u8(..6) {
                 0 => disk.kill(),
                 // Just before a sync is when the most is at stake.
@@ -162,7 +162,7 @@ impl Driver {
                 _ => disk.fault_at(disk.calls() + world.rng.u64(..20), Fault::Kill),
             }
         }
-        if climate.error.is_some_and(|steps| world.one_in(steps)) {
+        if fault_rates.error.is_some_and(|steps| world.one_in(steps)) {
             let fault = world.pick(&[Fault::Io, Fault::NoSpace]);
             match world.pick(&[None, None, Some(Call::Sync), Some(Call::Sync), Some(Call::SyncDir)])
             {
@@ -173,7 +173,7 @@ impl Driver {
         if disk.failed_syncs() > 0 && world.one_in(10) {
             disk.evict(world.rng.bool());
         }
-        if climate.shortage.is_some_and(|steps| world.one_in(steps)) {
+        if fault_rates.shortage.is_some_and(|steps| world.one_in(steps)) {
             if world.is_short_of_space && world.rng.bool() {
                 world.free_all_space()?;
             } else {
@@ -192,8 +192,8 @@ impl Driver {
     ) -> Verdict<Option<T>> {
         self.world.machine.clock.advance(Duration::from_millis(1));
         let result =
-            self.world.witness(()).and_then(|()| piece(&mut *self.workload, &mut self.world));
-        match result.and_then(|value| self.world.witness(value)) {
+            self.world.unless_dead(()).and_then(|()| piece(&mut *self.workload, &mut self.world));
+        match result.and_then(|value| self.world.unless_dead(value)) {
             Err(Stop::Died) => {
                 let last_call = self.world.machine.disk.calls().wrapping_sub(1);
                 let cuts_power = match self.case.fault {
@@ -230,12 +230,12 @@ impl Driver {
         Ok(())
     }
 
-    fn settle(&mut self) -> Verdict {
+    fn wind_down(&mut self) -> Verdict {
         let mut outstanding = "a process that stays alive";
-        for _ in 0..PATIENCE {
-            match self.attempt(|workload, world| workload.settle(world))? {
-                Some(Settling::Done) => return Ok(()),
-                Some(Settling::Awaiting(what)) => outstanding = what,
+        for _ in 0..MAX_STEPS {
+            match self.attempt(|workload, world| workload.wind_down(world))? {
+                Some(WindDown::Done) => return Ok(()),
+                Some(WindDown::Awaiting(what)) => outstanding = what,
                 None => {}
             }
         }

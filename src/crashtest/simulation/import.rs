@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::flow::{Destination, StartSink, rolled};
 use super::site::Site;
 use super::world::{Mix, Moment, Verdict, World, require};
@@ -107,7 +107,7 @@ impl Migration {
         }
         if self.agent.is_none() {
             self.opened = world.now();
-            match world.witness(Lock::acquire(&world.host, &self.site.config))? {
+            match world.unless_dead(Lock::acquire(&world.host, &self.site.config))? {
                 Ok(_lock) => match self.site.open(world)? {
                     Ok(channel) => {
                         self.agent = Some(Agent { import: None, sink: None, channel, _lock });
@@ -135,7 +135,7 @@ impl Migration {
                 started.map(|started| *import = Some(started))
             }
         };
-        if let Err(failure) = world.witness(stepped)? {
+        if let Err(failure) = world.unless_dead(stepped)? {
             *import = None;
             world.excuse("the import", &failure, self.opened)?;
         } else if import.as_ref().is_some_and(Import::is_finished) {
@@ -155,7 +155,7 @@ impl Migration {
                 Ok(Progress::Busy)
             }),
         };
-        match world.witness(stepped)? {
+        match world.unless_dead(stepped)? {
             Ok(progress) => Ok(progress != Progress::Busy),
             Err(failure) => {
                 *sink = None;
@@ -189,17 +189,17 @@ impl Workload for Migration {
         Ok(())
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         world.pass_time(Duration::from_millis(200));
         let is_quiet =
             self.tend_agent(world)? & self.step_import(world)? & self.step_sink(world)?;
         let Some(Agent { channel, .. }) = &self.agent else {
-            return Ok(Settling::Awaiting("the channel to open"));
+            return Ok(WindDown::Awaiting("the channel to open"));
         };
         while channel.step() {}
         let stats = channel.stats();
         if !is_quiet || stats.waiting > 0 {
-            return Ok(Settling::Awaiting("the import and the sink to finish"));
+            return Ok(WindDown::Awaiting("the import and the sink to finish"));
         }
         let arrived = String::from_utf8_lossy(&self.destination.read(world)?.concat()).into_owned();
         let (arrived, queued) = (Vec::from_iter(arrived.lines()), self.flume.queued());
@@ -207,6 +207,6 @@ impl Workload for Migration {
         require!(arrived == queued, "Flume left {queued:?}, and {arrived:?} arrived");
         require!(stats.possible_duplicates == 0, "the import was in doubt without a cause");
         world.coverage.add("lines delivered", arrived.len() as u64);
-        Ok(Settling::Done)
+        Ok(WindDown::Done)
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::site::Site;
 use super::world::{Moment, Stop, Verdict, World, require};
 use crate::config::Section;
@@ -90,7 +90,7 @@ impl Replays {
             Ok(()) => work(self, world)?,
             Err(error) => Err(error),
         };
-        match world.witness(done)? {
+        match world.unless_dead(done)? {
             Ok(value) => return Ok(Some(value)),
             Err(error) if error.kind() == ErrorKind::Full => return Ok(None),
             Err(error) => world.excuse("a channel", &error, self.opened)?,
@@ -162,7 +162,7 @@ impl Replays {
             let mut sink = self.channels[at].consumer("k")?;
             Ok((sink.state()?, sink.next_events(5)?, sink))
         };
-        let (mut had, events, mut sink) = match world.witness(take())? {
+        let (mut had, events, mut sink) = match world.unless_dead(take())? {
             Ok(taken) => taken,
             Err(error) => return Ok(Err(error)),
         };
@@ -192,7 +192,7 @@ impl Replays {
             chosen: None,
         };
         let mut done = Replayed::default();
-        let ended = world.witness(replay.run(0..u64::MAX, &mut done))?;
+        let ended = world.unless_dead(replay.run(0..u64::MAX, &mut done))?;
         require!(done.refused.is_empty(), "a replay refuses letters: {:?}", done.refused);
         world.coverage.add("replay: events put back", done.put.values().sum());
         world.coverage.add("replay: events rejected again", done.rejected_again);
@@ -239,14 +239,14 @@ impl Workload for Replays {
         self.sites.iter_mut().try_for_each(|site| site.meddle(world))
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         world.pass_time(Duration::from_secs(1));
         let is_done = self.with_channels(world, |this, world| {
             let (fed, replayed) = (this.feed(world), this.replay(true, world)?);
             let counts = [this.drain(0, world)?, this.drain(1, world)?];
             // After an error, a letter waits in the annex's log for another try.
-            let shelve = |it: Channel| it.shelve_rejected().map(|()| it.stats().waiting == 0);
-            let annex = this.channels[2].annex().and_then(|it| it.map_or(Ok(true), shelve));
+            let store_all = |it: Channel| it.store_rejected().map(|()| it.stats().waiting == 0);
+            let annex = this.channels[2].annex().and_then(|it| it.map_or(Ok(true), store_all));
             this.channels.iter().for_each(|channel| while channel.step() {});
             let is_empty = matches!(annex, Ok(true))
                 && this.channels[..2]
@@ -263,8 +263,8 @@ impl Workload for Replays {
             Ok(Ok(true))
         })?;
         if is_done != Some(true) {
-            return Ok(Settling::Awaiting("every letter to be replayed and delivered"));
+            return Ok(WindDown::Awaiting("every letter to be replayed and delivered"));
         }
-        self.check_annex(world).map(|()| Settling::Done)
+        self.check_annex(world).map(|()| WindDown::Done)
     }
 }

@@ -39,7 +39,7 @@ impl Site {
     }
 
     pub fn open(&self, world: &mut World) -> Verdict<Result<Channel, Error>> {
-        let opened = world.witness(Channel::open_on(&world.host, &self.config))?;
+        let opened = world.unless_dead(Channel::open_on(&world.host, &self.config))?;
         if opened.is_ok() {
             world.note("recoveries");
         }

@@ -131,7 +131,7 @@ fn struck(seed: u64, strike: &str, at: u64) -> Case {
         "Io" => Fault::Io,
         "NoSpace" => Fault::NoSpace,
         "Flip" => return Case { target: Some(at), ..Case::of(seed) },
-        _ => panic!("no mishap is called {strike}"),
+        _ => panic!("no fault is called {strike}"),
     };
     Case { fault: Some((fault, at)), cuts_power: strike == "PowerCut", ..Case::of(seed) }
 }

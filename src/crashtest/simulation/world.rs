@@ -102,7 +102,7 @@ impl World {
     }
 
     /// Passes on what the code under test returned, unless it died first.
-    pub fn witness<T>(&self, result: T) -> Verdict<T> {
+    pub fn unless_dead<T>(&self, result: T) -> Verdict<T> {
         if self.is_dead() { Err(Stop::Died) } else { Ok(result) }
     }
 
@@ -112,7 +112,7 @@ impl World {
 
     /// Accepts a failure only if the disk has given cause for one `since`.
     pub fn excuse(&mut self, who: &str, failure: &dyn Display, since: Moment) -> Verdict {
-        self.witness(())?;
+        self.unless_dead(())?;
         let failure = failure.to_string();
         tracing::debug!("{who} failed: {failure}");
         let had_cause = since.0.is_none() || since != self.now();

@@ -56,7 +56,7 @@ impl Annex {
             return Ok(channel.clone());
         }
         let channel = Channel::open_on(host, &self.config)?;
-        channel.shelve_rejected()?;
+        channel.store_rejected()?;
         Ok(open.insert(channel).clone())
     }
 
@@ -115,7 +115,7 @@ impl Channel {
             let room = core.reserve(&Arc::new(rejected.clone()), PAUSE, Oversize::AdmitWhenEmpty);
             core.wait(core.submit(room?.into_commit(Vec::new()))?)?;
             // They are safe in its log, and the next opening does this again.
-            let _ = channel.shelve_rejected();
+            let _ = channel.store_rejected();
             Ok::<_, Error>(true)
         };
         keep().or_else(|error| {
@@ -160,7 +160,7 @@ impl Channel {
     }
 
     /// Moves an annex's events to its dead-letter store, as far as that has room.
-    pub(crate) fn shelve_rejected(&self) -> Result<(), Error> {
+    pub(crate) fn store_rejected(&self) -> Result<(), Error> {
         self.core().shared.update(|queue| queue.retry_postponed(0..u64::MAX));
         while self.wait_for_events(Duration::ZERO)? && self.take().next_events(1)?.is_none() {}
         self.core().flushed().map(drop)

@@ -229,7 +229,7 @@ impl Consumer {
         }
         let transaction = self.channel().core().submit_changes(changes)?;
         self.duplicates = 0;
-        Ticket { parts: vec![(self.channel().clone(), transaction)], ballot: None }.hurried()
+        Ticket { parts: vec![(self.channel().clone(), transaction)], barrier: None }.hurried()
     }
 
     /// The events marked dead that the open take still holds.

@@ -160,11 +160,11 @@ impl Core {
         Ok(())
     }
 
-    /// Waits up to `patience` for room for `batch`. An empty batch needs none.
+    /// Waits up to `max_wait` for room for `batch`. An empty batch needs none.
     pub fn reserve(
         &self,
         batch: &Arc<Batch>,
-        patience: Duration,
+        max_wait: Duration,
         oversize: Oversize,
     ) -> Result<Reservation<'_>, Error> {
         if batch.is_empty() {
@@ -199,7 +199,7 @@ impl Core {
                 return Err(full);
             }
             let left =
-                patience.saturating_sub(waiting_since.get_or_insert_with(Instant::now).elapsed());
+                max_wait.saturating_sub(waiting_since.get_or_insert_with(Instant::now).elapsed());
             if left.is_zero() {
                 return Err(full);
             }
@@ -285,9 +285,9 @@ impl Core {
         while queue.committed < number {
             queue.check_open()?;
             if queue.writing {
-                let berth = queue.sleepers.add(number);
+                let key = queue.waiters.add(number);
                 MutexGuard::unlocked(queue, std::thread::park);
-                queue.sleepers.remove(berth);
+                queue.waiters.remove(key);
             } else {
                 self.lead(queue, |store| store.step());
             }
@@ -322,7 +322,7 @@ impl Core {
             })
         });
         queue.writing = false;
-        queue.sleepers.wake_successor();
+        queue.waiters.wake_successor();
         self.shared.changed.notify_all();
         worked
     }
@@ -361,7 +361,7 @@ impl Reservation<'_> {
     /// Turns the reservation into a transaction, which then owns the room.
     pub fn into_commit(mut self, changes: Vec<Change>) -> Commit {
         let reserved = std::mem::take(&mut self.load);
-        Commit { batch: self.batch.take(), changes, reserved, ballot: None }
+        Commit { batch: self.batch.take(), changes, reserved, barrier: None }
     }
 }
 

@@ -181,7 +181,7 @@ impl Store for MemoryStore {
     }
 
     fn step(&self) -> Result<bool, Error> {
-        let mut ballots = Vec::new();
+        let mut barriers = Vec::new();
         let worked = self.shared.update(|queue| {
             let mut ledger = self.ledger.lock();
             let worked = !queue.pending.is_empty();
@@ -189,12 +189,12 @@ impl Store for MemoryStore {
                 queue.used_bytes =
                     queue.used_bytes + commit.reserved.bytes - refund(queue, &commit);
                 let first = ledger.admit(&commit);
-                ballots.extend(queue.apply(commit, first));
+                barriers.extend(queue.apply(commit, first));
             }
             ledger.settle(&queue.state);
             worked
         });
-        ballots.iter().for_each(|ballot| ballot.vote());
+        barriers.iter().for_each(|barrier| barrier.arrive());
         Ok(worked)
     }
 

@@ -15,25 +15,25 @@ mod change;
 mod consumer;
 mod core;
 mod cursors;
+mod dead_letter_replay;
 mod error;
 mod fanout;
 mod file;
-mod heir;
+mod hook;
 mod marks;
 mod memory;
 mod producer;
 mod put;
 mod queue;
 mod ranges;
-mod revival;
-mod sequel;
-mod sleepers;
 mod state;
 pub(crate) mod store;
 mod take;
 mod tap;
 mod ticket;
+mod transfer;
 mod vitals;
+mod waiters;
 
 use std::fmt;
 use std::sync::Arc;
@@ -51,13 +51,13 @@ pub(crate) use file::{
     summarise,
 };
 pub use file::{FileConfig, OnCorruption};
+pub(crate) use hook::CommitHook;
 pub use marks::{Edits, Marks};
 pub use memory::MemoryConfig;
 pub use producer::Producer;
 pub use put::Put;
 use queue::Claim;
 pub(crate) use ranges::Ranges;
-pub(crate) use sequel::Sequel;
 pub use take::{Events, Take};
 pub(crate) use tap::Tap;
 pub use ticket::Ticket;
@@ -250,7 +250,9 @@ impl Channel {
             .sources
             .iter()
             .filter(|(name, it)| !it.cursor.is_empty() && *name != INPUTS);
-        kept.map(|(name, _)| name.clone()).filter(|it| !it.starts_with(revival::REPLAYER)).collect()
+        kept.map(|(name, _)| name.clone())
+            .filter(|it| !it.starts_with(dead_letter_replay::REPLAYER))
+            .collect()
     }
 
     /// The committed cursor of `source`, which may be running.

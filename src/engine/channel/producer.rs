@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use super::change::Change;
 use super::core::Oversize;
 use super::error::{Error, ErrorKind};
-use super::fanout::{Ballot, reserve_numbers, resume};
+use super::fanout::{CommitBarrier, reserve_numbers, resume};
+use super::hook::{CommitHook, CommitHooks};
 use super::marks::{Edits, Marks};
 use super::queue::Claim;
-use super::sequel::{Sequel, Sequels};
 use super::store::Medium;
 use super::ticket::Ticket;
 use super::{Channel, Claimed};
@@ -37,7 +37,7 @@ pub struct Producer {
     channels: Vec<Channel>,
     /// Locked while a batch is queued, so that every channel gets the batches in one order.
     newest: Mutex<Newest>,
-    sequels: Arc<Sequels>,
+    hooks: Arc<CommitHooks>,
     oversize: Mutex<Oversize>,
     _claims: Vec<Claimed>,
 }
@@ -76,7 +76,7 @@ impl Producer {
             name: name.to_owned(),
             channels: channels.to_vec(),
             newest: Mutex::new(Newest { batch, ticket: Ticket::default() }),
-            sequels: Arc::default(),
+            hooks: Arc::default(),
             oversize: Mutex::new(Oversize::AdmitWhenEmpty),
             _claims: claims,
         })
@@ -99,16 +99,16 @@ impl Producer {
         self.submit_shares(&vec![batch.into(); self.channels.len()], cursor, Duration::MAX, None)
     }
 
-    /// As `submit`, with one share for each channel, waiting for room no longer than `patience`.
-    /// The `sequel` runs once the batch has committed.
+    /// As `submit`, with one share for each channel, waiting for room no longer than `max_wait`.
+    /// The `hook` runs once the batch has committed.
     pub(crate) fn submit_shares(
         &self,
         shares: &[Arc<Batch>],
         cursor: &Edits,
-        patience: Duration,
-        sequel: Option<Sequel>,
+        max_wait: Duration,
+        hook: Option<CommitHook>,
     ) -> Result<Ticket, Error> {
-        self.submit_shares_after(|| Ok(()), shares, cursor, patience, sequel)
+        self.submit_shares_after(|| Ok(()), shares, cursor, max_wait, hook)
     }
 
     /// As `submit_shares`. The `prelude` runs once there is room, and nothing is stored if it fails.
@@ -117,8 +117,8 @@ impl Producer {
         prelude: impl FnOnce() -> Result<(), Error>,
         shares: &[Arc<Batch>],
         cursor: &Edits,
-        patience: Duration,
-        sequel: Option<Sequel>,
+        max_wait: Duration,
+        hook: Option<CommitHook>,
     ) -> Result<Ticket, Error> {
         assert_eq!(shares.len(), self.channels.len(), "one share for each channel");
         // One order for all sources, or two could each hold the room that the other waits for.
@@ -142,18 +142,18 @@ impl Producer {
         let (mut rooms, oversize) = (Vec::new(), *self.oversize.lock());
         for at in order {
             let (channel, core) = (&self.channels[at], self.channels[at].core());
-            let patience = patience.min(core.limits().keep_alive);
-            rooms.push((channel, core.reserve(&shares[at], patience, oversize)?));
+            let max_wait = max_wait.min(core.limits().keep_alive);
+            rooms.push((channel, core.reserve(&shares[at], max_wait, oversize)?));
             core.check_marks(&[change(0, cursor)])?;
         }
         prelude()?;
 
         let mut newest = self.newest.lock();
         newest.batch += 1;
-        let has_sequels = sequel.is_some() || !self.sequels.is_empty();
-        let ballot = (fans_out || has_sequels)
-            .then(|| Ballot::new(&self.name, newest.batch, &self.channels, &self.sequels));
-        let mut ticket = Ticket { parts: Vec::new(), ballot: ballot.clone() };
+        let has_hooks = hook.is_some() || !self.hooks.is_empty();
+        let barrier = (fans_out || has_hooks)
+            .then(|| CommitBarrier::new(&self.name, newest.batch, &self.channels, &self.hooks));
+        let mut ticket = Ticket { parts: Vec::new(), barrier: barrier.clone() };
         for (channel, room) in rooms {
             let mut changes = Vec::from_iter(fans_out.then(|| {
                 // Recording this keeps recovery's list of open batches short.
@@ -163,7 +163,7 @@ impl Producer {
             let none = Edits::new();
             changes.push(change(newest.batch, if apart { &none } else { cursor }));
             let mut commit = room.into_commit(changes);
-            commit.ballot = ballot.clone();
+            commit.barrier = barrier.clone();
             let mut transaction = channel.core().submit(commit)?;
             if apart {
                 transaction = channel.core().submit_changes(vec![change(newest.batch, cursor)])?;
@@ -175,19 +175,19 @@ impl Producer {
             ticket.parts.push((channel.clone(), transaction));
         }
         newest.ticket = ticket.clone();
-        if let Some(sequel) = sequel {
-            self.sequels.push(newest.batch, sequel);
+        if let Some(hook) = hook {
+            self.hooks.push(newest.batch, hook);
         }
         drop(newest);
         let ticket = ticket.hurried()?;
-        if has_sequels {
+        if has_hooks {
             let is_early = planted!(OptionalBeforeCommit);
-            self.sequels.run_through(if is_early {
+            self.hooks.run_through(if is_early {
                 u64::MAX
             } else {
                 self.decided_in(&self.channels[0])
             });
-            if self.sequels.are_too_many() {
+            if self.hooks.are_too_many() {
                 ticket.wait()?;
             }
         }
@@ -251,8 +251,8 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        if !self.sequels.is_empty() && self.flush().is_err() {
-            self.sequels.run_through(self.decided_in(&self.channels[0]));
+        if !self.hooks.is_empty() && self.flush().is_err() {
+            self.hooks.run_through(self.decided_in(&self.channels[0]));
         }
     }
 }

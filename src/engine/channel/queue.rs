@@ -10,11 +10,11 @@ use parking_lot::{Condvar, Mutex};
 use super::cache::{Cache, Numbered};
 use super::change::Change;
 use super::error::Error;
-use super::fanout::Ballot;
+use super::fanout::CommitBarrier;
 use super::ranges::{Ranges, Span};
-use super::sleepers::Sleepers;
 use super::state::{State, acknowledged_by};
 use super::tap::Taps;
+use super::waiters::Waiters;
 use crate::engine::event::Batch;
 use crate::engine::host::{Signal, Throttle, WeakSignal};
 
@@ -49,7 +49,7 @@ pub(crate) struct Queue {
     pub marks_size: usize,
     /// Whether some thread is doing the store's work.
     pub writing: bool,
-    pub sleepers: Sleepers,
+    pub waiters: Waiters,
     /// Once set, no more is submitted. So no transaction is told of the close and still commits.
     pub closing: Option<Error>,
     /// Once set, nothing more is accepted.
@@ -66,7 +66,7 @@ pub(crate) struct Commit {
     pub batch: Option<Arc<Batch>>,
     pub changes: Vec<Change>,
     pub reserved: Load,
-    pub ballot: Option<Arc<Ballot>>,
+    pub barrier: Option<Arc<CommitBarrier>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -113,10 +113,10 @@ impl Shared {
         if !queue.available.is_empty() || queue.ended.is_some() {
             queue.watchers.retain(WeakSignal::raise);
         }
-        let settled = if queue.ended.is_some() { u64::MAX } else { queue.committed };
-        let sleepers = queue.sleepers.take_through(settled);
+        let finished = if queue.ended.is_some() { u64::MAX } else { queue.committed };
+        let waiters = queue.waiters.take_through(finished);
         drop(queue);
-        sleepers.iter().for_each(Thread::unpark);
+        waiters.iter().for_each(Thread::unpark);
         self.changed.notify_all();
         result
     }
@@ -163,9 +163,9 @@ impl Queue {
     }
 
     /// Makes the oldest uncommitted transaction committed, its events numbered from `first`.
-    /// Call it within [`Shared::update`], and cast the returned ballot's vote after that.
+    /// Call it within [`Shared::update`], and arrive at the returned barrier after that.
     #[must_use]
-    pub fn apply(&mut self, commit: Commit, first: u64) -> Option<Arc<Ballot>> {
+    pub fn apply(&mut self, commit: Commit, first: u64) -> Option<Arc<CommitBarrier>> {
         let mut events = first..first;
         if let Some(batch) = commit.batch {
             let numbered = Numbered { first, batch };
@@ -180,7 +180,7 @@ impl Queue {
         gone.iter().for_each(|span| self.cache.forget(span, &self.state.waiting));
         self.unreserve(commit.reserved);
         self.committed += 1;
-        commit.ballot
+        commit.barrier
     }
 
     /// The events that `changes` take out of the channel.

@@ -12,7 +12,7 @@ use crate::engine::event::{Batch, Event, EventRef};
 
 /// The most rejected events that one take moves to the dead-letter store. Each costs a sync, and a
 /// sink must get back to its other work.
-const MAX_BURIED: u64 = 256;
+const MAX_DEAD_LETTERED: u64 = 256;
 
 /// Events that leave a channel together or not at all. No other take sees them meanwhile. Dropping
 /// it rolls it back: its events are the next to be taken again, in their order.
@@ -108,25 +108,25 @@ impl Events {
     }
 }
 
-/// Events hidden from other takes, until a transaction settles them or they are given back.
+/// Events hidden from other takes, until a transaction acknowledges them or they are given back.
 #[derive(Debug)]
 pub(super) struct Held {
     pub channel: Channel,
     pub events: Sequence,
     /// How many rejected events this take has come across.
-    buried: u64,
+    dead_lettered: u64,
 }
 
 impl Held {
     pub fn new(channel: Channel) -> Held {
-        Held { channel, events: Sequence::default(), buried: 0 }
+        Held { channel, events: Sequence::default(), dead_lettered: 0 }
     }
 
     pub fn next(&mut self, most: u64) -> Result<Option<Events>, Error> {
         let core = self.channel.core();
         let mut loaded: Option<Numbered> = None;
         if self.events.is_empty() {
-            self.buried = 0;
+            self.dead_lettered = 0;
         }
         loop {
             let mut guard = core.shared.queue.lock();
@@ -148,7 +148,7 @@ impl Held {
             };
             let first_rejected = numbered.first + numbered.batch.accepted() as u64;
             if oldest.start >= first_rejected {
-                let allowed = oldest.start + MAX_BURIED - self.buried;
+                let allowed = oldest.start + MAX_DEAD_LETTERED - self.dead_lettered;
                 let end = oldest.end.min(numbered.span().end).min(allowed);
                 let rejected = Events::new(numbered, oldest.start..end);
                 if rejected.is_empty() {
@@ -159,8 +159,8 @@ impl Held {
                 }
                 queue.available.remove(rejected.numbers());
                 drop(guard);
-                self.buried += rejected.len() as u64;
-                match bury(&self.channel, &rejected) {
+                self.dead_lettered += rejected.len() as u64;
+                match dead_letter(&self.channel, &rejected) {
                     Ok(()) => core.shared.update(|queue| queue.retry_postponed(0..u64::MAX)),
                     Err(error) => postpone(&self.channel, &rejected, &error),
                 }
@@ -193,7 +193,7 @@ impl Held {
 
 /// Moves events that an interceptor rejected to the dead-letter store, in a transaction of their
 /// own. They have been hidden from other takes, and stay so after an error.
-fn bury(channel: &Channel, rejected: &Events) -> Result<(), Error> {
+fn dead_letter(channel: &Channel, rejected: &Events) -> Result<(), Error> {
     let (core, numbers) = (channel.core(), Ranges::from_iter([rejected.numbers()]));
     let letter = |((event, number), position)| DeadLetter {
         number,

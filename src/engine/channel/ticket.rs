@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Channel;
 use super::error::Error;
-use super::fanout::Ballot;
+use super::fanout::CommitBarrier;
 
 /// A submitted transaction. It commits whether or not the ticket is kept.
 ///
@@ -13,7 +13,7 @@ use super::fanout::Ballot;
 #[derive(Clone, Debug, Default)]
 pub struct Ticket {
     pub(super) parts: Vec<(Channel, u64)>,
-    pub(super) ballot: Option<Arc<Ballot>>,
+    pub(super) barrier: Option<Arc<CommitBarrier>>,
 }
 
 impl Ticket {
@@ -24,7 +24,7 @@ impl Ticket {
             channel.core().wait(*transaction)?;
         }
         // The last writer announces this too, but the caller may look before it has.
-        self.ballot.iter().for_each(|ballot| ballot.announce());
+        self.barrier.iter().for_each(|barrier| barrier.announce());
         Ok(())
     }
 

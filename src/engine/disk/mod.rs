@@ -1,4 +1,4 @@
-//! The one door to files: the channel's own, tailed ones and output.
+//! The one interface to files: the channel's own, tailed ones and output.
 //!
 //! Nothing written through this interface is durable until [`File::sync`] returns, and no create,
 //! rename or removal is durable until [`Disk::sync_dir`] returns for its folder. The crash harness
@@ -235,7 +235,7 @@ impl dyn Disk + '_ {
     /// Durably replaces a file's content: a crash leaves the old bytes or the new, never a mix.
     pub fn replace(&self, path: &Path, bytes: &[u8], access: Access) -> Result<(), DiskError> {
         let aside = aside_of(path);
-        // A leftover may hold pages whose sync once failed, so it is not reused.
+        // An earlier one may hold pages whose sync once failed, so it is not reused.
         self.remove(&aside).doing("remove", &aside).or_absent()?;
         let file = self.open(&aside, Mode::CreateNew(access)).doing("create", &aside)?;
         file.write_all_at(bytes, 0).doing("write", &aside)?;

@@ -15,7 +15,7 @@ use super::{Access, Disk, Entry, File, Kind, Mapping, Mode, Stat};
 
 /// Each prefetch under way holds a clone.
 static PREFETCHES: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-const MOST_PREFETCHES: usize = 4;
+const MAX_PREFETCHES: usize = 4;
 
 pub(crate) struct RealDisk;
 
@@ -103,7 +103,7 @@ impl Disk for RealDisk {
     }
 
     fn prefetch(&self, path: &Path) {
-        if Arc::strong_count(&PREFETCHES) > MOST_PREFETCHES {
+        if Arc::strong_count(&PREFETCHES) > MAX_PREFETCHES {
             return;
         }
         let permit = Arc::clone(&PREFETCHES);

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 /// A change through a file's name, as by `truncate`, looks like a write that is never closed.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(crate) struct Writers {
     inotify: OwnedFd,
@@ -64,7 +64,7 @@ impl Writers {
                 }
             }
         }
-        self.open.retain(|_, sign| now - sign.seen_at < PATIENCE);
+        self.open.retain(|_, sign| now - sign.seen_at < TIMEOUT);
     }
 
     /// As of the last refresh, for a file of `len` bytes.

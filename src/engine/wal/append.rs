@@ -21,7 +21,7 @@ const WRITE_BEHIND: u64 = 1 << 20;
 
 /// Names one durable frame, closely enough to tell whether a log still has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct FrameId {
     pub segment: u64,
     pub offset: u64,
     pub payload_checksum: u32,
@@ -29,7 +29,7 @@ pub(crate) struct Mark {
     pub next: Position,
 }
 
-impl Mark {
+impl FrameId {
     /// Whether a log could have reached these numbers.
     pub fn is_plausible(&self) -> bool {
         let Position { offset, sequence, entry } = self.next;
@@ -62,7 +62,7 @@ pub(crate) struct Appender {
     /// The bytes of frames staged since the last sync.
     group_len: u64,
     /// After the last staged frame.
-    staged: Mark,
+    staged: FrameId,
     /// The seal of the segment before the current one, while the disk has no room for it.
     owed: Option<Seal>,
 }
@@ -80,7 +80,7 @@ struct Current {
     file: Box<dyn File>,
     key: SegmentKey,
     /// The last durable frame.
-    durable: Mark,
+    durable: FrameId,
     /// The offset that frames should not pass. One block beyond it is left for the seal.
     limit: u64,
     /// Blocks from here on have never been written, unless by this segment's frames.
@@ -102,7 +102,7 @@ impl Appender {
         let survey = &folders.survey;
         let mut catalog = Catalog { segments: survey.segments.clone(), end: start };
         let mut spares = Spares::new(disk.clone(), folders.dirs(), sizes, survey.spares.clone());
-        let old = tail.map(|tail| settle(&**disk, tail)).transpose()?;
+        let old = tail.map(|tail| repair_tail(&**disk, tail)).transpose()?;
         if let (Some((_, len)), Some(newest)) = (&old, catalog.segments.last_mut()) {
             newest.len = *len;
         }
@@ -128,7 +128,7 @@ impl Appender {
     }
 
     /// The last durable frame.
-    pub fn durable(&self) -> Mark {
+    pub fn durable(&self) -> FrameId {
         self.current.durable
     }
 
@@ -335,7 +335,7 @@ impl Current {
         }
         let payload_checksum = header.payload_checksum;
         let durable =
-            Mark { segment: segment.number, offset: 0, payload_checksum, next: header.next(0) };
+            FrameId { segment: segment.number, offset: 0, payload_checksum, next: header.next(0) };
         let (limit, blank_from) = (spares.segment_len(segment.len) - BLOCK, spare.blank_from);
         Ok(Current { segment, file, key, durable, limit, blank_from })
     }
@@ -370,7 +370,7 @@ impl Seal {
 
 /// Writes the unvouched frames again and wipes what is torn. A sync alone would not do: after a
 /// failed one the kernel holds those pages as clean. Returns the file and its length.
-fn settle(disk: &dyn Disk, tail: &Tail) -> Result<(Box<dyn File>, u64), DiskError> {
+fn repair_tail(disk: &dyn Disk, tail: &Tail) -> Result<(Box<dyn File>, u64), DiskError> {
     let path = &tail.segment.path;
     let file = disk.open(path, Mode::Write).doing("open", path)?;
     let mut len = file.stat().doing("inspect", path)?.len;

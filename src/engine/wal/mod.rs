@@ -21,7 +21,7 @@ mod window;
 
 use std::path::PathBuf;
 
-pub(crate) use append::{Appender, Mark, Tail};
+pub(crate) use append::{Appender, FrameId, Tail};
 pub(crate) use envelope::{Unreadable, decode, encode_into, unwrap, wrap};
 pub(crate) use folders::{Folders, Identity, LOCK_FILE, Missing, Survey};
 #[cfg(any(test, fuzzing))]

@@ -14,7 +14,7 @@ use crate::engine::disk::{Access, Disk, DiskError, Doing, Mode, OrAbsent, parent
 
 /// The two newest segments are always kept, so going on for ever takes a ring of three.
 const RESERVE_FILES: usize = 3;
-const MOST_SPARES: usize = RESERVE_FILES + 2;
+const MAX_SPARES: usize = RESERVE_FILES + 2;
 const RESERVE_LEN: u64 = 512 << 10;
 const FIRST_LEN: u64 = 1 << 20;
 /// Bounds what recovery reads, and how late space comes back.
@@ -105,7 +105,7 @@ impl Spares {
         let mut spare = self.name_in(dir);
         spare.len = file.stat().doing("inspect", from)?.len;
         spare.blank_from = spare.len;
-        let surplus = self.files.len() >= MOST_SPARES && spare.len <= self.files[RESERVE_FILES].len;
+        let surplus = self.files.len() >= MAX_SPARES && spare.len <= self.files[RESERVE_FILES].len;
         let renamed = !surplus
             && match self.disk.rename(from, &spare.path).doing("rename", from) {
                 Err(error) if error.is_out_of_space() => false,
@@ -126,7 +126,7 @@ impl Spares {
     /// Completes the reserve, then has one more spare ready if space allows, and says whether so.
     /// If not, it gives all other space back.
     pub fn replenish(&mut self) -> Result<bool, DiskError> {
-        while self.files.len() > MOST_SPARES {
+        while self.files.len() > MAX_SPARES {
             self.remove(RESERVE_FILES)?;
         }
         let ready = match self.fill_reserve().and_then(|()| self.fill_working()) {

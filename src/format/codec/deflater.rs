@@ -8,7 +8,7 @@ use std::io;
 use flate2::{Compress, Compression, FlushCompress, Status};
 use parking_lot::Mutex;
 
-const MOST_IDLE: usize = 16;
+const MAX_IDLE: usize = 16;
 const WINDOW_BITS: u8 = 15;
 
 static IDLE: Mutex<Vec<Deflater>> = Mutex::new(Vec::new());
@@ -48,7 +48,7 @@ impl Deflater {
         while self.step(&[], FlushCompress::Finish, out)? != Status::StreamEnd {}
         self.1.reset();
         let mut idle = IDLE.lock();
-        if idle.len() == MOST_IDLE {
+        if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
         idle.push(self);

@@ -36,7 +36,7 @@ use crate::engine::host::Host;
 /// back need this much to do as well as on a whole file.
 const PIECE_LEN: usize = 8 << 20;
 /// A file is loose if its seams may make up more than this part of it.
-const MOST_WASTE: u64 = 16;
+const MAX_WASTE: u64 = 16;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Format {
@@ -133,7 +133,7 @@ pub(crate) struct Encoder {
 impl Encoder {
     /// Whether the file, which has come to `len` bytes, is worth repacking.
     pub fn is_loose(&self, len: u64) -> bool {
-        self.waste > len / MOST_WASTE
+        self.waste > len / MAX_WASTE
     }
 }
 

@@ -13,7 +13,7 @@ use crate::format::avro::Schema;
 const URL_HEADER: &str = "flume.avro.schema.url";
 const LITERAL_HEADER: &str = "flume.avro.schema.literal";
 /// The bytes of schemas that are remembered. Senders choose them.
-const MOST_REMEMBERED: usize = 8 << 20;
+const MAX_REMEMBERED: usize = 8 << 20;
 /// How long a URL is taken to hold what it did, and how long after it has failed to answer.
 const FRESH: Duration = Duration::from_secs(1);
 const FRESH_AFTER_FAILURE: Duration = Duration::from_secs(300);
@@ -135,7 +135,7 @@ impl Schemas {
 
     fn make_room(&mut self, key: &str, found: &Found) {
         self.remembered += key.len() + found.as_ref().map_or(256, |it| 256 + it.text.len());
-        if self.remembered > MOST_REMEMBERED {
+        if self.remembered > MAX_REMEMBERED {
             *self = Schemas::new(self.load.clone(), &self.host);
         }
     }

@@ -12,8 +12,8 @@ use crate::format::escapes::{TIMESTAMP_HEADER, read_timestamp};
 
 const KEY_CLASS: &str = "org.apache.hadoop.io.LongWritable";
 const KEY_LEN: usize = 8;
-/// Hadoop's distance between the marks at which a job can split the file.
-const MARK_INTERVAL: usize = 100 << 10;
+/// Hadoop's distance between the markers at which a job can split the file.
+const MARKER_INTERVAL: usize = 100 << 10;
 
 /// It is stored: `docs/internals/stored-data.md` has its numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub(super) struct SequenceFile {
     class: ValueClass,
     codec: Option<Codec>,
     marker: [u8; 16],
-    /// Without a codec: the bytes of the records since the last mark.
+    /// Without a codec: the bytes of the records since the last marker.
     unmarked: usize,
     /// With a codec: the records that are not written yet.
     block: Block,
@@ -97,8 +97,8 @@ impl SequenceFile {
             put_vint(value_lengths, self.class.put(body, values));
             return self.seal_if_full(out);
         }
-        if self.unmarked >= MARK_INTERVAL {
-            self.put_mark(out);
+        if self.unmarked >= MARKER_INTERVAL {
+            self.put_marker(out);
         }
         let start = out.len();
         put_len(out, 0);
@@ -166,7 +166,7 @@ impl SequenceFile {
         let Block { keys, value_lengths, values } = std::mem::take(&mut self.block);
         let count = keys.len() / KEY_LEN;
         if self.unmarked > 0 || count > 0 {
-            self.put_mark(out);
+            self.put_marker(out);
         }
         let Some(codec) = self.codec.filter(|_| count > 0) else { return Ok(()) };
         put_vint(out, count);
@@ -179,7 +179,7 @@ impl SequenceFile {
         Ok(())
     }
 
-    fn put_mark(&mut self, out: &mut Vec<u8>) {
+    fn put_marker(&mut self, out: &mut Vec<u8>) {
         out.extend([0xFF; 4]);
         out.extend(self.marker);
         self.unmarked = 0;

@@ -106,7 +106,7 @@ fn compressed_streams_unpack_to_the_same_text() {
 
 #[test]
 fn sequence_files_have_the_same_header_and_records() {
-    // The header without its marker, then the records or the four columns, without the marks.
+    // The header without its marker, then the records or the four columns, without the markers.
     let contents = |name: &str, file: &[u8]| {
         let (mut rest, mut parts) = (&file[4..], vec![Vec::new(); 4]);
         let skip_name = |rest: &mut &[u8]| *rest = &rest[1 + rest[0] as usize..];
@@ -114,12 +114,12 @@ fn sequence_files_have_the_same_header_and_records() {
         let is_packed = take(&mut rest, 2) == [1, 1];
         (0..u8::from(is_packed)).for_each(|_| skip_name(&mut rest));
         let header = file[..file.len() - rest.len() + 4].to_vec();
-        let mark = [&[0xFF; 4], &take(&mut rest, 20)[4..]].concat();
+        let marker = [&[0xFF; 4], &take(&mut rest, 20)[4..]].concat();
         while !rest.is_empty() {
-            if !rest.starts_with(&mark) {
+            if !rest.starts_with(&marker) {
                 let len = take_int(&mut rest);
                 parts[0].extend(take(&mut rest, 4 + len));
-            } else if take(&mut rest, 20) == mark && is_packed {
+            } else if take(&mut rest, 20) == marker && is_packed {
                 take_vint(&mut rest);
                 for column in &mut parts {
                     let len = take_vint(&mut rest);

@@ -25,19 +25,25 @@ pub(crate) struct Format {
     /// In UTF-16 units, as Java counts.
     pub max_length: Option<usize>,
     pub output: Charset,
-    pub marks: Marks,
+    pub control_chars: ControlChars,
 }
 
 impl Default for Format {
     fn default() -> Format {
         let utf8 = Charset::Other(UTF_8);
-        Format { input: utf8, on_error: None, max_length: None, output: utf8, marks: Marks::Drop }
+        Format {
+            input: utf8,
+            on_error: None,
+            max_length: None,
+            output: utf8,
+            control_chars: ControlChars::Drop,
+        }
     }
 }
 
 /// What becomes of the CRs, byte-order marks, NULs and Ctrl-Zs that are no part of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Marks {
+pub(crate) enum ControlChars {
     Drop,
     DropLastReturn,
     Keep,
@@ -137,9 +143,9 @@ impl Cutter {
             }
             line = self.decoded.as_bytes();
         }
-        match self.format.marks {
-            Marks::Drop => self.tidy.push(line, &mut self.text),
-            Marks::DropLastReturn | Marks::Keep => self.text.extend_from_slice(line),
+        match self.format.control_chars {
+            ControlChars::Drop => self.tidy.push(line, &mut self.text),
+            ControlChars::DropLastReturn | ControlChars::Keep => self.text.extend_from_slice(line),
         }
         if ends {
             self.end_line(is_terminated);
@@ -205,13 +211,13 @@ impl Cutter {
     }
 
     fn end_line(&mut self, is_terminated: bool) {
-        let is_line = match self.format.marks {
-            Marks::Drop => self.tidy.end(is_terminated, &mut self.text),
-            Marks::DropLastReturn => {
+        let is_line = match self.format.control_chars {
+            ControlChars::Drop => self.tidy.end(is_terminated, &mut self.text),
+            ControlChars::DropLastReturn => {
                 self.text.pop_if(|byte| *byte == b'\r');
                 true
             }
-            Marks::Keep => true,
+            ControlChars::Keep => true,
         };
         self.state = if is_line { State::Ended } else { State::BetweenLines };
     }

@@ -14,7 +14,7 @@ pub(crate) const START_BYTES: usize = 64 << 10;
 pub(crate) struct Start {
     pub charset: Charset,
     /// The length of the byte-order mark.
-    pub mark_len: usize,
+    pub bom_len: usize,
     /// Whether a CR ends a line by itself. Beside LFs it is a progress bar's, or a sender's data.
     pub returns_end_lines: bool,
     /// Why the file's lines would be nonsense.
@@ -39,12 +39,12 @@ impl Start {
     pub fn of(bytes: &[u8], format: &Format) -> Start {
         // Users choose that pair to pass any bytes through.
         let is_passed = [format.input, format.output] == [Charset::Latin1; 2];
-        let (charset, mark_len) = match (Encoding::for_bom(bytes), format.input) {
+        let (charset, bom_len) = match (Encoding::for_bom(bytes), format.input) {
             (Some((marked, len)), _) if !is_passed => (Charset::Other(marked), len),
             (_, Charset::Utf16) => (Charset::Other(UTF_16BE), 0),
             (_, charset) => (charset, 0),
         };
-        let mut start = Start { charset, mark_len, returns_end_lines: false, not_text: None };
+        let mut start = Start { charset, bom_len, returns_end_lines: false, not_text: None };
         start.returns_end_lines = !start.has(b'\n', bytes) && start.has(b'\r', bytes);
         start.not_text = match bytes {
             _ if is_passed => None,

@@ -11,7 +11,7 @@ fn lines(format: Format, file: &[u8]) -> Vec<Vec<u8>> {
     let read = |size: usize| {
         let (mut cutter, mut found) = (Cutter::new(format, start, 1 << 20), Vec::new());
         let mut pending = Vec::new();
-        for read in file[start.mark_len..].chunks(size).chain([&[][..]]) {
+        for read in file[start.bom_len..].chunks(size).chain([&[][..]]) {
             pending.extend(read);
             let each = |piece: Piece<'_>| found.push(piece.body.to_vec());
             let taken = cutter.feed_all(&pending, read.is_empty(), each).unwrap();
@@ -59,7 +59,7 @@ fn marks_and_padding_are_no_part_of_a_line() {
     for padding in [0, 0x1A] {
         assert_eq!(lines(Format::default(), &[0xFF, 0xFE, b'a', 0, padding]), [b"a"]);
     }
-    let keep = Format { marks: Marks::Keep, ..Format::default() };
+    let keep = Format { control_chars: ControlChars::Keep, ..Format::default() };
     assert_eq!(lines(keep, b"\0ab\r\n\x1A"), [&b"\0ab\r"[..], b"\x1A"]);
 }
 

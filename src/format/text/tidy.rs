@@ -15,7 +15,7 @@ pub(super) struct Tidy {
     held: Vec<u8>,
     nuls: usize,
     /// So many bytes of a byte-order mark have come.
-    mark: usize,
+    bom: usize,
     has_text: bool,
     has_padding: bool,
     /// What ended the last line, if nothing has followed yet.
@@ -38,12 +38,12 @@ impl Tidy {
         // The next of the rare bytes, counted from the end. It is looked for once, not at each CR.
         let mut rare = usize::MAX;
         while let Some((&byte, rest)) = bytes.split_first() {
-            if self.mark > 0 && byte != BYTE_ORDER_MARK[self.mark] {
-                self.release_mark(out);
+            if self.bom > 0 && byte != BYTE_ORDER_MARK[self.bom] {
+                self.release_bom(out);
             }
             match byte {
-                _ if byte == BYTE_ORDER_MARK[self.mark] => {
-                    self.mark = (self.mark + 1) % BYTE_ORDER_MARK.len()
+                _ if byte == BYTE_ORDER_MARK[self.bom] => {
+                    self.bom = (self.bom + 1) % BYTE_ORDER_MARK.len()
                 }
                 NUL | CTRL_Z | b'\r' => self.hold(byte, out),
                 _ => {
@@ -64,8 +64,8 @@ impl Tidy {
 
     /// Says whether there was a line, be it an empty one, and not just padding.
     pub fn end(&mut self, is_terminated: bool, out: &mut Vec<u8>) -> bool {
-        if self.mark > 0 {
-            self.release_mark(out);
+        if self.bom > 0 {
+            self.release_bom(out);
         }
         let is_blank_line = is_terminated && !self.has_padding;
         let is_line = self.has_text || self.ending.is_some() || is_blank_line;
@@ -98,8 +98,8 @@ impl Tidy {
     }
 
     /// What began like a byte-order mark is another character.
-    fn release_mark(&mut self, out: &mut Vec<u8>) {
-        let len = std::mem::take(&mut self.mark);
+    fn release_bom(&mut self, out: &mut Vec<u8>) {
+        let len = std::mem::take(&mut self.bom);
         self.text(&BYTE_ORDER_MARK[..len], out);
     }
 

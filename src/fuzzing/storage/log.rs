@@ -17,7 +17,7 @@ type Files = Vec<(PathBuf, Vec<u8>)>;
 const DIRS: [&str; 4] = ["/c/data", "/c/more", "/c/checkpoint", "/c/data/dead-letters"];
 const SAMPLE_EVENTS: u8 = 12;
 /// No input holds nearly as many events or faults.
-const PATIENCE: usize = 100_000;
+const MAX_STEPS: usize = 100_000;
 
 /// The files of a real channel: several segments, a cursor, pinned events and a dead letter.
 static SAMPLE: LazyLock<Files> = LazyLock::new(|| sample().expect("the disk is sound"));
@@ -196,10 +196,10 @@ fn exercise(host: &Host, is_forged: bool, opens_first: bool) {
     if let Ok(report) = check(host, &config, &|_, _| {}) {
         report.faults.iter().for_each(|fault| drop(fault.to_string()));
         let all = std::iter::once(0..u64::MAX).collect();
-        let listed = letters(host, &config, &all).into_iter().flatten().take(PATIENCE).count();
-        assert!(listed < PATIENCE, "the dead letters have no end");
+        let listed = letters(host, &config, &all).into_iter().flatten().take(MAX_STEPS).count();
+        assert!(listed < MAX_STEPS, "the dead letters have no end");
         if let Ok(mut waiting) = Waiting::new(host, &config, 0..u64::MAX, u64::MAX) {
-            let ends = (0..PATIENCE).any(|_| !matches!(waiting.next(), Ok(Some(_))));
+            let ends = (0..MAX_STEPS).any(|_| !matches!(waiting.next(), Ok(Some(_))));
             assert!(ends, "a dump has no end");
         }
     }
@@ -237,7 +237,7 @@ fn drain(channel: &Channel, is_forged: bool) -> Result<Vec<Event>, Error> {
     let (mut sink, mut events) = (channel.consumer("drain")?, Vec::new());
     while let Some(taken) = sink.next_events(5)? {
         events.extend(taken.iter().map(|event| event.to_event()));
-        assert!(events.len() < PATIENCE, "the events have no end");
+        assert!(events.len() < MAX_STEPS, "the events have no end");
     }
     let is_real = |event: &Event| (0..=SAMPLE_EVENTS).any(|it| sample_event(it) == *event);
     assert!(is_forged || events.iter().all(is_real), "damage was delivered: {events:?}");

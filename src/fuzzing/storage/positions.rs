@@ -57,7 +57,7 @@ pub fn position_file(input: &[u8]) {
         Err(_) if is_cursor => return,
         Err(failure) => panic!("a position file kept the source from starting: {failure}"),
     };
-    let mut settle = || {
+    let mut run_until_idle = || {
         for _ in 0..3 {
             assert!(
                 (0..10_000).any(|_| source.step().unwrap() != Progress::Busy),
@@ -67,9 +67,9 @@ pub fn position_file(input: &[u8]) {
             machine.clock.advance(Duration::from_secs(20));
         }
     };
-    settle();
+    run_until_idle();
     append(LOG, NEW_LINE.as_bytes());
-    settle();
+    run_until_idle();
 
     let (mut take, mut delivered) = (channel.take(), String::new());
     while let Some(event) = take.next_event().unwrap() {

@@ -1,5 +1,5 @@
 //! The Kafka channel: a put commits once the topic has its events, and takes are served from a
-//! small stock of records that the group has given this member.
+//! small buffer of records that the group has given this member.
 //!
 //! Cursors and sink states live in memory. The group's offsets follow the unbroken prefix of
 //! acknowledged events, so a crash repeats events and loses none.
@@ -44,7 +44,7 @@ keys! {
 }
 
 /// About how much is read ahead of the sinks.
-const STOCK_BYTES: usize = 16 << 20;
+const READ_AHEAD_BYTES: usize = 16 << 20;
 const BATCH_BYTES: usize = 1 << 20;
 /// More than Kafka adds to a record's key and value.
 const RECORD_OVERHEAD: usize = 128;
@@ -117,7 +117,7 @@ impl Channel {
         let (shared, figures) = (Shared::new(State::default()), Extras::default());
         let topics = Topics::Listed(vec![config.topic.clone()]);
         let reader = || Reader::new(&config.consumer, &topics, &*host.disk, &shared.work, &figures);
-        let stock = Stock {
+        let read_ahead = ReadAhead {
             reader: config.is_drained.then(reader).transpose()?,
             fetched: VecDeque::new(),
             next_event: 0,
@@ -130,7 +130,7 @@ impl Channel {
             config: config.clone(),
             shared: shared.clone(),
             producers: Producers::new(config, host),
-            stock: Mutex::new(stock),
+            read_ahead: Mutex::new(read_ahead),
         };
         let limits = Limits {
             capacity: u64::MAX,
@@ -154,10 +154,10 @@ struct KafkaStore {
     config: KafkaConfig,
     shared: Arc<Shared>,
     producers: Producers,
-    stock: Mutex<Stock>,
+    read_ahead: Mutex<ReadAhead>,
 }
 
-struct Stock {
+struct ReadAhead {
     reader: Option<Reader>,
     fetched: VecDeque<Fetched>,
     next_event: u64,
@@ -197,7 +197,7 @@ impl KafkaStore {
         let batches = commits.iter().flat_map(|it| &it.batch);
         self.producers.put(batches.flat_map(|it| it.iter()).collect())?;
         let has_worked = !commits.is_empty();
-        let ballots = self.shared.update(|queue| {
+        let barriers = self.shared.update(|queue| {
             queue.counts.sync_time += began.elapsed();
             let apply = |mut commit: Commit| {
                 // The events come back through the group, or go to another member.
@@ -206,14 +206,14 @@ impl KafkaStore {
             };
             Vec::from_iter(commits.into_iter().filter_map(apply))
         });
-        ballots.iter().for_each(|ballot| ballot.vote());
+        barriers.iter().for_each(|barrier| barrier.arrive());
         Ok(has_worked)
     }
 }
 
-impl Stock {
+impl ReadAhead {
     fn refill(&mut self, shared: &Shared, is_avro: bool) -> Result<bool, Error> {
-        let is_full = self.fetched.iter().map(|it| it.bytes).sum::<usize>() >= STOCK_BYTES;
+        let is_full = self.fetched.iter().map(|it| it.bytes).sum::<usize>() >= READ_AHEAD_BYTES;
         let Some(reader) = self.reader.as_mut().filter(|_| !is_full) else { return Ok(false) };
         let (mut batch, mut headers, mut records) = (Batch::new(), Headers::new(), Vec::new());
         let polled = reader.poll(|record| {
@@ -321,9 +321,9 @@ impl Store for KafkaStore {
     }
 
     fn step(&self) -> Result<bool, Error> {
-        let (has_committed, mut stock) = (self.commit()?, self.stock.lock());
-        stock.tend(&self.shared)?;
-        Ok(stock.refill(&self.shared, self.config.layout.is_avro)? || has_committed)
+        let (has_committed, mut read_ahead) = (self.commit()?, self.read_ahead.lock());
+        read_ahead.tend(&self.shared)?;
+        Ok(read_ahead.refill(&self.shared, self.config.layout.is_avro)? || has_committed)
     }
 
     fn load(&self, event: u64) -> Result<Option<Numbered>, Error> {
@@ -353,7 +353,7 @@ impl Store for KafkaStore {
     }
 
     fn close(&self, sound: bool) -> Result<(), Error> {
-        let settled = self.stock.lock().close(&self.shared, &self.config.topic, sound);
+        let settled = self.read_ahead.lock().close(&self.shared, &self.config.topic, sound);
         self.producers.close();
         settled
     }

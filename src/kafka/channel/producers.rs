@@ -9,7 +9,9 @@ use crate::engine::channel::{Error, ErrorKind};
 use crate::engine::event::EventRef;
 use crate::engine::host::{Host, Signal};
 use crate::format::avro::put_event;
-use crate::kafka::{self, Fit, Record, Sent, Strength, Temper, Writer, smaller_batches};
+use crate::kafka::{
+    self, FailureMode, Record, Sent, Strength, Writer, WriterOptions, smaller_batches,
+};
 use crate::metrics::Tally;
 
 /// Room in a dead letter for its reason, and for headers that the channel's own records leave out.
@@ -141,8 +143,9 @@ impl Producers {
     }
 
     fn connect(&self, batch_bytes: Option<usize>) -> Result<Writer, kafka::Error> {
-        let fit = Fit { batch_bytes, temper: Temper::Patient, ..self.fit() };
-        let writer = Writer::new(&self.config.producer, &*self.host.disk, fit)?;
+        let options =
+            WriterOptions { batch_bytes, failure_mode: FailureMode::Retry, ..self.options() };
+        let writer = Writer::new(&self.config.producer, &*self.host.disk, options)?;
         writer.await_topic(&self.config.topic).map(|_| writer)
     }
 
@@ -151,16 +154,23 @@ impl Producers {
         let settings =
             self.config.producer.with_records_up_to(self.config.max_record_size() + MORE_ROOM);
         kafka::create_archive(&settings, disk, topic)?;
-        let writer = Writer::new(&settings, disk, self.fit())?;
+        let writer = Writer::new(&settings, disk, self.options())?;
         writer.await_topic(topic).map(|_| writer)
     }
 
-    fn fit(&self) -> Fit<'_> {
+    fn options(&self) -> WriterOptions<'_> {
         let strength = match Strength::allowed_by(&self.config.producer) {
             Strength::Plain => Strength::Plain,
             _ => Strength::Idempotent,
         };
-        let (temper, stop) = (Temper::Prompt, &self.stop);
-        Fit { strength, id: "", batch_bytes: None, temper, has_event_times: false, stop }
+        let (failure_mode, stop) = (FailureMode::FailFast, &self.stop);
+        WriterOptions {
+            strength,
+            id: "",
+            batch_bytes: None,
+            failure_mode,
+            has_event_times: false,
+            stop,
+        }
     }
 }

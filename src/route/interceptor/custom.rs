@@ -5,8 +5,8 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use super::trouble::confide;
-use super::{Context, Trouble};
+use super::error::redact;
+use super::{Context, InterceptError};
 use crate::config::{Invalid, Section, Settings};
 use crate::engine::event::{Draft, Event};
 
@@ -41,7 +41,8 @@ pub enum Verdict {
     Reject(String),
 }
 
-type Configure = dyn Fn(&Settings<'_>) -> Result<Box<dyn Interceptor>, Trouble> + Send + Sync;
+type Configure =
+    dyn Fn(&Settings<'_>) -> Result<Box<dyn Interceptor>, InterceptError> + Send + Sync;
 
 /// A kind of interceptor that a program has added.
 #[derive(Clone)]
@@ -53,7 +54,7 @@ pub(crate) struct Type {
 impl Type {
     pub fn new<I: Interceptor>(
         name: &'static str,
-        configure: impl Fn(&Settings<'_>) -> Result<I, Trouble> + Send + Sync + 'static,
+        configure: impl Fn(&Settings<'_>) -> Result<I, InterceptError> + Send + Sync + 'static,
     ) -> Type {
         Type { name, configure: Arc::new(move |settings| Ok(Box::new(configure(settings)?))) }
     }
@@ -86,14 +87,14 @@ impl super::Interceptor for Guarded {
         &self,
         original: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<super::Verdict, Trouble> {
+    ) -> Result<super::Verdict, InterceptError> {
         let mut event = original.to_event();
-        match self.code.intercept(&mut event).map_err(|it| confide("its code failed", it))? {
+        match self.code.intercept(&mut event).map_err(|it| redact("its code failed", it))? {
             Verdict::Keep => context.replace(original, &[event]),
             Verdict::Split(events) => context.replace(original, &events),
             Verdict::Drop => Ok(super::Verdict::Drop),
             Verdict::Reject(reason) => {
-                Ok(super::Verdict::Reject(confide("its code asked for that", reason)))
+                Ok(super::Verdict::Reject(redact("its code asked for that", reason)))
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::OnceLock;
 
-use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, SharedHeader, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 use crate::engine::host::Scheduling;
@@ -36,7 +36,7 @@ impl Interceptor for HostName {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         let value = self.value.get_or_init(|| match context.host.scheduling {
             Scheduling::Stepped => Ok(if self.use_ip { "127.0.0.1" } else { "localhost" }.into()),
             Scheduling::Threads => look_up(self.use_ip)

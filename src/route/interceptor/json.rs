@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Context, Interceptor, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, Verdict};
 use crate::config::{Invalid, Section, choices, keys};
 use crate::engine::event::{Draft, DraftHeaders};
 use crate::format::java_regex::JavaRegex;
@@ -126,7 +126,7 @@ impl Interceptor for Json {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         match (self.parse(event.body.get())?, &self.on_invalid) {
             (Ok(fields), _) => self.copy(&fields, &mut event.headers, context),
             (Err(reason), OnInvalid::DeadLetter) => Ok(Verdict::Reject(reason.into())),
@@ -138,7 +138,7 @@ impl Interceptor for Json {
 
 impl Json {
     /// The inner error says why the body is invalid.
-    fn parse<'a>(&self, body: &'a [u8]) -> Result<Result<Fields<'a>, String>, Trouble> {
+    fn parse<'a>(&self, body: &'a [u8]) -> Result<Result<Fields<'a>, String>, InterceptError> {
         let Ok(text) = str::from_utf8(body) else { return Ok(Err("the body is not UTF-8".into())) };
         // The first line of a file may have a byte order mark.
         let mut text = text.strip_prefix('\u{feff}').unwrap_or(text);
@@ -161,14 +161,14 @@ impl Json {
         fields: &Fields<'_>,
         headers: &mut DraftHeaders,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         let (mut verdict, mut lacks) = (Ok(Verdict::Keep), None);
-        let mut set = |header: &str, value: Result<Option<Cow<'_, str>>, Trouble>| {
+        let mut set = |header: &str, value: Result<Option<Cow<'_, str>>, InterceptError>| {
             if !(self.preserves_existing && headers.contains(header))
-                && let Err(trouble) =
+                && let Err(error) =
                     value.and_then(|it| Ok(it.map_or(Ok(()), |it| headers.set(header, &it))?))
             {
-                verdict = Err(trouble);
+                verdict = Err(error);
             }
         };
         // Where existing headers are kept, the first to be set stands. Otherwise the last does.
@@ -220,7 +220,7 @@ enum Step {
 
 impl Time {
     /// `None` if the event gives no time.
-    fn millis(&self, fields: &Fields<'_>, now_millis: u64) -> Result<Option<i64>, Trouble> {
+    fn millis(&self, fields: &Fields<'_>, now_millis: u64) -> Result<Option<i64>, InterceptError> {
         let field = &self.field;
         let text = fields.find(field).map_or(Ok(None), text_of)?;
         let Some(text) = text.filter(|it| !it.is_empty()) else { return Ok(None) };
@@ -255,7 +255,7 @@ impl Time {
 }
 
 /// A string without its quotes and escapes, anything else as it is written, and `None` for null.
-fn text_of(value: &RawValue) -> Result<Option<Cow<'_, str>>, Trouble> {
+fn text_of(value: &RawValue) -> Result<Option<Cow<'_, str>>, InterceptError> {
     Ok(match value.get() {
         "null" => None,
         text if text.starts_with('"') => Some(serde_json::from_str::<Text<'_>>(text)?.0),

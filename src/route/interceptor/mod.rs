@@ -5,6 +5,7 @@
 //! the source.
 
 pub(crate) mod custom;
+mod error;
 mod guard;
 mod host;
 mod json;
@@ -17,7 +18,6 @@ mod script;
 mod search_replace;
 mod static_header;
 mod timestamp;
-mod trouble;
 mod uuid;
 
 use std::borrow::Cow;
@@ -30,8 +30,8 @@ use crate::config::{
 };
 use crate::engine::event::{Batch, Draft, Event, Outgrown, Passage};
 use crate::engine::host::Host;
+pub(super) use error::InterceptError;
 pub(super) use pass::Outcome;
-pub(super) use trouble::Trouble;
 
 /// The memory that an event takes besides its bytes.
 const EVENT_OVERHEAD: usize = 24;
@@ -100,7 +100,7 @@ trait Interceptor: Send + Sync {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble>;
+    ) -> Result<Verdict, InterceptError>;
 
     /// Whether rejecting events is part of its job.
     fn may_reject(&self) -> bool {
@@ -123,9 +123,9 @@ enum Verdict {
     /// These go on in its place.
     Become(Batch),
     /// It is for the dead-letter store.
-    Reject(Trouble),
+    Reject(InterceptError),
     /// It goes on without some of the interceptor's work.
-    Lapse(Trouble),
+    Lapse(InterceptError),
 }
 
 /// What the interceptors share while they work on one batch.
@@ -148,7 +148,11 @@ impl<'a> Context<'a> {
     }
 
     /// Has `events` go on in the place of `original`, if the channels can take them.
-    fn replace(&mut self, original: &Draft<'_>, events: &[Event]) -> Result<Verdict, Trouble> {
+    fn replace(
+        &mut self,
+        original: &Draft<'_>,
+        events: &[Event],
+    ) -> Result<Verdict, InterceptError> {
         let batch = Batch::from_iter(events);
         let size = batch.byte_len() + EVENT_OVERHEAD * events.len().saturating_sub(1);
         let added = size.saturating_sub(original.byte_len());
@@ -255,7 +259,7 @@ struct SharedHeader {
 }
 
 impl SharedHeader {
-    fn set(&self, event: &mut Draft<'_>, value: &str) -> Result<Verdict, Trouble> {
+    fn set(&self, event: &mut Draft<'_>, value: &str) -> Result<Verdict, InterceptError> {
         match self.preserves_existing {
             true => event.headers.fill_shared(&self.name, value)?,
             false => event.headers.set_shared(&self.name, value)?,

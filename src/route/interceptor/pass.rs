@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Chain, Context, Link, MAX_REASON_BYTES, OnError, Trouble, Verdict, trouble};
+use super::{Chain, Context, InterceptError, Link, MAX_REASON_BYTES, OnError, Verdict, error};
 use crate::engine::event::{Batch, Draft, Event, Origin, Passage, Rejection};
 use crate::engine::host::{Host, contain, discreetly};
 
@@ -118,7 +118,7 @@ impl<'a> Pass<'a> {
                 match link.judge(&mut draft, &mut self.context) {
                     Verdict::Keep => continue,
                     Verdict::Lapse(cause) => {
-                        let first = || (0, trouble::public(&cause));
+                        let first = || (0, error::public(&cause));
                         self.outcome.lapses[at].get_or_insert_with(first).0 += 1;
                         continue;
                     }
@@ -132,11 +132,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn reject(&mut self, event: &Draft<'_>, at: usize, cause: &Trouble) {
+    fn reject(&mut self, event: &Draft<'_>, at: usize, cause: &InterceptError) {
         let (links, Outcome { rejected, first_reason, .. }) = (&self.chain.0, &mut self.outcome);
         let Link { name, fingerprint, .. } = &links[at];
         if rejected.is_empty() {
-            *first_reason = format!("interceptor `{name}`: {}", trouble::public(cause));
+            *first_reason = format!("interceptor `{name}`: {}", error::public(cause));
         }
         let (source, arrived) = (self.source.to_owned(), self.context.now_millis);
         let bare = Passage { source, arrived, ..Passage::default() };
@@ -170,7 +170,7 @@ impl Link {
     #[inline]
     fn judge(&self, event: &mut Draft<'_>, context: &mut Context<'_>) -> Verdict {
         let done = contain(|| Ok(self.interceptor.intercept(event, context)));
-        let done = done.unwrap_or_else(|panic| Err(trouble::confide("it panicked", panic)));
+        let done = done.unwrap_or_else(|panic| Err(error::redact("it panicked", panic)));
         done.unwrap_or_else(|cause| match self.on_error {
             OnError::DeadLetter => Verdict::Reject(cause),
             OnError::Drop => Verdict::Drop,

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Context, Interceptor, NameSequence, Trouble, Verdict, guard, text_of};
+use super::{Context, InterceptError, Interceptor, NameSequence, Verdict, guard, text_of};
 use crate::config::{Invalid, Section, choices, keys};
 use crate::engine::event::Draft;
 use crate::format::java_regex::JavaRegex;
@@ -73,19 +73,19 @@ impl Interceptor for RegexExtractor {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         let text = text_of(event.body.get());
-        let text = guard::past_mark(&text, &self.regex)?;
+        let text = guard::past_bom(&text, &self.regex)?;
         let Some(groups) = self.regex.find_groups(text)? else { return Ok(Verdict::Keep) };
         let mut verdict = Ok(Verdict::Keep);
         for (serializer, group) in self.serializers.iter().zip(1..) {
             let Some(found) = groups.get(group) else { continue };
             let value = serializer.value_of(found, context.now_millis, &mut context.text);
             // With `onError = keep`, the selector may need the other headers.
-            if let Err(trouble) =
+            if let Err(error) =
                 value.and_then(|it| Ok(event.headers.set(&serializer.header, it)?))
             {
-                verdict = Err(trouble);
+                verdict = Err(error);
             }
         }
         verdict
@@ -98,7 +98,7 @@ impl Serializer {
         found: &'a str,
         now_millis: u64,
         buffer: &'a mut String,
-    ) -> Result<&'a str, Trouble> {
+    ) -> Result<&'a str, InterceptError> {
         let Some(pattern) = &self.time else { return Ok(found) };
         buffer.clear();
         write!(buffer, "{}", pattern.epoch_millis(found, now_millis)?)?;

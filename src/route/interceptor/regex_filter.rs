@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Context, Interceptor, Trouble, Verdict, guard, text_of};
+use super::{Context, InterceptError, Interceptor, Verdict, guard, text_of};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 use crate::format::java_regex::JavaRegex;
@@ -28,9 +28,13 @@ impl Interceptor for RegexFilter {
         true
     }
 
-    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        _: &mut Context<'_>,
+    ) -> Result<Verdict, InterceptError> {
         let text = text_of(event.body.get());
-        let is_found = self.regex.is_found_in(guard::past_mark(&text, &self.regex)?)?;
+        let is_found = self.regex.is_found_in(guard::past_bom(&text, &self.regex)?)?;
         if !is_found {
             guard::check_nuls(&text, &self.regex)?;
             if let Cow::Owned(_) = text {

@@ -1,6 +1,6 @@
 //! The `remove_header` interceptor.
 
-use super::{Context, Interceptor, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 use crate::format::java_regex::{JavaRegex, Replacement};
@@ -30,14 +30,18 @@ pub(super) fn configure(section: &Section) -> Result<RemoveHeader, Invalid> {
     Ok(RemoveHeader { names, matching: section.get(MATCHING)? })
 }
 
-fn split(list: &str, separator: &JavaRegex) -> Result<Vec<String>, Trouble> {
+fn split(list: &str, separator: &JavaRegex) -> Result<Vec<String>, InterceptError> {
     let mut marked = String::new();
     separator.replace_all(list, &Replacement::new("\0", separator)?, &mut marked)?;
     Ok(marked.split('\0').filter(|name| !name.is_empty()).map(Into::into).collect())
 }
 
 impl Interceptor for RemoveHeader {
-    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        _: &mut Context<'_>,
+    ) -> Result<Verdict, InterceptError> {
         self.names.iter().for_each(|name| event.headers.remove(name));
         let mut verdict = Ok(Verdict::Keep);
         if let Some(matching) = &self.matching {

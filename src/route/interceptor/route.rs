@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Context, Interceptor, Trouble, Verdict, text_of};
+use super::{Context, InterceptError, Interceptor, Verdict, text_of};
 use crate::config::{Invalid, Kind, Names, Section, Value, keys};
 use crate::engine::event::Draft;
 use crate::format::java_regex::JavaRegex;
@@ -80,7 +80,11 @@ impl Interceptor for Route {
         true
     }
 
-    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        _: &mut Context<'_>,
+    ) -> Result<Verdict, InterceptError> {
         let body = text_of(event.body.get());
         // A file saved on Windows gives its first line a byte order mark, and every line a CR.
         let body = body.strip_prefix('\u{feff}').unwrap_or(&body);
@@ -98,7 +102,7 @@ impl Interceptor for Route {
 }
 
 impl Route {
-    fn value_for<'a>(&'a self, text: &'a str) -> Result<Option<&'a str>, Trouble> {
+    fn value_for<'a>(&'a self, text: &'a str) -> Result<Option<&'a str>, InterceptError> {
         for Rule { contains, starts_with, equals, regex, value } in &self.rules {
             if contains.as_deref().is_none_or(|it| text.contains(it))
                 && starts_with.as_deref().is_none_or(|it| text.starts_with(it))

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, mem};
 
-use super::{Context, Interceptor, Trouble, Verdict, guard};
+use super::{Context, InterceptError, Interceptor, Verdict, guard};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 use crate::format::charset::Charset;
@@ -47,7 +47,7 @@ impl Interceptor for SearchReplace {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         let (body, replaced) = (event.body.get(), &mut context.text);
         if self.charset != Charset::Other(UTF_8) {
             let text = decode(self.charset, body).ok_or("the body is not in its `charset`")?;
@@ -71,9 +71,9 @@ impl Interceptor for SearchReplace {
 
 impl SearchReplace {
     /// Says whether the result differs from `text`.
-    fn replace(&self, text: &str, result: &mut String) -> Result<bool, Trouble> {
+    fn replace(&self, text: &str, result: &mut String) -> Result<bool, InterceptError> {
         result.clear();
-        let searched = guard::past_mark(text, &self.regex)?;
+        let searched = guard::past_bom(text, &self.regex)?;
         result.push_str(&text[..text.len() - searched.len()]);
         self.regex.replace_all(searched, &self.replacement, result)?;
         guard::check_nuls(result, &self.regex)?;
@@ -82,12 +82,12 @@ impl SearchReplace {
 }
 
 fn decode(charset: Charset, body: &[u8]) -> Option<Cow<'_, str>> {
-    let (encoding, mark) = match charset {
+    let (encoding, bom) = match charset {
         Charset::Latin1 => return Some(mem::decode_latin1(body)),
         Charset::Utf16 => Encoding::for_bom(body).unwrap_or((UTF_16BE, 0)),
         Charset::Other(encoding) => (encoding, 0),
     };
-    encoding.decode_without_bom_handling_and_without_replacement(&body[mark..])
+    encoding.decode_without_bom_handling_and_without_replacement(&body[bom..])
 }
 
 fn encode(charset: Charset, text: &str) -> Option<Cow<'_, [u8]>> {

@@ -1,6 +1,6 @@
 //! The `static` interceptor: one fixed header.
 
-use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, SharedHeader, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 
@@ -27,7 +27,11 @@ pub(super) fn configure(section: &Section) -> Result<Static, Invalid> {
 }
 
 impl Interceptor for Static {
-    fn intercept(&self, event: &mut Draft<'_>, _: &mut Context<'_>) -> Result<Verdict, Trouble> {
+    fn intercept(
+        &self,
+        event: &mut Draft<'_>,
+        _: &mut Context<'_>,
+    ) -> Result<Verdict, InterceptError> {
         self.header.set(event, &self.value)
     }
 }

@@ -1,6 +1,6 @@
 //! The `timestamp` interceptor: when the agent got the event, in milliseconds since 1970.
 
-use super::{Context, Interceptor, SharedHeader, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, SharedHeader, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 
@@ -23,7 +23,7 @@ impl Interceptor for Timestamp {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         self.0.set(event, &context.now)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Context, Interceptor, Trouble, Verdict};
+use super::{Context, InterceptError, Interceptor, Verdict};
 use crate::config::{Invalid, Section, keys};
 use crate::engine::event::Draft;
 
@@ -34,7 +34,7 @@ impl Interceptor for Uuid {
         &self,
         event: &mut Draft<'_>,
         context: &mut Context<'_>,
-    ) -> Result<Verdict, Trouble> {
+    ) -> Result<Verdict, InterceptError> {
         if !(self.preserves_existing && event.headers.contains(&self.header)) {
             let uuid = uuid::Builder::from_random_bytes(context.host.random.bytes()?).into_uuid();
             context.text.clear();

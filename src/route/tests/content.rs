@@ -1,16 +1,18 @@
 //! The interceptors that read a body's content: `json` and `route`.
 
-use super::{Rig, assert_refused, interceptor};
+use super::{Fixture, assert_refused, interceptor};
 use crate::engine::event::Event;
 
 /// The headers that a body gets, and how many interceptors could not process it.
 #[track_caller]
 fn headers(kind: &str, keys: &[&str], event: Event) -> (String, u64) {
-    let rig = Rig::new(&interceptor(kind, keys));
-    let [passed] = &rig.pass(std::slice::from_ref(&event))[..] else { panic!("{event:?} is gone") };
+    let fixture = Fixture::new(&interceptor(kind, keys));
+    let [passed] = &fixture.pass(std::slice::from_ref(&event))[..] else {
+        panic!("{event:?} is gone")
+    };
     assert_eq!(passed.body, event.body);
     let pairs: Vec<_> = passed.headers.iter().map(|(name, it)| format!("{name}={it}")).collect();
-    (pairs.join(" "), rig.count("InterceptorFailureCount"))
+    (pairs.join(" "), fixture.count("InterceptorFailureCount"))
 }
 
 #[test]
@@ -24,16 +26,19 @@ fn json_is_one_object_or_array_however_the_file_was_saved() {
         ("dead_letter", "EventRejectedCount", &valid[..]),
         ("keep", "InterceptorFailureCount", &events[..]),
     ] {
-        let rig = Rig::new(&interceptor("json", &[&format!("onInvalid = {policy}")]));
-        assert_eq!((&rig.pass(&events)[..], rig.count(counter)), (passed, 8), "{policy}");
+        let fixture = Fixture::new(&interceptor("json", &[&format!("onInvalid = {policy}")]));
+        assert_eq!((&fixture.pass(&events)[..], fixture.count(counter)), (passed, 8), "{policy}");
     }
 }
 
 #[test]
 fn json_may_follow_a_prefix() {
-    let rig = Rig::new(&interceptor("json", &[r"prefix = \\d{13}\\|", "headers.a = a"]));
+    let fixture = Fixture::new(&interceptor("json", &[r"prefix = \\d{13}\\|", "headers.a = a"]));
     let bodies = ["1549728000000|{\"a\":1}", "{\"a\":1}", "x1549728000000|{}", "1549728000000|{"];
-    assert_eq!(rig.pass(&bodies.map(Event::new)), [Event::new(bodies[0]).with_header("a", "1")]);
+    assert_eq!(
+        fixture.pass(&bodies.map(Event::new)),
+        [Event::new(bodies[0]).with_header("a", "1")]
+    );
 }
 
 #[test]
@@ -86,9 +91,11 @@ fn the_time_comes_from_a_count_or_a_pattern() {
     ] {
         let event = Event::new(format!("{{\"at\":{{\"ts\":{value}}}}}"));
         let keys = ["time.field = at.ts", key];
-        let rig = Rig::new(&interceptor("json", &keys[..if key.is_empty() { 1 } else { 2 }]));
-        let passed = rig.pass(&[event]).pop().map(|it| it.headers["timestamp"].parse().unwrap());
-        let rejected = rig.count("EventRejectedCount");
+        let fixture =
+            Fixture::new(&interceptor("json", &keys[..if key.is_empty() { 1 } else { 2 }]));
+        let passed =
+            fixture.pass(&[event]).pop().map(|it| it.headers["timestamp"].parse().unwrap());
+        let rejected = fixture.count("EventRejectedCount");
         assert_eq!((passed, rejected), (expected, expected.is_none().into()), "{key}: {value}");
     }
 }

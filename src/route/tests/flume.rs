@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{CHANNELS, Rig, configure};
+use super::{CHANNELS, Fixture, configure};
 use crate::engine::channel::ErrorKind;
 use crate::engine::event::Event;
 use crate::testing::golden_table;
@@ -31,12 +31,12 @@ fn outcome(case: &Value) -> Value {
         json!(headers)
     };
 
-    let rig = Rig::new(settings);
-    full.inspect(|name| rig.fill(name));
+    let fixture = Fixture::new(settings);
+    full.inspect(|name| fixture.fill(name));
     let events: Vec<_> = case["events"].as_array().unwrap().iter().map(event).collect();
-    let put = rig.submit(&events).and_then(|ticket| ticket.wait());
+    let put = fixture.submit(&events).and_then(|ticket| ticket.wait());
     let others = CHANNELS.into_iter().filter(|name| Some(*name) != full);
-    let shares = others.map(|name| (name, rig.drain(name))).filter(|(_, it)| !it.is_empty());
+    let shares = others.map(|name| (name, fixture.drain(name))).filter(|(_, it)| !it.is_empty());
     let shares: Map<_, _> =
         shares.map(|(name, it)| (name.into(), it.into_iter().map(written).collect())).collect();
     match put {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{MAX_EVENT_SIZE, Rig, assert_refused, configure, interceptor};
+use super::{Fixture, MAX_EVENT_SIZE, assert_refused, configure, interceptor};
 use crate::engine::channel::Edits;
 use crate::engine::event::{Batch, Event, Headers};
 use crate::engine::host::sim::Machine;
@@ -14,43 +14,47 @@ const MILLIS: &str = "org.apache.flume.interceptor.RegexExtractorInterceptorMill
 
 #[test]
 fn timestamp_gives_the_time_of_each_batch() {
-    let rig = Rig::new(&interceptor("timestamp", &[]));
+    let fixture = Fixture::new(&interceptor("timestamp", &[]));
     let at = |millis| Event::new("x").with_header("timestamp", millis);
-    assert_eq!(rig.pass(&[Event::new("x"), at("5")]), [at("1700000000000"), at("1700000000000")]);
-    rig.machine.clock.advance(Duration::from_millis(7));
-    assert_eq!(rig.pass(&[Event::new("x")]), [at("1700000000007")]);
+    assert_eq!(
+        fixture.pass(&[Event::new("x"), at("5")]),
+        [at("1700000000000"), at("1700000000000")]
+    );
+    fixture.machine.clock.advance(Duration::from_millis(7));
+    assert_eq!(fixture.pass(&[Event::new("x")]), [at("1700000000007")]);
 
-    let rig = Rig::new(&interceptor("timestamp", &["headerName = t", "preserveExisting = true"]));
-    assert_eq!(rig.pass(&[at("5")]), [at("5").with_header("t", "1700000000000")]);
+    let fixture =
+        Fixture::new(&interceptor("timestamp", &["headerName = t", "preserveExisting = true"]));
+    assert_eq!(fixture.pass(&[at("5")]), [at("5").with_header("t", "1700000000000")]);
 }
 
 #[test]
 fn host_gives_an_address_or_a_name() {
     let from = |header, host| [Event::new("x").with_header(header, host)];
     assert_eq!(
-        Rig::new(&interceptor("host", &[])).pass(&from("host", "old")),
+        Fixture::new(&interceptor("host", &[])).pass(&from("host", "old")),
         from("host", "127.0.0.1")
     );
-    let rig = Rig::new(&interceptor("host", &["hostHeader = origin", "useIP = false"]));
-    assert_eq!(rig.pass(&[Event::new("x")]), from("origin", "localhost"));
+    let fixture = Fixture::new(&interceptor("host", &["hostHeader = origin", "useIP = false"]));
+    assert_eq!(fixture.pass(&[Event::new("x")]), from("origin", "localhost"));
 }
 
 #[test]
 fn uuid_gives_each_event_its_own_of_version_4() {
     let class = "org.apache.flume.sink.solr.morphline.UUIDInterceptor$Builder";
-    let rig = Rig::new(&interceptor(class, &["prefix = ev-"]));
+    let fixture = Fixture::new(&interceptor(class, &["prefix = ev-"]));
     let form = "^ev-[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$";
     let form = regex::Regex::new(form).unwrap();
-    let events = rig.pass(&vec![Event::new("x"); 100]);
+    let events = fixture.pass(&vec![Event::new("x"); 100]);
     let ids: BTreeSet<_> = events.iter().map(|event| &event.headers["id"]).collect();
     assert_eq!(ids.iter().filter(|id| form.is_match(id)).count(), 100);
 
     let known = [Event::new("x").with_header("id", "mine")];
-    assert_eq!(rig.pass(&known), known);
-    let rig = Rig::new(&interceptor("uuid", &["preserveExisting = false"]));
-    assert_eq!(rig.pass(&known)[0].headers["id"].len(), 36);
-    let rig = Rig::new(&interceptor("uuid", &["headerName = key"]));
-    assert_eq!(rig.pass(&known)[0].headers["key"].len(), 36);
+    assert_eq!(fixture.pass(&known), known);
+    let fixture = Fixture::new(&interceptor("uuid", &["preserveExisting = false"]));
+    assert_eq!(fixture.pass(&known)[0].headers["id"].len(), 36);
+    let fixture = Fixture::new(&interceptor("uuid", &["headerName = key"]));
+    assert_eq!(fixture.pass(&known)[0].headers["key"].len(), 36);
 }
 
 #[test]
@@ -71,9 +75,9 @@ fn an_event_s_own_headers_and_those_of_its_batch_are_treated_alike() {
         ("remove_header", &["matching = k.*"], ["none"; 4]),
         ("regex_extractor", &extract, ["x"; 4]),
     ] {
-        let rig = Rig::new(&interceptor(kind, keys));
-        rig.outlet.submit(&batch, &Edits::new()).unwrap().wait().unwrap();
-        let events = rig.drain("a");
+        let fixture = Fixture::new(&interceptor(kind, keys));
+        fixture.outlet.submit(&batch, &Edits::new()).unwrap().wait().unwrap();
+        let events = fixture.drain("a");
         let values = events.iter().map(|it| it.headers.get("key").map_or("none", String::as_str));
         assert_eq!(Vec::from_iter(values), expected, "{kind} {keys:?}");
     }
@@ -82,31 +86,34 @@ fn an_event_s_own_headers_and_those_of_its_batch_are_treated_alike() {
 #[test]
 fn the_cursor_advances_durably_when_every_event_is_filtered_out() {
     let settings = interceptor("regex_filter", &["regex = wanted"]);
-    let rig = Rig::on(Machine::new(1), &settings, "ab");
+    let fixture = Fixture::on(Machine::new(1), &settings, "ab");
     let batch = Arc::new(Batch::from_iter(&[Event::new("noise"), Event::new("more noise")]));
-    rig.outlet.submit(&batch, Edits::new().set("next", "2")).unwrap().wait().unwrap();
-    assert_eq!(rig.count("EventFilteredCount"), 2);
-    rig.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
+    fixture.outlet.submit(&batch, Edits::new().set("next", "2")).unwrap().wait().unwrap();
+    assert_eq!(fixture.count("EventFilteredCount"), 2);
+    fixture.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
 
-    let rig = Rig::on(rig.machine.clone(), &settings, "ab");
-    assert_eq!(rig.outlet.cursor().unwrap()[&b"next"[..]], b"2");
-    assert!(rig.channels.values().all(|channel| channel.stats().waiting == 0));
+    let fixture = Fixture::on(fixture.machine.clone(), &settings, "ab");
+    assert_eq!(fixture.outlet.cursor().unwrap()[&b"next"[..]], b"2");
+    assert!(fixture.channels.values().all(|channel| channel.stats().waiting == 0));
 }
 
 #[test]
 fn a_batch_that_is_offered_again_is_changed_and_counted_once() {
-    let rig = Rig::new(
+    let fixture = Fixture::new(
         "interceptors = f r
          interceptors.f.type = regex_filter\ninterceptors.f.regex = a
          interceptors.r.type = search_replace
          interceptors.r.searchPattern = a\ninterceptors.r.replaceString = aa",
     );
-    rig.fill("b");
+    fixture.fill("b");
     let batch = Arc::new(Batch::from_iter(&[Event::new("a"), Event::new("b")]));
-    (0..3).for_each(|_| drop(rig.outlet.offer(&batch, &Edits::new()).unwrap_err()));
-    rig.drain("b");
-    rig.outlet.offer(&batch, &Edits::new()).unwrap().wait().unwrap();
-    assert_eq!((rig.drain("a"), rig.count("EventFilteredCount")), (vec![Event::new("aa")], 1));
+    (0..3).for_each(|_| drop(fixture.outlet.offer(&batch, &Edits::new()).unwrap_err()));
+    fixture.drain("b");
+    fixture.outlet.offer(&batch, &Edits::new()).unwrap().wait().unwrap();
+    assert_eq!(
+        (fixture.drain("a"), fixture.count("EventFilteredCount")),
+        (vec![Event::new("aa")], 1)
+    );
 }
 
 #[test]
@@ -126,10 +133,13 @@ fn a_time_is_near_its_arrival_and_one_that_does_not_parse_is_a_failure() {
     let [bad, good, unmatched] = events.clone();
     let good = good.with_header("time", "1700000000000").with_header("word", "b");
     let passed = [bad.with_header("word", "a"), good, unmatched];
-    let rig = Rig::new(&interceptor("regex_extractor", &keys));
-    assert_eq!((rig.pass(&events), rig.count(FAILURES)), (passed.to_vec(), 1));
-    let rig = Rig::new(&interceptor("regex_extractor", &keys[..8]));
-    assert_eq!((rig.pass(&events), rig.count("EventRejectedCount")), (passed[1..].to_vec(), 1));
+    let fixture = Fixture::new(&interceptor("regex_extractor", &keys));
+    assert_eq!((fixture.pass(&events), fixture.count(FAILURES)), (passed.to_vec(), 1));
+    let fixture = Fixture::new(&interceptor("regex_extractor", &keys[..8]));
+    assert_eq!(
+        (fixture.pass(&events), fixture.count("EventRejectedCount")),
+        (passed[1..].to_vec(), 1)
+    );
 }
 
 #[test]
@@ -140,16 +150,17 @@ fn a_group_that_took_no_part_sets_no_header() {
         "serializers.a.name = a",
         "serializers.b.name = b",
     ];
-    let rig = Rig::new(&interceptor("regex_extractor", &keys));
-    assert_eq!(rig.pass(&[Event::new("b")]), [Event::new("b").with_header("b", "b")]);
+    let fixture = Fixture::new(&interceptor("regex_extractor", &keys));
+    assert_eq!(fixture.pass(&[Event::new("b")]), [Event::new("b").with_header("b", "b")]);
 }
 
 #[test]
 fn search_replace_keeps_bytes_that_are_not_text() {
-    let rig = Rig::new(&interceptor("search_replace", &["searchPattern = a", "replaceString = b"]));
+    let fixture =
+        Fixture::new(&interceptor("search_replace", &["searchPattern = a", "replaceString = b"]));
     let bodies: [&[u8]; 2] = [b"\xff\xfe", b"a\xff\xf4\x8f\xbf\xbfa\xe2\x82"];
     let replaced: [&[u8]; 2] = [b"\xff\xfe", b"b\xff\xf4\x8f\xbf\xbfb\xe2\x82"];
-    assert_eq!(rig.pass(&bodies.map(Event::new)), replaced.map(Event::new));
+    assert_eq!(fixture.pass(&bodies.map(Event::new)), replaced.map(Event::new));
 }
 
 #[test]
@@ -158,12 +169,13 @@ fn a_byte_order_mark_defeats_no_pattern() {
     for (pattern, expected) in
         [("^SECRET", "\u{feff} é"), (r"^\\uFEFF", "SECRET é"), ("[^ -~]", "SECRET ")]
     {
-        let rig =
-            Rig::new(&interceptor("search_replace", &[&format!("searchPattern = {pattern}")]));
-        assert_eq!(rig.pass(&event), [Event::new(expected)], "{pattern}");
+        let fixture =
+            Fixture::new(&interceptor("search_replace", &[&format!("searchPattern = {pattern}")]));
+        assert_eq!(fixture.pass(&event), [Event::new(expected)], "{pattern}");
     }
-    let rig = Rig::new(&interceptor("regex_filter", &["regex = ^SECRET", "excludeEvents = true"]));
-    assert_eq!((rig.pass(&event), rig.count("EventFilteredCount")), (vec![], 1));
+    let fixture =
+        Fixture::new(&interceptor("regex_filter", &["regex = ^SECRET", "excludeEvents = true"]));
+    assert_eq!((fixture.pass(&event), fixture.count("EventFilteredCount")), (vec![], 1));
 }
 
 #[test]
@@ -199,20 +211,28 @@ fn an_event_that_cannot_be_finished_is_a_dead_letter_unless_on_error_says_otherw
         ("static", &[&value], b"a", "too large"),
     ] {
         let (settings, events) = (interceptor(kind, keys), [Event::new(body)]);
-        let rig = Rig::on(Machine::new(1), &(settings.clone() + "selector.optional = b"), "a");
+        let fixture =
+            Fixture::on(Machine::new(1), &(settings.clone() + "selector.optional = b"), "a");
         let tap = Arc::new(crate::engine::channel::Tap::default());
-        rig.channels["a"].attach(&tap);
-        assert_eq!((rig.pass(&events), rig.drain("b"), rig.drain("c")), (vec![], vec![], vec![]));
+        fixture.channels["a"].attach(&tap);
+        assert_eq!(
+            (fixture.pass(&events), fixture.drain("b"), fixture.drain("c")),
+            (vec![], vec![], vec![])
+        );
         assert_eq!(Vec::from_iter(tap.collect().0.iter().map(|(_, batch)| batch.len())), [0]);
-        let [letter] = &rig.letters("a")[..] else { panic!("{keys:?}") };
+        let [letter] = &fixture.letters("a")[..] else { panic!("{keys:?}") };
         assert!(letter.event == events[0] && letter.note.reason.contains(reason), "{letter:?}");
 
         // Each search that is given up takes seconds in a debug build.
         if reason != "backtracking" {
-            let rig = Rig::new(&(settings.clone() + "interceptors.i.onError = keep"));
-            assert_eq!((rig.pass(&events), rig.count(FAILURES)), (events.to_vec(), 1), "{keys:?}");
-            let rig = Rig::new(&(settings + "interceptors.i.onError = drop"));
-            assert_eq!((rig.pass(&events), rig.count("EventFilteredCount")), (vec![], 1));
+            let fixture = Fixture::new(&(settings.clone() + "interceptors.i.onError = keep"));
+            assert_eq!(
+                (fixture.pass(&events), fixture.count(FAILURES)),
+                (events.to_vec(), 1),
+                "{keys:?}"
+            );
+            let fixture = Fixture::new(&(settings + "interceptors.i.onError = drop"));
+            assert_eq!((fixture.pass(&events), fixture.count("EventFilteredCount")), (vec![], 1));
         }
     }
 }

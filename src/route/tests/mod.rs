@@ -45,23 +45,23 @@ fn interceptor(kind: &str, keys: &[&str]) -> String {
     format!("interceptors = i\ninterceptors.i.type = {kind}\n{keys}")
 }
 
-struct Rig {
+struct Fixture {
     machine: Machine,
     channels: BTreeMap<String, Channel>,
     outlet: Outlet,
     metrics: SourceMetrics,
 }
 
-impl Rig {
+impl Fixture {
     /// With memory channels.
     #[track_caller]
-    fn new(settings: &str) -> Rig {
-        Rig::on(Machine::new(1), settings, "")
+    fn new(settings: &str) -> Fixture {
+        Fixture::on(Machine::new(1), settings, "")
     }
 
     /// The channels whose letters are in `in_files` are file channels.
     #[track_caller]
-    fn on(machine: Machine, settings: &str, in_files: &str) -> Rig {
+    fn on(machine: Machine, settings: &str, in_files: &str) -> Fixture {
         let (route, problems) = configure(settings);
         let (route, host) = (route.expect(&problems), machine.host());
         let open = |name: &str| match in_files.contains(name) {
@@ -94,7 +94,7 @@ impl Rig {
         let find: FindChannel =
             Arc::new(move |name| all.get(name).filter(|it| it.failure().is_none()).cloned());
         let outlet = Outlet::routed("r", &route, &required, find, &host, &metrics).unwrap();
-        Rig { machine, channels, outlet, metrics }
+        Fixture { machine, channels, outlet, metrics }
     }
 
     fn submit(&self, events: &[Event]) -> Result<Ticket, Error> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Rig, interceptor};
+use super::{Fixture, interceptor};
 use crate::engine::channel::{Channel, FileConfig, Ranges};
 use crate::engine::event::{Batch, Event};
 use crate::engine::host::sim::Machine;
@@ -11,36 +11,36 @@ use crate::engine::host::sim::Machine;
 fn one_required_file_channel_keeps_them_and_no_sink_gets_them() {
     let settings = "interceptors = s j t\ninterceptors.s.type = static\ninterceptors.j.type = json
                     interceptors.t.type = timestamp\nselector.optional = a";
-    let rig = Rig::on(Machine::new(1), settings, "acd");
-    rig.submit(&["{", "[1]", "x", "[2]"].map(Event::new)).unwrap().wait().unwrap();
-    rig.submit(&["y"].map(Event::new)).unwrap().wait().unwrap();
-    rig.submit(&["[3]"].map(Event::new)).unwrap().wait().unwrap();
-    while rig.channels["a"].step() {}
+    let fixture = Fixture::on(Machine::new(1), settings, "acd");
+    fixture.submit(&["{", "[1]", "x", "[2]"].map(Event::new)).unwrap().wait().unwrap();
+    fixture.submit(&["y"].map(Event::new)).unwrap().wait().unwrap();
+    fixture.submit(&["[3]"].map(Event::new)).unwrap().wait().unwrap();
+    while fixture.channels["a"].step() {}
     for name in ["a", "b", "c", "d"] {
-        let bodies: Vec<_> = rig.drain(name).into_iter().map(|event| event.body).collect();
+        let bodies: Vec<_> = fixture.drain(name).into_iter().map(|event| event.body).collect();
         assert_eq!(bodies, [b"[1]", b"[2]", b"[3]"], "{name}");
-        let stats = rig.channels[name].stats();
+        let stats = fixture.channels[name].stats();
         assert_eq!((stats.waiting, stats.dead_letters), (0, if name == "c" { 3 } else { 0 }));
     }
-    let letters = rig.letters("c");
+    let letters = fixture.letters("c");
     let as_it_came = |body| Event::new(body).with_header("key", "value");
     assert!(letters.iter().map(|it| it.event.clone()).eq(["{", "x", "y"].map(as_it_came)));
     assert!(letters[0].note.reason.starts_with("interceptor `j`: the body is not JSON: EOF"));
-    assert_eq!(rig.count("EventRejectedCount"), 3);
+    assert_eq!(fixture.count("EventRejectedCount"), 3);
 }
 
 #[test]
 fn a_rollback_does_not_bring_them_back_and_one_take_moves_only_so_many() {
-    let rig = Rig::on(Machine::new(1), &interceptor("json", &[]), "a");
-    rig.submit(&vec![Event::new("x"); 300]).unwrap();
-    rig.submit(&[Event::new("{}")]).unwrap().wait().unwrap();
-    let mut sink = rig.channels["a"].consumer("k").unwrap();
+    let fixture = Fixture::on(Machine::new(1), &interceptor("json", &[]), "a");
+    fixture.submit(&vec![Event::new("x"); 300]).unwrap();
+    fixture.submit(&[Event::new("{}")]).unwrap().wait().unwrap();
+    let mut sink = fixture.channels["a"].consumer("k").unwrap();
     assert!(sink.next_events(10).unwrap().is_none());
     for _ in 0..2 {
         assert_eq!(sink.next_events(10).unwrap().unwrap().len(), 1);
         sink.rollback();
     }
-    assert_eq!((rig.drain("a").len(), rig.letters("a").len()), (1, 300));
+    assert_eq!((fixture.drain("a").len(), fixture.letters("a").len()), (1, 300));
 }
 
 #[test]
@@ -79,25 +79,28 @@ fn with_a_full_store_no_take_fails_and_any_take_goes_on_once_there_is_room() {
 
 #[test]
 fn without_a_file_channel_they_are_kept_in_an_annex_once() {
-    let rig = Rig::new(&interceptor("json", &[]));
+    let fixture = Fixture::new(&interceptor("json", &[]));
     let events = ["x", "[]"].map(Event::new);
-    assert_eq!((rig.pass(&events).len(), rig.count("RejectedDropCount")), (1, 1));
+    assert_eq!((fixture.pass(&events).len(), fixture.count("RejectedDropCount")), (1, 1));
 
     let config = FileConfig::of_annex("a", "/annex".as_ref());
-    rig.channels["a"].set_annex(config.clone());
-    rig.drain("b");
-    rig.fill("b");
-    (0..3).for_each(|_| drop(rig.submit(&events).unwrap_err()));
-    rig.drain("b");
-    rig.submit(&events).unwrap().wait().unwrap();
-    let mut sink = rig.channels["a"].consumer("k").unwrap();
+    fixture.channels["a"].set_annex(config.clone());
+    fixture.drain("b");
+    fixture.fill("b");
+    (0..3).for_each(|_| drop(fixture.submit(&events).unwrap_err()));
+    fixture.drain("b");
+    fixture.submit(&events).unwrap().wait().unwrap();
+    let mut sink = fixture.channels["a"].consumer("k").unwrap();
     let taken = sink.next_events(9).unwrap().unwrap();
     sink.mark_dead(&taken, 0, "unfit");
     sink.submit(&Default::default()).unwrap().wait().unwrap();
-    assert_eq!((rig.channels["a"].stats().dead_letters, rig.count("RejectedDropCount")), (2, 1));
+    assert_eq!(
+        (fixture.channels["a"].stats().dead_letters, fixture.count("RejectedDropCount")),
+        (2, 1)
+    );
 
-    rig.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
-    let (host, all) = (rig.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
+    fixture.machine.disk.cut_power(crate::engine::disk::sim::Survival::Nothing);
+    let (host, all) = (fixture.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
     let letters = crate::engine::channel::letters(&host, &config, &all).unwrap();
     let letters = letters.map(|it| it.unwrap().unwrap()).map(|it| (it.note.sink, it.event));
     assert!(letters.eq([String::new(), "k".into()].into_iter().zip(events)));

@@ -1,6 +1,6 @@
 //! What a replay makes of rejected events, after their source's settings have changed.
 
-use super::{CHANNELS, Rig, configure};
+use super::{CHANNELS, Fixture, configure};
 use crate::engine::channel::{Edits, FileConfig};
 use crate::engine::event::{Batch, Event};
 use crate::engine::host::sim::Machine;
@@ -25,13 +25,13 @@ fn chain(names: &str) -> String {
 }
 
 /// Channel `a` has `body` as a dead letter.
-fn rejected(settings: &str, body: &str) -> Rig {
-    let rig = Rig::on(Machine::new(1), settings, "abc");
-    assert_eq!((rig.pass(&[Event::new(body)]).len(), rig.letters("a").len()), (0, 1));
-    rig
+fn rejected(settings: &str, body: &str) -> Fixture {
+    let fixture = Fixture::on(Machine::new(1), settings, "abc");
+    assert_eq!((fixture.pass(&[Event::new(body)]).len(), fixture.letters("a").len()), (0, 1));
+    fixture
 }
 
-impl Rig {
+impl Fixture {
     fn replay(&self, sources: &[(&str, &str)], chosen: Option<&str>) -> Replayed {
         let routes = Vec::from_iter(sources.iter().map(|it| configure(it.1).0.unwrap()));
         let sources = Vec::from_iter(sources.iter().map(|it| it.0).zip(&routes));
@@ -74,83 +74,83 @@ fn a_replay_runs_what_the_event_has_not_passed() {
         ("mask json", "decode mask", "x x"),
         ("mask decode json", "decode mask", "x x"),
     ] {
-        let rig = rejected(&chain(was), "ten.1 10.9.9.9");
+        let fixture = rejected(&chain(was), "ten.1 10.9.9.9");
         for _ in 0..2 {
-            rig.replay(&[("r", &chain(is))], None);
+            fixture.replay(&[("r", &chain(is))], None);
         }
         for channel in CHANNELS {
-            assert_eq!(rig.bodies(channel), [expected], "{was}, then {is}");
+            assert_eq!(fixture.bodies(channel), [expected], "{was}, then {is}");
         }
-        assert_eq!(rig.letters("a"), []);
+        assert_eq!(fixture.letters("a"), []);
     }
 }
 
 #[test]
 fn an_event_that_is_rejected_again_stays_with_its_new_reason_and_its_time_of_arrival() {
-    let rig = rejected(&chain("json mask"), r#"{"ip":"10.9.9.9", broken"#);
-    rig.machine.clock.advance(std::time::Duration::from_secs(9));
+    let fixture = rejected(&chain("json mask"), r#"{"ip":"10.9.9.9", broken"#);
+    fixture.machine.clock.advance(std::time::Duration::from_secs(9));
     for (names, reason) in
         [("json mask", "`json`: the body is not JSON"), ("tag prefixed", "`prefix`")]
     {
-        assert_eq!(rig.replay(&[("r", &chain(names))], None).rejected_again, 1);
-        let [letter] = &rig.letters("a")[..] else { panic!("{names}") };
+        assert_eq!(fixture.replay(&[("r", &chain(names))], None).rejected_again, 1);
+        let [letter] = &fixture.letters("a")[..] else { panic!("{names}") };
         assert!(letter.note.number == 0 && letter.note.reason.contains(reason), "{letter:?}");
-        assert_eq!(rig.drain("a"), []);
+        assert_eq!(fixture.drain("a"), []);
     }
-    rig.replay(&[("r", &chain("tag mask time"))], None);
+    fixture.replay(&[("r", &chain("tag mask time"))], None);
     let expected = Event::new(r#">{"ip":"x", broken"#).with_header("timestamp", "1700000000000");
-    assert_eq!(rig.drain("a"), [expected]);
+    assert_eq!(fixture.drain("a"), [expected]);
 }
 
 #[test]
 fn the_selector_and_the_filters_have_their_say() {
     let by_header = |rest| chain("lax") + "selector.type = multiplexing\n" + rest;
-    let rig = rejected(&chain("json"), "1");
-    rig.assert_refuses(&[("r", &by_header("selector.mapping.x = a"))], "gives them no channel");
-    rig.channels["d"].close().unwrap();
-    rig.assert_refuses(&[("r", &chain("lax"))], "channel `d`, which is not open");
-    rig.replay(&[("r", &by_header("selector.default = b c"))], None);
-    assert_eq!(["a", "b", "c"].map(|it| rig.bodies(it).len()), [0, 1, 1]);
+    let fixture = rejected(&chain("json"), "1");
+    fixture.assert_refuses(&[("r", &by_header("selector.mapping.x = a"))], "gives them no channel");
+    fixture.channels["d"].close().unwrap();
+    fixture.assert_refuses(&[("r", &chain("lax"))], "channel `d`, which is not open");
+    fixture.replay(&[("r", &by_header("selector.default = b c"))], None);
+    assert_eq!(["a", "b", "c"].map(|it| fixture.bodies(it).len()), [0, 1, 1]);
 
-    let rig = rejected(&chain("json"), "1");
-    assert_eq!(rig.replay(&[("r", &chain("none"))], None).filtered, 1);
-    assert_eq!((rig.drain("a").len(), rig.letters("a").len()), (0, 0));
+    let fixture = rejected(&chain("json"), "1");
+    assert_eq!(fixture.replay(&[("r", &chain("none"))], None).filtered, 1);
+    assert_eq!((fixture.drain("a").len(), fixture.letters("a").len()), (0, 0));
 }
 
 #[test]
 fn no_other_source_is_taken_for_the_events_own() {
     let (plain, masking) = (chain("time"), chain("mask json"));
-    let rig = rejected(&chain("json"), "10.9");
-    rig.assert_refuses(&[], "none is known");
-    rig.assert_refuses(&[("other", &plain)], "their source, `r`, has gone");
-    rig.assert_refuses(&[("other", &masking), ("renamed", &masking)], "--source");
-    assert_eq!(rig.replay(&[("renamed", &masking)], None).rejected_again, 1);
-    rig.replay(&[("renamed", &masking), ("other", &plain)], Some("other"));
-    assert_eq!(rig.bodies("a"), ["x"]);
+    let fixture = rejected(&chain("json"), "10.9");
+    fixture.assert_refuses(&[], "none is known");
+    fixture.assert_refuses(&[("other", &plain)], "their source, `r`, has gone");
+    fixture.assert_refuses(&[("other", &masking), ("renamed", &masking)], "--source");
+    assert_eq!(fixture.replay(&[("renamed", &masking)], None).rejected_again, 1);
+    fixture.replay(&[("renamed", &masking), ("other", &plain)], Some("other"));
+    assert_eq!(fixture.bodies("a"), ["x"]);
 }
 
 #[test]
 fn a_letter_with_a_bare_reason_passes_every_interceptor() {
     let as_released = || {
-        let rig = Rig::on(Machine::new(1), "", "abc");
+        let fixture = Fixture::on(Machine::new(1), "", "abc");
         let mut batch = Batch::new();
         batch.reject_next("interceptor `json`: the body is not JSON");
         batch.push_body(b"10.9");
-        let channel = std::slice::from_ref(&rig.channels["a"]);
+        let channel = std::slice::from_ref(&fixture.channels["a"]);
         channel[0].put_at_once(batch.into()).unwrap();
-        rig.outlet.submit(&Default::default(), &Edits::new()).unwrap().wait().unwrap();
-        assert_eq!(rig.drain("a"), []);
-        rig
+        fixture.outlet.submit(&Default::default(), &Edits::new()).unwrap().wait().unwrap();
+        assert_eq!(fixture.drain("a"), []);
+        fixture
     };
-    let rig = as_released();
-    rig.assert_refuses(&[("other", &chain("time"))], "don't say which source");
-    rig.assert_refuses(&[("r", &chain("mask")), ("other", &chain("time"))], "--source");
-    rig.replay(&[("r", &chain("mask"))], None);
-    assert_eq!(rig.bodies("a"), ["x"]);
+    let fixture = as_released();
+    fixture.assert_refuses(&[("other", &chain("time"))], "don't say which source");
+    fixture.assert_refuses(&[("r", &chain("mask")), ("other", &chain("time"))], "--source");
+    fixture.replay(&[("r", &chain("mask"))], None);
+    assert_eq!(fixture.bodies("a"), ["x"]);
 
-    let (rig, lax) = (as_released(), chain("mask json") + "interceptors.json.onInvalid = keep");
-    rig.replay(&[("other", &chain("time")), ("renamed", &lax)], None);
-    assert_eq!(rig.bodies("a"), ["x"]);
+    let (fixture, lax) = (as_released(), chain("mask json") + "interceptors.json.onInvalid = keep");
+    fixture.replay(&[("other", &chain("time")), ("renamed", &lax)], None);
+    assert_eq!(fixture.bodies("a"), ["x"]);
 }
 
 #[cfg(feature = "script")]
@@ -158,22 +158,25 @@ fn a_letter_with_a_bare_reason_passes_every_interceptor() {
 fn each_piece_of_a_split_event_goes_its_own_way_once() {
     let split = r#"interceptors.split.type = script
         interceptors.split.code = for it in body.split(";") { emit(it, headers) } drop()"#;
-    let rig = rejected(&chain("json"), "[1];10.9");
-    assert_eq!(rig.replay(&[("r", &(chain("split json mask") + split))], None).rejected_again, 1);
-    assert_eq!(rig.bodies("a"), ["[1]"]);
-    rig.replay(&[("r", &(chain("split mask") + split))], None);
-    assert_eq!(["a", "b"].map(|it| rig.bodies(it)), [vec!["x"], vec!["[1]", "x"]]);
+    let fixture = rejected(&chain("json"), "[1];10.9");
+    assert_eq!(
+        fixture.replay(&[("r", &(chain("split json mask") + split))], None).rejected_again,
+        1
+    );
+    assert_eq!(fixture.bodies("a"), ["[1]"]);
+    fixture.replay(&[("r", &(chain("split mask") + split))], None);
+    assert_eq!(["a", "b"].map(|it| fixture.bodies(it)), [vec!["x"], vec!["[1]", "x"]]);
 }
 
 #[test]
 fn an_event_that_no_key_maps_waits_for_one() {
     let selector = chain("tag") + "selector.type = multiplexing\nselector.mapping.x = a\n";
-    let rig = rejected(&selector, "1");
-    assert!(rig.letters("a")[0].note.reason.contains("`selector.default`"));
-    rig.replay(&[("r", &(selector.clone() + "selector.default = b"))], None);
-    assert_eq!(rig.bodies("b"), [">1"]);
+    let fixture = rejected(&selector, "1");
+    assert!(fixture.letters("a")[0].note.reason.contains("`selector.default`"));
+    fixture.replay(&[("r", &(selector.clone() + "selector.default = b"))], None);
+    assert_eq!(fixture.bodies("b"), [">1"]);
 
-    let rig = Rig::on(Machine::new(1), &(selector + "selector.onUnmapped = drop"), "a");
-    assert_eq!((rig.pass(&[Event::new("1")]).len(), rig.letters("a").len()), (0, 0));
-    assert_eq!(rig.count("EventUnroutedCount"), 1);
+    let fixture = Fixture::on(Machine::new(1), &(selector + "selector.onUnmapped = drop"), "a");
+    assert_eq!((fixture.pass(&[Event::new("1")]).len(), fixture.letters("a").len()), (0, 0));
+    assert_eq!(fixture.count("EventUnroutedCount"), 1);
 }

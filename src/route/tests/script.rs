@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{MAX_EVENT_SIZE, Rig, assert_refused, configure, interceptor};
+use super::{Fixture, MAX_EVENT_SIZE, assert_refused, configure, interceptor};
 use crate::engine::event::Event;
 use crate::engine::host::sim::Machine;
 
@@ -12,9 +12,9 @@ fn script(code: &str, keys: &[&str]) -> String {
 }
 
 fn run(code: &str, event: Event) -> Vec<Event> {
-    let rig = Rig::new(&script(code, &[]));
-    let passed = rig.pass(&[event]);
-    assert_eq!(rig.count("EventRejectedCount"), 0, "{code}");
+    let fixture = Fixture::new(&script(code, &[]));
+    let passed = fixture.pass(&[event]);
+    assert_eq!(fixture.count("EventRejectedCount"), 0, "{code}");
     passed
 }
 
@@ -70,8 +70,9 @@ fn arithmetic_is_exact_or_fails() {
         ("{ let x = 0.0; x += j.ns; x }", None),
         ("{ j.ns *= 1.0; j.ns }", None),
     ] {
-        let rig = Rig::new(&script(&format!("let j = parse_json(body); headers.x = {sum};"), &[]));
-        let passed = rig.pass(&[Event::new(body)]).pop();
+        let fixture =
+            Fixture::new(&script(&format!("let j = parse_json(body); headers.x = {sum};"), &[]));
+        let passed = fixture.pass(&[Event::new(body)]).pop();
         assert_eq!(passed.as_ref().map(|it| &*it.headers["x"]), expected, "{sum}");
     }
 }
@@ -96,10 +97,13 @@ fn the_pieces_of_an_event_go_through_the_later_interceptors_in_order() {
     let code = "if body == \"whole\" { return } for it in body.split(\",\") { emit(it, headers) }
                 try { [1].map(|x| drop()) } catch {} body = \"never\"";
     let later = "interceptors = i f\ninterceptors.f.type = regex_filter\ninterceptors.f.regex = .";
-    let rig = Rig::new(&(script(code, &[]) + later));
+    let fixture = Fixture::new(&(script(code, &[]) + later));
     let event = |body| Event::new(body).with_header("h", "1");
-    assert_eq!(rig.pass(&["a,,b", "whole", "c"].map(event)), ["a", "b", "whole", "c"].map(event));
-    assert_eq!(rig.count("EventFilteredCount"), 1);
+    assert_eq!(
+        fixture.pass(&["a,,b", "whole", "c"].map(event)),
+        ["a", "b", "whole", "c"].map(event)
+    );
+    assert_eq!(fixture.count("EventFilteredCount"), 1);
     assert_eq!(run("drop()", event("a")), []);
 }
 
@@ -134,12 +138,15 @@ fn a_failing_script_loses_no_event_and_leaves_no_trace() {
     ] {
         let code = format!("headers.seen = 1; emit(\"new\", headers); {code}");
         let events = [Event::new("as it was").with_header("h", "1")];
-        let rig = Rig::new(&script(&code, &[keys, &["onError = keep"]].concat()));
-        assert_eq!((rig.pass(&events), rig.count("InterceptorFailureCount")), (events.to_vec(), 1));
+        let fixture = Fixture::new(&script(&code, &[keys, &["onError = keep"]].concat()));
+        assert_eq!(
+            (fixture.pass(&events), fixture.count("InterceptorFailureCount")),
+            (events.to_vec(), 1)
+        );
 
-        let rig = Rig::on(Machine::new(1), &script(&code, keys), "a");
-        assert_eq!(rig.pass(&events), []);
-        let [letter] = &rig.letters("a")[..] else { panic!("{code}") };
+        let fixture = Fixture::on(Machine::new(1), &script(&code, keys), "a");
+        assert_eq!(fixture.pass(&events), []);
+        let [letter] = &fixture.letters("a")[..] else { panic!("{code}") };
         assert_eq!(letter.event, events[0]);
         assert!(!letter.note.reason.contains("'as it was"), "{}", letter.note.reason);
         assert!(letter.note.reason.contains(reason), "{code}: {}", letter.note.reason);
@@ -164,7 +171,7 @@ fn a_file_reads_the_same_however_it_was_saved_and_its_errors_have_their_line() {
         assert_refused(&settings, because);
     }
     fs::write(&path, "\u{feff}// two lines\r\nbody = `a\r\nb`;\r\n").unwrap();
-    assert_eq!(Rig::new(&settings).pass(&[Event::new("")]), [Event::new("a\nb")]);
+    assert_eq!(Fixture::new(&settings).pass(&[Event::new("")]), [Event::new("a\nb")]);
     assert_refused(&interceptor("script", &[]), "either `file` or `code`");
 }
 
@@ -172,6 +179,6 @@ fn a_file_reads_the_same_however_it_was_saved_and_its_errors_have_their_line() {
 fn other_keys_are_the_scripts_settings() {
     let settings = script("body = settings[\"my.key\"] + settings.len()", &["my.key = x"]);
     assert_eq!(configure(&settings).1, "");
-    assert_eq!(Rig::new(&settings).pass(&[Event::new("")]), [Event::new("x1")]);
+    assert_eq!(Fixture::new(&settings).pass(&[Event::new("")]), [Event::new("x1")]);
     assert!(configure(&script("1", &["timout = 5"])).1.contains("did you mean `timeout`?"));
 }

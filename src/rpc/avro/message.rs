@@ -29,7 +29,7 @@ const MAX_PROTOCOL_SIZE: usize = 64 << 10;
 
 /// A client's side of the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Greeting {
+pub(crate) enum ClientHandshake {
     /// Flume's hash, which every Flume knows.
     Hash,
     /// The protocol's text, for a server that does not.
@@ -38,7 +38,7 @@ pub(crate) enum Greeting {
 
 /// A server's side of the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Welcome {
+pub(crate) enum ServerHandshake {
     Both = 0,
     /// The call is made, but the client must learn the server's protocol.
     Client = 1,
@@ -58,7 +58,7 @@ pub(crate) enum Method {
 #[derive(Debug)]
 pub(crate) struct Request<'a> {
     /// The answer to the handshake, if the request had one.
-    pub welcome: Option<Welcome>,
+    pub welcome: Option<ServerHandshake>,
     pub meta: Meta,
     pub method: Method,
     pub events: Incoming<'a>,
@@ -76,7 +76,7 @@ pub(crate) enum Outcome {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Response {
-    pub welcome: Option<Welcome>,
+    pub welcome: Option<ServerHandshake>,
     pub meta: Meta,
     /// `None` if no call was made.
     pub outcome: Option<Outcome>,
@@ -87,7 +87,7 @@ impl<'a> Request<'a> {
         let mut rest = Decoder(message);
         let welcome = has_handshake.then(|| weigh_greeting(&mut rest)).transpose()?;
         let (meta, method) = match welcome {
-            Some(Welcome::None) => (Meta::default(), &b""[..]),
+            Some(ServerHandshake::None) => (Meta::default(), &b""[..]),
             _ => (Meta::decode(&mut rest)?, rest.bytes()?),
         };
         let (method, events) = match method {
@@ -100,17 +100,17 @@ impl<'a> Request<'a> {
     }
 }
 
-fn weigh_greeting(rest: &mut Decoder) -> Result<Welcome, Malformed> {
+fn weigh_greeting(rest: &mut Decoder) -> Result<ServerHandshake, Malformed> {
     let (client, text, server) = (rest.fixed()?, rest.optional(Decoder::bytes)?, rest.fixed()?);
     rest.optional(|meta| meta.pairs(|_, _| {}))?;
     Ok(match text {
         // Texts are not remembered, so that no peer can fill memory with them or speak for another.
-        None if client != FLUME_HASH => Welcome::None,
+        None if client != FLUME_HASH => ServerHandshake::None,
         Some(text) if !has_flume_events(text) => {
             return Err(Malformed("brings a protocol whose events are not Flume's"));
         }
-        _ if [FLUME_HASH, OWN_HASH].contains(&server) => Welcome::Both,
-        _ => Welcome::Client,
+        _ if [FLUME_HASH, OWN_HASH].contains(&server) => ServerHandshake::Both,
+        _ => ServerHandshake::Client,
     })
 }
 
@@ -129,13 +129,13 @@ fn has_flume_events(text: &[u8]) -> bool {
 pub(crate) fn write_append_batch(
     out: &mut dyn Write,
     serial: u32,
-    greeting: Option<Greeting>,
+    greeting: Option<ClientHandshake>,
     meta: &Meta,
     events: &Outgoing,
 ) -> io::Result<()> {
     let (mut head, mut count) = (Vec::new(), Vec::new());
     if let Some(greeting) = greeting {
-        if greeting == Greeting::Hash {
+        if greeting == ClientHandshake::Hash {
             head.extend(FLUME_HASH.iter().chain(&[0]));
         } else {
             head.extend(OWN_HASH.iter().chain(&[2]));
@@ -153,7 +153,7 @@ impl Response {
     pub fn decode(message: &[u8], has_handshake: bool) -> Result<Response, Malformed> {
         let mut rest = Decoder(message);
         let welcome = has_handshake.then(|| decode_welcome(&mut rest)).transpose()?;
-        if welcome == Some(Welcome::None) {
+        if welcome == Some(ServerHandshake::None) {
             return Ok(Response { welcome, ..Response::default() });
         }
         let meta = Meta::decode(&mut rest)?;
@@ -173,7 +173,7 @@ impl Response {
         let (mut handshake, mut meta) = (Vec::new(), Vec::new());
         match self.welcome {
             None => {}
-            Some(Welcome::Both) => handshake.extend([0; 4]),
+            Some(ServerHandshake::Both) => handshake.extend([0; 4]),
             Some(welcome) => {
                 handshake.extend([2 * welcome as u8, 2]);
                 put_bytes(&mut handshake, PROTOCOL.as_bytes());
@@ -196,11 +196,11 @@ impl Response {
     }
 }
 
-fn decode_welcome(rest: &mut Decoder) -> Result<Welcome, Malformed> {
+fn decode_welcome(rest: &mut Decoder) -> Result<ServerHandshake, Malformed> {
     let welcome = match rest.long()? {
-        0 => Welcome::Both,
-        1 => Welcome::Client,
-        2 => Welcome::None,
+        0 => ServerHandshake::Both,
+        1 => ServerHandshake::Client,
+        2 => ServerHandshake::None,
         _ => return Err(Malformed("does not begin with a handshake")),
     };
     rest.optional(Decoder::bytes)?;

@@ -16,7 +16,7 @@ pub(crate) mod tests;
 pub(crate) use events::Outgoing;
 pub(crate) use link::{Compression, Layers, Link, Role, tls_comes_first};
 pub(crate) use message::{
-    Greeting, Method, Outcome, Request, Response, Welcome, write_append_batch,
+    ClientHandshake, Method, Outcome, Request, Response, ServerHandshake, write_append_batch,
 };
 pub(crate) use meta::{Meta, SessionId};
 pub(crate) use pack::{Pack, PackError, PackReader, Reading};

@@ -70,7 +70,7 @@ pub(crate) fn packs(stream: &[u8], compression: Compression) -> Result<Vec<Pack>
 
 pub(crate) fn call(
     serial: u32,
-    greeting: Option<Greeting>,
+    greeting: Option<ClientHandshake>,
     meta: &Meta,
     events: &[Event],
 ) -> Vec<u8> {
@@ -98,7 +98,7 @@ fn with_events(encoded: &[u8]) -> Vec<u8> {
 fn requests_are_written_as_flume_writes_them() {
     let events = &golden_calls("avro-sink")[0].0;
     assert_eq!(
-        call(1, Some(Greeting::Hash), &Meta::default(), events),
+        call(1, Some(ClientHandshake::Hash), &Meta::default(), events),
         golden("avro-sink.c2s.bin")
     );
     let (plain, events) = (golden("plain.c2s.bin"), &golden_calls("plain")[1].0);
@@ -107,7 +107,7 @@ fn requests_are_written_as_flume_writes_them() {
 
 #[test]
 fn flumes_responses_are_understood() {
-    use {Outcome::*, Welcome::Both};
+    use {Outcome::*, ServerHandshake::Both};
     for (name, compression, expected) in [
         ("plain", Compression::None, vec![Some(Ok), Some(Ok), Some(Ok)]),
         ("deflate", Compression::Deflate, vec![Some(Ok), Some(Ok), Some(Ok)]),
@@ -134,8 +134,8 @@ fn the_protocol_is_flumes_without_its_comment() {
 
 #[test]
 fn a_protocol_with_other_events_is_refused() {
-    let mut request = only_message(&call(1, Some(Greeting::Text), &Meta::default(), &[]));
-    assert_eq!(Request::decode(&request, true).unwrap().welcome, Some(Welcome::Both));
+    let mut request = only_message(&call(1, Some(ClientHandshake::Text), &Meta::default(), &[]));
+    assert_eq!(Request::decode(&request, true).unwrap().welcome, Some(ServerHandshake::Both));
     let at = memchr::memmem::find(&request, b"body").unwrap();
     request[at..at + 4].copy_from_slice(b"text");
     assert!(Request::decode(&request, true).unwrap_err().0.contains("not Flume's"));
@@ -238,7 +238,7 @@ proptest! {
         };
         let (events, tap) = (Vec::from_iter(events.into_iter().map(event)), Tap::default());
         let mut link = Compression::Deflate.without_tls(Role::Client(level)).over(tap.clone());
-        link.write_all(&call(1, Some(Greeting::Hash), &meta, &events)).and(link.flush()).unwrap();
+        link.write_all(&call(1, Some(ClientHandshake::Hash), &meta, &events)).and(link.flush()).unwrap();
         let pack = packs(&tap.written.lock(), Compression::Deflate).unwrap().remove(0);
         let request = Request::decode(&pack.message, true).unwrap();
         prop_assert_eq!((events_in(&request), request.meta), (events, meta));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::rpc::Malformed;
 use crate::rpc::avro::{
-    Greeting, Link, Meta, Outgoing, PackError, PackReader, Reading, Response, Welcome,
-    write_append_batch,
+    ClientHandshake, Link, Meta, Outgoing, PackError, PackReader, Reading, Response,
+    ServerHandshake, write_append_batch,
 };
 
 const MAX_REPLY_SIZE: usize = 1 << 20;
@@ -49,7 +49,7 @@ pub(super) struct Connection {
     link: Box<dyn Link>,
     reader: PackReader,
     /// The first call, until the handshake that rides with it has succeeded.
-    greeting: Option<(Greeting, Meta)>,
+    greeting: Option<(ClientHandshake, Meta)>,
     /// The serials of the newest call, and of the newest that has been answered.
     sent: u32,
     answered: u32,
@@ -63,7 +63,7 @@ impl Connection {
         let (reader, greeting) = (PackReader::new(MAX_REPLY_SIZE), None);
         let mut connection =
             Connection { link, reader, greeting, sent: 0, answered: 0, waiting_since: now };
-        connection.greet(Greeting::Hash, meta)?;
+        connection.greet(ClientHandshake::Hash, meta)?;
         Ok(connection)
     }
 
@@ -100,10 +100,10 @@ impl Connection {
             self.answered = pack.serial;
             let response = Response::decode(&pack.message, self.greeting.is_some())?;
             match (self.greeting.take(), response.welcome) {
-                (Some((Greeting::Hash, meta)), Some(Welcome::None)) => {
-                    self.greet(Greeting::Text, meta)?;
+                (Some((ClientHandshake::Hash, meta)), Some(ServerHandshake::None)) => {
+                    self.greet(ClientHandshake::Text, meta)?;
                 }
-                (_, Some(Welcome::None)) => return Err(Broken::Foreign),
+                (_, Some(ServerHandshake::None)) => return Err(Broken::Foreign),
                 _ => {
                     self.waiting_since = now;
                     return Ok(Some(response));
@@ -122,7 +122,7 @@ impl Connection {
         (self.unanswered() > 0).then(|| now.saturating_sub(self.waiting_since))
     }
 
-    fn greet(&mut self, greeting: Greeting, meta: Meta) -> io::Result<()> {
+    fn greet(&mut self, greeting: ClientHandshake, meta: Meta) -> io::Result<()> {
         self.sent += 1;
         write_append_batch(&mut self.link, self.sent, Some(greeting), &meta, &Outgoing::default())?;
         self.greeting = Some((greeting, meta));

@@ -66,7 +66,7 @@ impl Intent {
 }
 
 /// Whether a sink with this configuration talks to the collector that `state` names.
-pub(crate) fn can_settle(config: &dyn Any, state: &Marks) -> bool {
+pub(crate) fn can_resolve(config: &dyn Any, state: &Marks) -> bool {
     let intent = state.get(KEY).and_then(|bytes| Intent::decode(bytes));
     let both = intent.zip(config.downcast_ref::<Config>());
     both.is_some_and(|(intent, config)| intent.collector == config.address.to_string())

@@ -27,10 +27,10 @@ const MAX_CALLS_IN_FLIGHT: usize = 1024;
 /// Without a session, few calls share a pin: a crash may repeat all of them.
 const MAX_CALLS_WITHOUT_SESSION: usize = 16;
 /// A reply is looked for after a quarter of the time that it has taken so far, within these bounds.
-const SOONEST_LOOK: Duration = Duration::from_micros(200);
-const LATEST_LOOK: Duration = Duration::from_millis(50);
+const MIN_POLL_INTERVAL: Duration = Duration::from_micros(200);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a clean stop waits for replies.
-const FAREWELL: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Begins a connection to the collector.
 pub(crate) type Dial = Box<dyn FnMut() -> io::Result<Box<dyn Link>> + Send>;
@@ -42,12 +42,12 @@ pub(crate) struct Sender {
     packer: Packer,
     /// As the log will have it once every submitted transaction has committed.
     intent: Intent,
-    line: Option<Line>,
+    pipeline: Option<Pipeline>,
     has_dialled: bool,
 }
 
 /// A connection, and the pinned events' way through it.
-struct Line {
+struct Pipeline {
     connection: Connection,
     /// The session asked for, until the collector has answered.
     opening: Option<SessionId>,
@@ -66,7 +66,7 @@ struct Sent {
 
 /// Why a step could not go on.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum SendError {
     #[error(transparent)]
     Broken(#[from] Broken),
     /// The collector has none of the pinned events, and never will.
@@ -97,35 +97,35 @@ impl Sender {
             context,
             dial,
             intent: intent.unwrap_or(Intent { collector, ..Intent::default() }),
-            line: None,
+            pipeline: None,
             has_dialled: false,
         })
     }
 
     fn work(&mut self, may_take: bool) -> Result<Progress, Failure> {
-        let trouble = match self.exchange(may_take) {
+        let error = match self.exchange(may_take) {
             Ok(progress) => return Ok(progress),
-            Err(Trouble::Channel(error)) => {
+            Err(SendError::Channel(error)) => {
                 self.context.metrics.channel_failures.increment();
                 return Err(error.into());
             }
-            Err(trouble) => trouble,
+            Err(error) => error,
         };
-        let line = self.hang_up();
-        let is_connected = line.as_ref().is_some_and(|line| line.opening.is_none());
+        let pipeline = self.disconnect();
+        let is_connected = pipeline.as_ref().is_some_and(|pipeline| pipeline.opening.is_none());
         let metrics = &self.context.metrics;
         if is_connected { &metrics.write_failures } else { &metrics.connections_failed }
             .increment();
-        let hint = match &trouble {
-            Trouble::Broken(broken) if !is_connected && broken.suggests_a_mismatch() => {
+        let hint = match &error {
+            SendError::Broken(broken) if !is_connected && broken.suggests_a_mismatch() => {
                 "; check its `ssl`, `compression-type` and `ipFilterRules`"
             }
             _ => "",
         };
-        let failure = format!("cannot deliver to {}: {trouble}{hint}", self.config.address);
-        match trouble {
-            Trouble::Refused(_) => self.unpin()?,
-            _ if self.intent.session.is_none() => self.give_up_on(line, &failure)?,
+        let failure = format!("cannot deliver to {}: {error}{hint}", self.config.address);
+        match error {
+            SendError::Refused(_) => self.unpin()?,
+            _ if self.intent.session.is_none() => self.give_up_on(pipeline, &failure)?,
             _ => self.doubt()?,
         }
         Err(match self.context.consumer.pinned() {
@@ -134,16 +134,17 @@ impl Sender {
         })
     }
 
-    fn exchange(&mut self, may_take: bool) -> Result<Progress, Trouble> {
+    fn exchange(&mut self, may_take: bool) -> Result<Progress, SendError> {
         let mut progressed = self.collect()?;
         let now = self.now();
-        let is_old =
-            |line: &Line| self.config.reset_interval.is_some_and(|it| now > line.made + it);
-        let is_retiring = self.line.as_ref().is_some_and(is_old);
-        if is_retiring && self.line.as_ref().is_some_and(Line::is_idle) {
-            self.hang_up();
+        let is_old = |pipeline: &Pipeline| {
+            self.config.reset_interval.is_some_and(|it| now > pipeline.made + it)
+        };
+        let is_retiring = self.pipeline.as_ref().is_some_and(is_old);
+        if is_retiring && self.pipeline.as_ref().is_some_and(Pipeline::is_idle) {
+            self.disconnect();
         }
-        if self.line.is_none() && self.has_business(may_take)? {
+        if self.pipeline.is_none() && self.has_business(may_take)? {
             self.connect()?;
         }
         if may_take && !is_retiring {
@@ -151,10 +152,13 @@ impl Sender {
         }
         self.send()?;
 
-        let waited = self.line.as_ref().and_then(|line| line.connection.waited(self.now()));
+        let waited =
+            self.pipeline.as_ref().and_then(|pipeline| pipeline.connection.waited(self.now()));
         Ok(match waited {
             _ if progressed => Progress::Busy,
-            Some(waited) => Progress::IdleFor((waited / 4).clamp(SOONEST_LOOK, LATEST_LOOK)),
+            Some(waited) => {
+                Progress::IdleFor((waited / 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL))
+            }
             None => Progress::Idle,
         })
     }
@@ -172,39 +176,43 @@ impl Sender {
         let meta = Meta { open: Some(session), close: self.intent.session, ..Meta::default() };
         let connection = Connection::open((self.dial)()?, meta, made)?;
         let (unsent, unanswered) = Default::default();
-        self.line = Some(Line { connection, opening: Some(session), made, unsent, unanswered });
+        self.pipeline =
+            Some(Pipeline { connection, opening: Some(session), made, unsent, unanswered });
         Ok(())
     }
 
     /// Acts on the replies that have arrived, and says whether there were any.
-    fn collect(&mut self) -> Result<bool, Trouble> {
+    fn collect(&mut self) -> Result<bool, SendError> {
         let now = self.now();
-        let Some(line) = &mut self.line else { return Ok(false) };
-        if let Some(session) = line.opening {
-            match line.connection.reply(now)?.map(verdict).transpose()? {
+        let Some(pipeline) = &mut self.pipeline else { return Ok(false) };
+        if let Some(session) = pipeline.opening {
+            match pipeline.connection.reply(now)?.map(verdict).transpose()? {
                 Some(Ok(answer)) => return self.begin(session, &answer).map(|()| true),
                 // This says nothing about the pinned events.
                 Some(Err(_)) => return Err(Broken::Error("FAILED".into()).into()),
-                None if now < line.made + self.config.connect_timeout => return Ok(false),
+                None if now < pipeline.made + self.config.connect_timeout => return Ok(false),
                 None => return Err(Broken::Silent("connect-timeout").into()),
             }
         }
-        let (mut confirmed, awaited) = (0, line.unanswered.len());
+        let (mut confirmed, awaited) = (0, pipeline.unanswered.len());
         let refusal = loop {
-            match line.connection.reply(now).and_then(|it| it.map(verdict).transpose()) {
+            match pipeline.connection.reply(now).and_then(|it| it.map(verdict).transpose()) {
                 Ok(Some(Ok(_))) => {
-                    confirmed += line.unanswered.pop_front().map_or(0, |it| it.events)
+                    confirmed += pipeline.unanswered.pop_front().map_or(0, |it| it.events)
                 }
                 Ok(Some(Err(refusal))) => break Ok(Some(refusal)),
-                Ok(None) if line.connection.waited(now) >= Some(self.config.request_timeout) => {
+                Ok(None)
+                    if pipeline.connection.waited(now) >= Some(self.config.request_timeout) =>
+                {
                     break Err(Broken::Silent("request-timeout"));
                 }
                 Ok(None) => break Ok(None),
                 Err(broken) => break Err(broken),
             }
         };
-        let (progressed, is_idle) = (line.unanswered.len() < awaited, line.is_idle());
-        let oldest = line.unanswered.front().map(|call| call.numbers.clone()).unwrap_or_default();
+        let (progressed, is_idle) = (pipeline.unanswered.len() < awaited, pipeline.is_idle());
+        let oldest =
+            pipeline.unanswered.front().map(|call| call.numbers.clone()).unwrap_or_default();
         self.confirm(confirmed)?;
         match refusal {
             Ok(None) => return Ok(progressed),
@@ -213,17 +221,19 @@ impl Sender {
                 self.unpin()?;
             }
             Ok(Some(Meta { refused, .. })) => {
-                return Err(Trouble::Refused(refused.unwrap_or("its channel may be full".into())));
+                return Err(SendError::Refused(
+                    refused.unwrap_or("its channel may be full".into()),
+                ));
             }
             Err(broken) if is_idle => debug!("an idle connection ended: {broken}"),
             Err(broken) => return Err(broken.into()),
         }
-        self.hang_up();
+        self.disconnect();
         Ok(true)
     }
 
-    /// Settles the last session by the collector's answer, and begins the next.
-    fn begin(&mut self, session: SessionId, answer: &Meta) -> Result<(), Trouble> {
+    /// Resolves the last session by the collector's answer, and begins the next.
+    fn begin(&mut self, session: SessionId, answer: &Meta) -> Result<(), SendError> {
         let (SinkContext { consumer, metrics, .. }, address) =
             (&mut self.context, &self.config.address);
         let (pinned, delivered) = (consumer.pinned(), self.intent.delivered(answer.count));
@@ -239,9 +249,9 @@ impl Sender {
         let delivered = delivered.unwrap_or(0);
         let session = answer.open.filter(|accepted| *accepted == session);
         let next = Intent { collector: address.to_string(), session, ..Intent::default() };
-        let settled = consumer.release_pinned(delivered, &next.edits())?;
+        let released = consumer.release_pinned(delivered, &next.edits())?;
         if !planted!(ForgetBeforeAcknowledging) {
-            settled.wait()?;
+            released.wait()?;
         }
         metrics.events_drained.add(delivered);
         metrics.connections_created.increment();
@@ -253,16 +263,17 @@ impl Sender {
         }
         self.packer.agree(&self.config, answer);
         let (last, now) = (std::mem::replace(&mut self.intent, next).session, self.now());
-        if let Some(line) = &mut self.line {
-            (line.opening, line.made) = (None, now);
-            last.filter(|_| session.is_some()).map_or(Ok(()), |last| line.forget(last, now))?;
+        if let Some(pipeline) = &mut self.pipeline {
+            (pipeline.opening, pipeline.made) = (None, now);
+            last.filter(|_| session.is_some()).map_or(Ok(()), |last| pipeline.forget(last, now))?;
         }
         Ok(())
     }
 
     /// Pins more events if there is room for them, and says whether it took any.
-    fn take(&mut self) -> Result<bool, Trouble> {
-        let Some(line) = self.line.as_mut().filter(|line| line.opening.is_none()) else {
+    fn take(&mut self) -> Result<bool, SendError> {
+        let Some(pipeline) = self.pipeline.as_mut().filter(|pipeline| pipeline.opening.is_none())
+        else {
             return Ok(false);
         };
         let SinkContext { consumer, metrics, .. } = &mut self.context;
@@ -272,12 +283,12 @@ impl Sender {
         };
         // The window is filled by halves: one travels while the other's pin is synced.
         let (calls, bytes) = (window / 2, self.config.max_in_flight_bytes / 2);
-        if line.unsent.len() + line.unanswered.len() > calls || line.bytes() > bytes {
+        if pipeline.unsent.len() + pipeline.unanswered.len() > calls || pipeline.bytes() > bytes {
             return Ok(false);
         }
         let calls = self.packer.take(consumer, calls, bytes)?;
         if consumer.taken() == 0 {
-            if line.is_idle() {
+            if pipeline.is_idle() {
                 metrics.count_take(0, self.config.batch_size);
             }
             return Ok(false);
@@ -287,7 +298,7 @@ impl Sender {
             self.intent.pinned_to += call.events.len() as u64;
         }
         let pinned = consumer.pin(&self.intent.edits())?;
-        line.unsent.extend(calls);
+        pipeline.unsent.extend(calls);
         if !planted!(SendBeforePinIsDurable) {
             pinned.wait()?;
         }
@@ -296,17 +307,17 @@ impl Sender {
 
     fn send(&mut self) -> Result<(), Broken> {
         let now = self.now();
-        let Some(line) = &mut self.line else { return Ok(()) };
+        let Some(pipeline) = &mut self.pipeline else { return Ok(()) };
         // A Java collector may store calls out of order, and any collector without a session may
         // store one after refusing the one before it.
-        while (self.intent.session.is_some() || line.unanswered.is_empty())
-            && let Some(Call { events, numbers }) = line.unsent.pop_front()
+        while (self.intent.session.is_some() || pipeline.unanswered.is_empty())
+            && let Some(Call { events, numbers }) = pipeline.unsent.pop_front()
         {
             let sent = Sent { events: events.len() as u64, bytes: events.byte_len(), numbers };
-            line.unanswered.push_back(sent);
-            line.connection.call(&Meta::default(), &events, now)?;
+            pipeline.unanswered.push_back(sent);
+            pipeline.connection.call(&Meta::default(), &events, now)?;
         }
-        line.connection.flush()
+        pipeline.connection.flush()
     }
 
     fn confirm(&mut self, events: u64) -> Result<(), channel::Error> {
@@ -328,8 +339,9 @@ impl Sender {
     }
 
     /// Frees the events of a collector that can't be asked about them.
-    fn give_up_on(&mut self, line: Option<Line>, why: &str) -> Result<(), channel::Error> {
-        let sent = line.iter().flat_map(|line| &line.unanswered).map(|call| call.events).sum();
+    fn give_up_on(&mut self, pipeline: Option<Pipeline>, why: &str) -> Result<(), channel::Error> {
+        let sent =
+            pipeline.iter().flat_map(|pipeline| &pipeline.unanswered).map(|call| call.events).sum();
         retry_in_doubt(&mut self.context.consumer, &self.context.metrics, sent, why);
         self.unpin()
     }
@@ -356,15 +368,19 @@ impl Sender {
         Ok(())
     }
 
-    fn hang_up(&mut self) -> Option<Line> {
-        let line = self.line.take()?;
-        self.context.metrics.connections_closed.add(line.opening.is_none().into());
-        Some(line)
+    fn disconnect(&mut self) -> Option<Pipeline> {
+        let pipeline = self.pipeline.take()?;
+        self.context.metrics.connections_closed.add(pipeline.opening.is_none().into());
+        Some(pipeline)
     }
 
     /// Goes on until no call is owed a reply, or the time is up. Says whether none is.
     fn drain(&mut self, until: Duration) -> Result<bool, Failure> {
-        while self.line.as_ref().is_some_and(|line| line.opening.is_none() && !line.is_idle()) {
+        while self
+            .pipeline
+            .as_ref()
+            .is_some_and(|pipeline| pipeline.opening.is_none() && !pipeline.is_idle())
+        {
             let progress = self.tend()?;
             if self.context.host.scheduling == Scheduling::Stepped || self.now() >= until {
                 break;
@@ -372,7 +388,7 @@ impl Sender {
                 std::thread::sleep(pause);
             }
         }
-        Ok(self.line.as_ref().is_some_and(Line::is_idle))
+        Ok(self.pipeline.as_ref().is_some_and(Pipeline::is_idle))
     }
 
     fn now(&self) -> Duration {
@@ -390,26 +406,26 @@ impl Sink for Sender {
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        let until = self.now() + FAREWELL;
+        let until = self.now() + SHUTDOWN_TIMEOUT;
         if !self.drain(until)? {
             if self.intent.session.is_none() {
-                let line = self.hang_up();
-                self.give_up_on(line, "the sink stopped before their reply came")?;
+                let pipeline = self.disconnect();
+                self.give_up_on(pipeline, "the sink stopped before their reply came")?;
             }
             return Ok(self.context.consumer.submit_delivered(&Edits::new())?.wait()?);
         }
         erase(&mut self.context.consumer)?.wait()?;
         let now = self.now();
-        if let (Some(line), Some(session)) = (&mut self.line, self.intent.session.take()) {
+        if let (Some(pipeline), Some(session)) = (&mut self.pipeline, self.intent.session.take()) {
             // If the collector misses this, the session expires.
-            let _ = line.forget(session, now).and_then(|()| line.connection.flush());
+            let _ = pipeline.forget(session, now).and_then(|()| pipeline.connection.flush());
         }
-        self.hang_up();
+        self.disconnect();
         Ok(())
     }
 }
 
-impl Line {
+impl Pipeline {
     fn is_idle(&self) -> bool {
         self.connection.unanswered() == 0 && self.unanswered.is_empty() && self.unsent.is_empty()
     }

@@ -22,7 +22,7 @@ use crate::sink::task::Task;
 
 pub(super) const KEY: &[u8] = b"file_roll/repack";
 /// How long a copy that can't be made is tried for. No event is delivered meanwhile.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 type Outcome<T> = Result<T, Halt<DiskError>>;
 
@@ -110,7 +110,7 @@ impl Copying {
             // A stop leaves the file to the next start, which only a file channel tells of it.
             Err(halt)
                 if (is_durable || !is_stopping)
-                    && repacking.bears(&halt, host.clock.epoch_millis(), PATIENCE) =>
+                    && repacking.bears(&halt, host.clock.epoch_millis(), TIMEOUT) =>
             {
                 commit(&repacking)?;
                 remove(disk, &aside_of(&path))?;

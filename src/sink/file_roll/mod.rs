@@ -16,7 +16,7 @@ use std::time::Duration;
 use copy::Copying;
 use names::{Names, PathManager};
 use output::Output;
-pub(super) use output::finish_leftover;
+pub(super) use output::finish_orphaned;
 
 use super::doubt::DeadLetters;
 use super::file_mode::FileMode;
@@ -164,7 +164,7 @@ impl FileRoll {
     fn roll(&mut self, limit: Duration) -> Result<(), Failure> {
         let SinkContext { consumer, host, wake, .. } = &mut self.context;
         let Some((output, encoder)) = &self.output else { return Ok(()) };
-        let extent = output.mark().extent;
+        let extent = output.file_end().extent;
         if let Some(repacking) = self.config.repacking().filter(|_| encoder.is_loose(extent.len)) {
             if let Some(change) = output.look()? {
                 change.report(output.path(), 0, consumer);

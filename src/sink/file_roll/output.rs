@@ -16,7 +16,7 @@ use crate::engine::channel::{Consumer, Edits};
 use crate::engine::disk::{DiskError, Doing};
 use crate::engine::host::{Host, Signal};
 use crate::engine::wal;
-use crate::sink::growing::{self, Change, Cut, GrowingFile, Mark};
+use crate::sink::growing::{self, Change, Cut, FileEnd, GrowingFile};
 use crate::sink::reach::Quarantine;
 use crate::sink::repack::Repacking;
 
@@ -26,7 +26,7 @@ const STATE_KEY: &[u8] = b"file_roll";
 #[derive(Serialize, Deserialize)]
 struct Committed {
     path: Vec<u8>,
-    mark: Mark,
+    file_end: FileEnd,
 }
 
 pub(super) struct Output(GrowingFile);
@@ -73,8 +73,8 @@ impl Output {
         self.0.path()
     }
 
-    pub fn mark(&self) -> Mark {
-        self.0.mark()
+    pub fn file_end(&self) -> FileEnd {
+        self.0.file_end()
     }
 
     pub fn look(&self) -> Result<Option<Change>, DiskError> {
@@ -100,8 +100,8 @@ impl Output {
 
     /// Once this returns, the file will never change again. One that got no bytes is removed.
     pub fn finish(self, host: &Host, consumer: &mut Consumer) -> Result<(), Failure> {
-        if self.0.mark().extent.len == 0 {
-            finish_leftover(host, consumer)
+        if self.0.file_end().extent.len == 0 {
+            finish_orphaned(host, consumer)
         } else {
             forget(consumer)
         }
@@ -110,7 +110,7 @@ impl Output {
     fn state(&self) -> Edits {
         let path = self.0.path().as_os_str().as_bytes().to_vec();
         let mut value = Vec::new();
-        wal::encode_into(&Committed { path, mark: self.0.mark() }, &mut value);
+        wal::encode_into(&Committed { path, file_end: self.0.file_end() }, &mut value);
         let mut edits = Edits::new();
         edits.set(STATE_KEY, value);
         edits
@@ -118,7 +118,7 @@ impl Output {
 }
 
 /// Finishes the file of a sink that has left the configuration.
-pub(in crate::sink) fn finish_leftover(
+pub(in crate::sink) fn finish_orphaned(
     host: &Host,
     consumer: &mut Consumer,
 ) -> Result<(), Failure> {
@@ -133,7 +133,7 @@ pub(super) fn recover(host: &Host, consumer: &mut Consumer, wake: &Signal) -> Re
     let Some(value) = state.get(STATE_KEY) else {
         return if repacking.is_some() { forget(consumer) } else { Ok(()) };
     };
-    let Committed { path, mark } = decode(value)?;
+    let Committed { path, file_end } = decode(value)?;
     let path = Path::new(OsStr::from_bytes(&path));
     let copy = repacking.and_then(|it| it.copy);
     if consumer.doubted()?.contains(STATE_KEY) {
@@ -141,14 +141,14 @@ pub(super) fn recover(host: &Host, consumer: &mut Consumer, wake: &Signal) -> Re
     } else if !copy.map_or(Ok(false), |copy| growing::has_extent(disk, path, &copy))? {
         let quarantine = Quarantine::of(disk, consumer);
         let saves = |path: &Path, bytes| quarantine.takes(path, bytes, repacking.is_some());
-        match (growing::cut(disk, path, &mark, saves)?, repacking) {
+        match (growing::cut(disk, path, &file_end, saves)?, repacking) {
             // One that was renamed is someone else's by now.
-            (Cut::Done(found), Some(repacking)) if found == path && mark.extent.len > 0 => {
-                let copying = Copying::start(host, wake, path, mark.extent.len, repacking)?;
-                copying.finish(host, consumer, &mark.extent)?;
+            (Cut::Done(found), Some(repacking)) if found == path && file_end.extent.len > 0 => {
+                let copying = Copying::start(host, wake, path, file_end.extent.len, repacking)?;
+                copying.finish(host, consumer, &file_end.extent)?;
             }
-            (Cut::Spared(reach), _) if mark.extent.len > 0 || reach.0.is_some() => {
-                reach.report(path, &mark.extent, consumer);
+            (Cut::Spared(reach), _) if file_end.extent.len > 0 || reach.0.is_some() => {
+                reach.report(path, &file_end.extent, consumer);
             }
             _ => {}
         }

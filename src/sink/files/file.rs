@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::config::Roll;
 use super::record::Record;
-use super::store::{Result, Store, Trouble, Verdict, Writer};
+use super::store::{Result, Store, StoreError, Verdict, Writer};
 use crate::engine::event::EventRef;
 use crate::format::output::{Encoder, Encoders, Refusal};
 use crate::sink::growing::{Change, Extent, Tail};
@@ -147,7 +147,7 @@ impl OpenFile {
             return Ok(());
         }
         let sealed = encoders.seal(&mut self.encoder, &mut self.buffer);
-        sealed.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
+        sealed.map_err(|error| StoreError::new(Verdict::Unclear, error))?;
         self.write()?;
         self.buffer.shrink_to(if keeps_buffer { 2 * WRITE_SIZE } else { 0 });
         let Some(mut writer) = self.writer.take() else { return Ok(()) };
@@ -178,8 +178,8 @@ impl OpenFile {
         };
         self.stage = match renamed {
             Ok(()) => Stage::InUse,
-            Err(trouble) if trouble.verdict == Verdict::Taken => Stage::Hidden,
-            Err(trouble) => return Err(trouble),
+            Err(error) if error.verdict == Verdict::Taken => Stage::Hidden,
+            Err(error) => return Err(error),
         };
         if self.stage == Stage::InUse && names.staging != names.in_use {
             self.writer.iter_mut().for_each(|writer| writer.set_path(&names.in_use));

@@ -2,7 +2,7 @@
 
 use super::pool::Pool;
 use super::record::Record;
-use super::store::{Result, Store, Trouble, Verdict, folders_of};
+use super::store::{Result, Store, StoreError, Verdict, folders_of};
 use crate::component::Failure;
 use crate::engine::channel::{Consumer, Edits};
 use crate::engine::host::Host;
@@ -50,7 +50,7 @@ impl Finisher<'_> {
         }
         if let (Ok(()), Some(path)) = (&outcome, files.iter().find_map(|it| it.path.as_ref())) {
             let message = format_args!("cannot find a free name for {path:?}");
-            outcome = Err(Trouble::new(Verdict::Refused, message));
+            outcome = Err(StoreError::new(Verdict::Refused, message));
         }
 
         let done = || files.iter().filter(|file| file.path.is_none()).map(|file| &*file.record);
@@ -59,7 +59,7 @@ impl Finisher<'_> {
             let store = self.store;
             self.pool.each(folders_of(paths), |folder| match store.sync_folder(folder) {
                 // A folder that shuts us out has no change of ours to keep.
-                Err(trouble) if trouble.verdict == Verdict::Refused => Ok(()),
+                Err(error) if error.verdict == Verdict::Refused => Ok(()),
                 synced => synced,
             })?;
         }
@@ -79,11 +79,11 @@ impl Finisher<'_> {
             let from = file.path.as_deref().filter(|path| *path != finished);
             match from.map_or(Ok(()), |from| store.rename(from, &finished)) {
                 Ok(()) => file.path = None,
-                Err(trouble) if trouble.verdict == Verdict::Taken => {}
-                Err(trouble) if trouble.verdict == Verdict::Refused => {
-                    *refusal.lock() = Err(trouble);
+                Err(error) if error.verdict == Verdict::Taken => {}
+                Err(error) if error.verdict == Verdict::Refused => {
+                    *refusal.lock() = Err(error);
                 }
-                Err(trouble) => return Err(trouble),
+                Err(error) => return Err(error),
             }
             Ok(())
         })?;

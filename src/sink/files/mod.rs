@@ -7,14 +7,13 @@
 //! 3. The events are acknowledged together with the files' lengths.
 //! 4. Files that have ended are renamed, and then forgotten. Loose ones go to the [`packer`] first.
 //!
-//! Whatever the log still mentions at the next start is one of the [`leftovers`].
+//! Whatever the log still mentions at the next start is one of the [`unfinished_files`].
 
 mod access;
 mod buckets;
 mod config;
 mod file;
 mod finish;
-mod leftovers;
 mod misplaced;
 mod names;
 mod packer;
@@ -25,6 +24,7 @@ mod site;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unfinished_files;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,14 +33,14 @@ use buckets::{Buckets, Filed};
 pub(crate) use config::{Config, KEYS, configure};
 use file::{OpenFile, Stage};
 use finish::{Complete, Finisher};
-use leftovers::{Attempts, Leftovers};
-use packer::{Loose, Packer};
+use packer::{ClosedFile, Packer};
 use pool::Pool;
 use record::HIGHEST_KEY;
 pub(super) use schemas::SchemaSites;
 #[cfg(all(any(test, fuzzing), feature = "hdfs", feature = "kafka", feature = "s3"))]
 pub(crate) use store::fuzz_settings;
-use store::{Store, Trouble, Verdict, folders_of};
+use store::{Store, StoreError, Verdict, folders_of};
+use unfinished_files::{Attempts, UnfinishedFiles};
 
 use super::Configured;
 use super::growing::{Change, Extent};
@@ -57,7 +57,7 @@ const GROUP_NEW_FILES: usize = 256;
 const GROUP_DEAD_LETTERS: usize = 256;
 
 /// Past this many unfinished files, the backlog stays in the channel.
-const MOST_LEFTOVERS: usize = 10_000;
+const MAX_UNFINISHED_FILES: usize = 10_000;
 
 /// Where each group needs a file of its own, groups wait this long unless that many events do.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
@@ -75,29 +75,29 @@ pub(crate) fn start(config: &Config, mut context: SinkContext) -> Result<Hdfs, F
         packer: Packer::default(),
         repacking: config.format.packing().map(|it| Repacking::new(it, config.access.file_mode)),
         pool: Pool::new(host, config.threads),
-        leftovers: Leftovers::of(consumer, [&config])?,
+        unfinished_files: UnfinishedFiles::of(consumer, [&config])?,
         attempts: Attempts::new(config.retry_interval),
         unfinished: metrics.extras.gauge("UnfinishedFileCount"),
         held_until: None,
         has_delivered: false,
-        leftover_notice: Throttle::default(),
+        unfinished_notice: Throttle::default(),
         dead_letters,
         config,
         context,
     };
-    sink.finish_leftovers()?;
+    sink.retry_unfinished()?;
     sink.repack(false)?;
     Ok(sink)
 }
 
 /// Finishes the files of a sink that has left the configuration.
-pub(super) fn finish_leftover(
+pub(super) fn finish_orphaned(
     host: &Host,
     consumer: &mut Consumer,
     sinks: &[Configured],
 ) -> Result<(), Failure> {
     let configs = sinks.iter().filter_map(|sink| sink.config.downcast_ref::<Config>());
-    match Leftovers::of(consumer, configs)?.finish(
+    match UnfinishedFiles::of(consumer, configs)?.finish(
         None,
         &mut Vec::new(),
         Pool::new(host, 10),
@@ -117,13 +117,13 @@ pub(crate) struct Hdfs {
     /// What the log says of a new file, if the format is compressed.
     repacking: Option<Repacking>,
     pool: Pool,
-    leftovers: Leftovers,
+    unfinished_files: UnfinishedFiles,
     attempts: Attempts,
     unfinished: Arc<Gauge>,
     /// Set once a file has turned out not to support syncing.
     held_until: Option<Duration>,
     has_delivered: bool,
-    leftover_notice: Throttle,
+    unfinished_notice: Throttle,
     dead_letters: DeadLetters,
     context: SinkContext,
 }
@@ -145,7 +145,7 @@ impl Sink for Hdfs {
         self.buckets.end_due(Duration::MAX);
         self.commit()?;
         self.attempts.due = Duration::ZERO;
-        self.finish_leftovers()?;
+        self.retry_unfinished()?;
         // Only a file channel brings the sink back to a file.
         self.repack_all(!self.context.consumer.channel().is_durable())
     }
@@ -169,10 +169,10 @@ impl Hdfs {
         if self.packer.has_copies() {
             return Progress::Busy;
         }
-        let (now, has_leftovers) = (self.uptime(), self.leftovers.len() > 0);
+        let (now, has_unfinished) = (self.uptime(), self.unfinished_files.len() > 0);
         let timers = [
             self.buckets.next_deadline(),
-            has_leftovers.then_some(self.attempts.due),
+            has_unfinished.then_some(self.attempts.due),
             self.held_until.filter(|until| *until > now),
         ];
         let next = timers.into_iter().flatten().min();
@@ -181,29 +181,29 @@ impl Hdfs {
 
     /// Does what is due by the clock, and what keeps the spool within its capacity.
     fn catch_up(&mut self) -> Result<(), Failure> {
-        self.finish_leftovers()?;
+        self.retry_unfinished()?;
         self.buckets.end_due(self.uptime());
-        let stuck = self.leftovers.bytes_like(&self.config.access.origin);
+        let stuck = self.unfinished_files.bytes_like(&self.config.access.origin);
         let room = self.config.spool_capacity.checked_sub(stuck);
         self.buckets.end_beyond(room.unwrap_or(0));
         self.commit()?;
-        match (room, self.leftovers.len()) {
+        match (room, self.unfinished_files.len()) {
             (None, _) => Err("files that can't be uploaded fill `hdfs.spoolCapacity`".into()),
-            (_, MOST_LEFTOVERS..) => Err("too many of its files can't be finished".into()),
+            (_, MAX_UNFINISHED_FILES..) => Err("too many of its files can't be finished".into()),
             _ => Ok(()),
         }
     }
 
-    fn finish_leftovers(&mut self) -> Result<(), Failure> {
-        if self.leftovers.len() == 0 || self.uptime() < self.attempts.due {
+    fn retry_unfinished(&mut self) -> Result<(), Failure> {
+        if self.unfinished_files.len() == 0 || self.uptime() < self.attempts.due {
             return Ok(());
         }
         let SinkContext { consumer, host, .. } = &mut self.context;
         let own = Some((&self.config.access, &*self.store));
         let mut loose = Vec::new();
-        let obstacle = self.leftovers.finish(own, &mut loose, self.pool, host, consumer)?;
+        let obstacle = self.unfinished_files.finish(own, &mut loose, self.pool, host, consumer)?;
         loose.into_iter().for_each(|file| self.packer.push(file));
-        self.put_off_leftovers(obstacle);
+        self.postpone_unfinished(obstacle);
         Ok(())
     }
 
@@ -217,11 +217,11 @@ impl Hdfs {
         }
         self.packer.start(&self.store, host, wake)?;
         let mut finisher = Finisher { store: &*self.store, pool: self.pool, host, consumer };
-        let (highest, unfinished) = packer::settle(copies, is_last_chance, &mut finisher)?;
+        let (highest, unfinished) = packer::install(copies, is_last_chance, &mut finisher)?;
         self.buckets.numbering.pass(highest);
         if !unfinished.files.is_empty() {
-            self.leftovers.extend(unfinished.files);
-            self.put_off_leftovers(unfinished.obstacle);
+            self.unfinished_files.extend(unfinished.files);
+            self.postpone_unfinished(unfinished.obstacle);
         }
         Ok(())
     }
@@ -234,15 +234,15 @@ impl Hdfs {
         Ok(())
     }
 
-    fn put_off_leftovers(&mut self, obstacle: Option<Trouble>) {
-        let (now, count) = (self.uptime(), self.leftovers.len());
+    fn postpone_unfinished(&mut self, obstacle: Option<StoreError>) {
+        let (now, count) = (self.uptime(), self.unfinished_files.len());
         self.unfinished.set(count as u64);
         self.attempts.put_off(now);
         // Recovering a lease takes a few seconds after every crash.
         let is_news =
             |verdict| verdict != Verdict::Recovering || self.attempts.due > now + LONGEST_HOLD;
         if let Some(obstacle) = obstacle.filter(|it| is_news(it.verdict))
-            && self.leftover_notice.allows(now)
+            && self.unfinished_notice.allows(now)
         {
             tracing::warn!(
                 "{count} files are not finished yet, and will be tried again: {obstacle}"
@@ -406,7 +406,12 @@ impl Hdfs {
             let (path, extent) = (file.path().to_owned(), file.extent());
             closed += 1;
             if let Some(repacking) = self.repacking.filter(|_| file.is_loose()) {
-                self.packer.push(Loose { record: file.record.clone(), extent, repacking, path });
+                self.packer.push(ClosedFile {
+                    record: file.record.clone(),
+                    extent,
+                    repacking,
+                    path,
+                });
                 continue;
             }
             let path = match file.change {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::finish::{Complete, Finisher};
 use super::record::{Record, Stored};
-use super::store::{self, Store, Trouble, Verdict, Writer};
+use super::store::{self, Store, StoreError, Verdict, Writer};
 use crate::component::Failure;
 use crate::engine::channel::Edits;
 use crate::engine::host::{Host, Signal};
@@ -20,18 +20,18 @@ use crate::sink::growing::Extent;
 use crate::sink::repack::{Copier, Files, Halt, Repacking};
 use crate::sink::task::Task;
 
-const MOST_TASKS: usize = 4;
+const MAX_TASKS: usize = 4;
 /// Small files share a task, up to these.
 const TASK_FILES: usize = 64;
 const TASK_BYTES: u64 = 4 << 20;
 /// With this much waiting for a task, the sink waits too. Its groups then grow, and need no repacking.
-const MOST_WAITING_FILES: usize = 10_000;
-const MOST_WAITING_BYTES: u64 = 256 << 20;
+const MAX_WAITING_FILES: usize = 10_000;
+const MAX_WAITING_BYTES: u64 = 256 << 20;
 /// How long a copy that can't be made is tried for.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A closed file that holds exactly its acknowledged events.
-pub(super) struct Loose {
+pub(super) struct ClosedFile {
     pub record: Record,
     pub extent: Extent,
     pub repacking: Repacking,
@@ -40,25 +40,25 @@ pub(super) struct Loose {
 }
 
 /// A loose file, and the extent of its copy if that is shorter.
-pub(super) struct Copied(Loose, Result<Option<Extent>, Halt<Trouble>>);
+pub(super) struct Copied(ClosedFile, Result<Option<Extent>, Halt<StoreError>>);
 
-/// The files that [`settle`] could not finish, and why.
+/// The files that [`install`] could not finish, and why.
 #[derive(Default)]
 pub(super) struct Unfinished {
     pub files: Vec<Stored>,
-    pub obstacle: Option<Trouble>,
+    pub obstacle: Option<StoreError>,
 }
 
 #[derive(Default)]
 pub(super) struct Packer {
-    waiting: VecDeque<Loose>,
+    waiting: VecDeque<ClosedFile>,
     waiting_bytes: u64,
     /// Each with the bytes of its files.
     tasks: Vec<(Task<Vec<Copied>>, u64)>,
 }
 
 impl Packer {
-    pub fn push(&mut self, file: Loose) {
+    pub fn push(&mut self, file: ClosedFile) {
         self.waiting_bytes += file.extent.len;
         self.waiting.push_back(file);
     }
@@ -68,7 +68,7 @@ impl Packer {
     }
 
     pub fn is_behind(&self) -> bool {
-        self.waiting.len() >= MOST_WAITING_FILES || self.waiting_bytes >= MOST_WAITING_BYTES
+        self.waiting.len() >= MAX_WAITING_FILES || self.waiting_bytes >= MAX_WAITING_BYTES
     }
 
     pub fn has_copies(&self) -> bool {
@@ -87,8 +87,8 @@ impl Packer {
         host: &Host,
         wake: &Signal,
     ) -> Result<(), Failure> {
-        while self.tasks.len() < MOST_TASKS && !self.waiting.is_empty() {
-            let share = self.waiting.len().div_ceil(MOST_TASKS - self.tasks.len()).min(TASK_FILES);
+        while self.tasks.len() < MAX_TASKS && !self.waiting.is_empty() {
+            let share = self.waiting.len().div_ceil(MAX_TASKS - self.tasks.len()).min(TASK_FILES);
             let (mut files, mut bytes, store) = (Vec::new(), 0, store.clone());
             while let Some(file) =
                 self.waiting.pop_front_if(|_| files.len() < share && bytes < TASK_BYTES)
@@ -127,7 +127,7 @@ struct Pair<'a> {
 }
 
 impl Files for Pair<'_> {
-    type Error = Trouble;
+    type Error = StoreError;
 
     fn read(&self, range: Range<u64>) -> store::Result<Vec<u8>> {
         self.store.read(self.loose, range)
@@ -139,8 +139,8 @@ impl Files for Pair<'_> {
 }
 
 /// Writes the file's copy under its name aside, which must be free.
-pub(super) fn copy(file: Loose, store: &dyn Store, is_called_off: &AtomicBool) -> Copied {
-    let Loose { record, extent, repacking, path } = &file;
+pub(super) fn copy(file: ClosedFile, store: &dyn Store, is_called_off: &AtomicBool) -> Copied {
+    let ClosedFile { record, extent, repacking, path } = &file;
     let aside = record.names.aside();
     let write = || {
         let copy = store.create_copy(&aside, repacking.mode).map_err(Halt::Failed)?.into();
@@ -158,24 +158,24 @@ pub(super) fn copy(file: Loose, store: &dyn Store, is_called_off: &AtomicBool) -
 
 /// Puts the copies in their files' places, and finishes those. With `is_last_chance`, a file that
 /// could not be copied is finished as it is. It gives the highest number of those finished.
-pub(super) fn settle(
+pub(super) fn install(
     copies: Vec<Copied>,
     is_last_chance: bool,
     finisher: &mut Finisher<'_>,
 ) -> Result<(u64, Unfinished), Failure> {
     let (store, now) = (finisher.store, finisher.host.clock.epoch_millis());
     let (mut edits, mut ready, mut unfinished) = (Edits::new(), Vec::new(), Unfinished::default());
-    for Copied(Loose { record, extent, mut repacking, path }, outcome) in copies {
+    for Copied(ClosedFile { record, extent, mut repacking, path }, outcome) in copies {
         let (repacking, obstacle) = match outcome {
             Ok(copy) => {
                 repacking.copy = copy;
                 (copy.and(Some(repacking)), None)
             }
-            Err(halt) if !is_last_chance && repacking.bears(&halt, now, PATIENCE) => {
+            Err(halt) if !is_last_chance && repacking.bears(&halt, now, TIMEOUT) => {
                 // It may be what fills the disk. The next attempt removes it if this one can't.
                 drop(store.remove(&record.names.aside()));
                 let why = format_args!("cannot repack {path:?}: {halt}");
-                (Some(repacking), Some(Trouble::new(Verdict::Unclear, why)))
+                (Some(repacking), Some(StoreError::new(Verdict::Unclear, why)))
             }
             Err(halt) => {
                 tracing::warn!("{path:?} is finished without being repacked: {halt}");

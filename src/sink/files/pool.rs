@@ -4,7 +4,7 @@ use std::thread;
 
 use parking_lot::Mutex;
 
-use super::store::{Result, Trouble};
+use super::store::{Result, StoreError};
 use crate::engine::host::{Host, Scheduling};
 
 #[derive(Clone, Copy)]
@@ -25,11 +25,11 @@ impl Pool {
     ) -> Result<()> {
         let items = Vec::from_iter(items);
         let helpers = items.len().min(self.threads).saturating_sub(1);
-        let (items, failure) = (Mutex::new(items.into_iter()), Mutex::new(None::<Trouble>));
+        let (items, failure) = (Mutex::new(items.into_iter()), Mutex::new(None::<StoreError>));
         let next = || items.lock().next().filter(|_| failure.lock().is_none());
         let run = || {
-            if let Err(trouble) = std::iter::from_fn(next).try_for_each(&work) {
-                failure.lock().get_or_insert(trouble);
+            if let Err(error) = std::iter::from_fn(next).try_for_each(&work) {
+                failure.lock().get_or_insert(error);
             }
         };
         thread::scope(|scope| {

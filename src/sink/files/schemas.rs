@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use super::access::{Access, Origin, Place};
-use super::store::{self, Trouble, Verdict};
+use super::store::{self, StoreError, Verdict};
 use crate::config::Section;
 use crate::engine::disk::{Disk, Kind, Mode};
 use crate::engine::host::Host;
@@ -70,9 +70,9 @@ fn load(url: &str, own: &Access, urls: &Arc<SchemaUrls>, host: &Host) -> io::Res
     {
         return Err(unusable("its path is not a plain one"));
     }
-    let failed = |trouble: Trouble| match trouble.verdict {
-        Verdict::Refused => unusable(trouble.to_string()),
-        _ => io::Error::other(trouble),
+    let failed = |error: StoreError| match error.verdict {
+        Verdict::Refused => unusable(error.to_string()),
+        _ => io::Error::other(error),
     };
     let store = store::open(&access, host, None).map_err(failed)?;
     match store.len_of(path).map_err(failed)? {
@@ -111,7 +111,7 @@ fn unusable(reason: impl Into<String>) -> io::Error {
 fn download(url: &str, access: &Access, urls: &Arc<SchemaUrls>) -> io::Result<Vec<u8>> {
     use reqwest::redirect::Policy;
 
-    const MOST_REDIRECTS: usize = 10;
+    const MAX_REDIRECTS: usize = 10;
     let judge = |(error, is_named): (reqwest::Error, bool)| {
         let is_refusal = |status: reqwest::StatusCode| match status.as_u16() {
             404 | 410 => true,
@@ -130,7 +130,7 @@ fn download(url: &str, access: &Access, urls: &Arc<SchemaUrls>) -> io::Result<Ve
     };
     let (is_named, urls) = (urls.name(url), urls.clone());
     let redirects = Policy::custom(move |attempt| {
-        match urls.allow(attempt.url().as_str()) && attempt.previous().len() <= MOST_REDIRECTS {
+        match urls.allow(attempt.url().as_str()) && attempt.previous().len() <= MAX_REDIRECTS {
             true => attempt.follow(),
             false => attempt.error(NOT_ALLOWED),
         }
@@ -152,7 +152,7 @@ fn download(url: &str, access: &Access, urls: &Arc<SchemaUrls>) -> io::Result<Ve
     let fetch = async { fetch.await.map_err(|error| (error, is_named)) };
     match remote.call("fetch", name.unwrap_or_default(), judge, fetch) {
         Ok(bytes) if bytes.len() as u64 > MAX_SCHEMA_BYTES => Err(unusable("it is too large")),
-        Err(trouble) if trouble.verdict == Verdict::Refused => Err(unusable(trouble.to_string())),
+        Err(error) if error.verdict == Verdict::Refused => Err(unusable(error.to_string())),
         fetched => fetched.map_err(io::Error::other),
     }
 }

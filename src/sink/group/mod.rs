@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 pub(crate) use config::{Config, Member, Policy, configure, listed, report};
 #[cfg(test)]
 pub(crate) use config::{FAILOVER_KEYS, KEYS, LOAD_BALANCE_KEYS};
-use turns::{PATIENCE, Turns};
+use turns::{TIMEOUT, Turns};
 
 use crate::component::{Failure, Progress, Sink};
 use crate::engine::channel::Channel;
@@ -135,8 +135,8 @@ impl Sink for InTurn {
             }
         }
 
-        // Time alone can bring the turn: a penalty or the patience runs out.
-        let look_again = PATIENCE / 5;
+        // Time alone can bring the turn: a penalty or the timeout runs out.
+        let look_again = TIMEOUT / 5;
         Ok(match progress {
             Progress::Idle if has_events && !may_take => Progress::IdleFor(look_again),
             Progress::IdleFor(pause) if has_events => Progress::IdleFor(pause.min(look_again)),

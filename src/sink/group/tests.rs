@@ -64,7 +64,7 @@ struct Runner {
 }
 
 /// The sinks `a`, `b` and `c` on one channel.
-struct Rig {
+struct Fixture {
     machine: Machine,
     channel: Channel,
     group: Arc<Group>,
@@ -85,15 +85,15 @@ fn configured(settings: &str, channels: [&str; 3]) -> (Option<Config>, String) {
     (config, problems.to_string())
 }
 
-impl Rig {
-    fn new(settings: &str) -> Rig {
+impl Fixture {
+    fn new(settings: &str) -> Fixture {
         let (config, problems) = configured(settings, ["c1"; 3]);
         assert_eq!(problems, "");
         let machine = Machine::new(1);
         let roomy = MemoryConfig { capacity: 100_000, ..MemoryConfig::default() };
         let channel = Channel::memory_on(&machine.host(), &roomy).unwrap();
         let group = Group::new(&machine.host(), config.unwrap()).unwrap();
-        Rig { machine, channel, group, runners: Default::default() }
+        Fixture { machine, channel, group, runners: Default::default() }
     }
 
     fn set(&self, sink: usize, health: Health) {
@@ -164,89 +164,95 @@ fn failover_prefers_the_highest_priority_and_then_the_list() {
         ("priority.a=-20 priority.b=-10 priority.c=-5", [0, 0, 9]),
         ("priority.a=1 priority.b=5 priority.c=5", [0, 9, 0]),
     ] {
-        assert_eq!(Rig::new(&format!("type=failover {priorities}")).run(9), expected);
+        assert_eq!(Fixture::new(&format!("type=failover {priorities}")).run(9), expected);
     }
 }
 
 #[test]
 fn failover_goes_down_the_list_at_once_and_back_up_after_the_penalty() {
-    let mut rig = Rig::new("type=failover priority.a=3 priority.b=2 priority.c=1");
-    rig.set(0, Health::Failing);
-    assert_eq!(rig.run(5), [0, 5, 0]);
-    rig.set(1, Health::Failing);
-    assert_eq!(rig.run(5), [0, 0, 5]);
-    rig.set(0, Health::Sound);
-    assert_eq!(rig.run(10), [0, 0, 10]);
-    assert_eq!(rig.run(50), [50, 0, 0]);
-    assert_eq!(rig.runners.map(|it| it.metrics.extras.counter("FailoverCount").get()), [0, 1, 1]);
+    let mut fixture = Fixture::new("type=failover priority.a=3 priority.b=2 priority.c=1");
+    fixture.set(0, Health::Failing);
+    assert_eq!(fixture.run(5), [0, 5, 0]);
+    fixture.set(1, Health::Failing);
+    assert_eq!(fixture.run(5), [0, 0, 5]);
+    fixture.set(0, Health::Sound);
+    assert_eq!(fixture.run(10), [0, 0, 10]);
+    assert_eq!(fixture.run(50), [50, 0, 0]);
+    assert_eq!(
+        fixture.runners.map(|it| it.metrics.extras.counter("FailoverCount").get()),
+        [0, 1, 1]
+    );
 }
 
 #[test]
 fn the_penalty_doubles_up_to_its_limit_and_a_delivery_ends_it() {
-    let mut rig = Rig::new("type=failover");
-    rig.set(0, Health::Failing);
-    assert_eq!(rig.run(910), [0, 910, 0]);
-    assert_eq!(rig.failures(0), [0, 2, 6, 14, 30, 60, 90]);
-    rig.set(0, Health::Sound);
-    assert_eq!(rig.run(390), [100, 290, 0]);
-    rig.set(0, Health::Failing);
-    rig.run(30);
-    assert_eq!(rig.failures(0)[7..], [130, 132]);
+    let mut fixture = Fixture::new("type=failover");
+    fixture.set(0, Health::Failing);
+    assert_eq!(fixture.run(910), [0, 910, 0]);
+    assert_eq!(fixture.failures(0), [0, 2, 6, 14, 30, 60, 90]);
+    fixture.set(0, Health::Sound);
+    assert_eq!(fixture.run(390), [100, 290, 0]);
+    fixture.set(0, Health::Failing);
+    fixture.run(30);
+    assert_eq!(fixture.failures(0)[7..], [130, 132]);
 
-    let mut rig = Rig::new("type=failover maxpenalty=3000");
-    rig.set(0, Health::Failing);
-    rig.run(3000);
-    let failures = rig.failures(0);
+    let mut fixture = Fixture::new("type=failover maxpenalty=3000");
+    fixture.set(0, Health::Failing);
+    fixture.run(3000);
+    let failures = fixture.failures(0);
     assert!(failures.len() > 64 && failures[1..].windows(2).all(|it| it[1] - it[0] == 3));
 }
 
 #[test]
 fn a_sink_that_hangs_when_it_is_tried_again_holds_up_the_standby_only_briefly() {
-    let mut rig = Rig::new("type=failover");
-    rig.set(0, Health::Failing);
-    rig.run(10);
-    rig.set(0, Health::Hanging);
-    assert_eq!(rig.run(20), [0, 20, 0]);
-    assert_eq!(rig.run(1), [0, 1, 0]);
+    let mut fixture = Fixture::new("type=failover");
+    fixture.set(0, Health::Failing);
+    fixture.run(10);
+    fixture.set(0, Health::Hanging);
+    assert_eq!(fixture.run(20), [0, 20, 0]);
+    assert_eq!(fixture.run(1), [0, 1, 0]);
 }
 
 #[test]
 fn when_all_have_failed_the_first_to_recover_does_not_wait_out_its_penalty() {
     for processor in ["type=failover", "type=load_balance backoff=true"] {
-        let mut rig = Rig::new(processor);
-        (0..3).for_each(|sink| rig.set(sink, Health::Failing));
-        assert_eq!(rig.run(400), [0, 0, 0]);
-        rig.set(2, Health::Sound);
-        assert_eq!(rig.run(2), [0, 0, 402], "{processor}");
+        let mut fixture = Fixture::new(processor);
+        (0..3).for_each(|sink| fixture.set(sink, Health::Failing));
+        assert_eq!(fixture.run(400), [0, 0, 0]);
+        fixture.set(2, Health::Sound);
+        assert_eq!(fixture.run(2), [0, 0, 402], "{processor}");
     }
 }
 
 #[test]
 fn round_robin_takes_strict_turns() {
-    let mut rig = Rig::new("type=load_balance");
+    let mut fixture = Fixture::new("type=load_balance");
     for _ in 0..3 {
-        assert_eq!([rig.run(1), rig.run(1), rig.run(1)], [[1, 0, 0], [0, 1, 0], [0, 0, 1]]);
+        assert_eq!(
+            [fixture.run(1), fixture.run(1), fixture.run(1)],
+            [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
+        );
     }
 }
 
 #[test]
 fn random_is_even_but_not_in_order() {
-    let mut rig = Rig::new("type=LOAD_BALANCE selector=RANDOM");
-    assert!(rig.run(3000).iter().all(|events| (900..1100).contains(events)));
-    assert!((0..20).any(|_| rig.run(3) != [1, 1, 1]));
+    let mut fixture = Fixture::new("type=LOAD_BALANCE selector=RANDOM");
+    assert!(fixture.run(3000).iter().all(|events| (900..1100).contains(events)));
+    assert!((0..20).any(|_| fixture.run(3) != [1, 1, 1]));
 }
 
 #[test]
 fn a_failing_sink_keeps_its_turn_unless_it_backs_off() {
     let run = |settings: &str| {
-        let mut rig = Rig::new(&format!("type=load_balance {settings}"));
-        rig.set(0, Health::Failing);
-        let [a, b, c] = rig.run(200);
+        let mut fixture = Fixture::new(&format!("type=load_balance {settings}"));
+        fixture.set(0, Health::Failing);
+        let [a, b, c] = fixture.run(200);
         assert!(a == 0 && b + c == 200 && b.abs_diff(c) <= 2, "{settings}: {b} {c}");
-        let failures = rig.failures(0);
-        rig.set(0, Health::Sound);
-        rig.run(300);
-        assert_eq!(rig.run(30), [10, 10, 10]);
+        let failures = fixture.failures(0);
+        fixture.set(0, Health::Sound);
+        fixture.run(300);
+        assert_eq!(fixture.run(30), [10, 10, 10]);
         failures
     };
     assert!(run("").len() > 40);
@@ -256,12 +262,12 @@ fn a_failing_sink_keeps_its_turn_unless_it_backs_off() {
 
 #[test]
 fn load_balancing_passes_over_a_sink_that_hangs_until_it_works_again() {
-    let mut rig = Rig::new("type=load_balance");
-    rig.set(1, Health::Hanging);
-    assert_eq!(rig.run(40), [20, 0, 20]);
-    rig.set(1, Health::Sound);
-    rig.run(6);
-    assert_eq!(rig.run(30), [10, 10, 10]);
+    let mut fixture = Fixture::new("type=load_balance");
+    fixture.set(1, Health::Hanging);
+    assert_eq!(fixture.run(40), [20, 0, 20]);
+    fixture.set(1, Health::Sound);
+    fixture.run(6);
+    assert_eq!(fixture.run(30), [10, 10, 10]);
 }
 
 #[test]
@@ -312,14 +318,14 @@ proptest! {
         history in prop::collection::vec((0..3usize, 0..3usize, 0..12u32), 0..20),
         survivor in 0..3usize,
     ) {
-        let mut rig = Rig::new(processor);
+        let mut fixture = Fixture::new(processor);
         for (sink, health, ticks) in history {
-            rig.set(sink, [Health::Sound, Health::Failing, Health::Hanging][health]);
-            rig.run(ticks);
+            fixture.set(sink, [Health::Sound, Health::Failing, Health::Hanging][health]);
+            fixture.run(ticks);
         }
-        (0..3).for_each(|sink| rig.set(sink, Health::Failing));
-        rig.set(survivor, Health::Sound);
-        rig.run(10);
-        prop_assert_eq!(rig.channel.stats().waiting, 0);
+        (0..3).for_each(|sink| fixture.set(sink, Health::Failing));
+        fixture.set(survivor, Health::Sound);
+        fixture.run(10);
+        prop_assert_eq!(fixture.channel.stats().waiting, 0);
     }
 }

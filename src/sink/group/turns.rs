@@ -8,7 +8,7 @@ use super::config::{Config, Policy, Selector};
 use crate::engine::host::Signal;
 
 /// How long events wait for a sink that has the turn but may be hanging.
-pub(super) const PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Turns {
     policy: Policy,
@@ -38,7 +38,7 @@ impl Place {
     }
 
     fn is_overdue(&self, now: Duration) -> bool {
-        self.awaited_since.is_some_and(|since| now >= since + PATIENCE)
+        self.awaited_since.is_some_and(|since| now >= since + TIMEOUT)
     }
 
     /// Whether another sink should leave the events to this one a while longer.
@@ -109,7 +109,7 @@ impl Turns {
 
     pub fn failed(&mut self, sink: usize, now: Duration) {
         let place = &mut self.places[sink];
-        // A sink is restarted during its penalty too, to settle its pinned events.
+        // A sink is restarted during its penalty too, to resolve its pinned events.
         if now >= place.penalty_ends {
             place.failures = place.failures.saturating_add(1);
             let penalty = Duration::from_secs(1 << place.failures.min(31));

@@ -31,14 +31,14 @@ const ENCODED: &AsciiSet = &CONTROLS.add(b'%');
 /// How servers refuse an empty body. Flume's http source answers 500.
 const NO_BODY: [u16; 5] = [400, 411, 415, 422, 500];
 
-type Line = SendRequest<Full<Bytes>>;
+type Sender = SendRequest<Full<Bytes>>;
 
 pub(crate) struct Http {
     config: Config,
     context: SinkContext,
     tls: Option<Arc<rustls::ClientConfig>>,
     /// The connection, and when it was last used.
-    line: Option<(Line, Duration)>,
+    sender: Option<(Sender, Duration)>,
     caller: Caller,
     dead: DeadLetters,
     /// Dead letters that the channel can't keep.
@@ -50,7 +50,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Http, Failu
     Ok(Http {
         config: config.clone(),
         tls: config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?,
-        line: None,
+        sender: None,
         caller: Caller::new(&context.wake)?,
         dead: DeadLetters::of(&context),
         dropped: context.metrics.extras.counter("EventDropCount"),
@@ -105,17 +105,18 @@ impl Sink for Http {
 impl Http {
     fn post(&mut self, event: EventRef<'_>) -> Result<StatusCode, Failure> {
         let (metrics, request) = (Arc::clone(&self.context.metrics), self.request(event)?);
-        let mut line = self.connection().inspect_err(|_| metrics.connections_failed.increment())?;
+        let mut sender =
+            self.connection().inspect_err(|_| metrics.connections_failed.increment())?;
         let limit = ("requestTimeout", self.config.request_timeout);
-        let why: Failure = match self.caller.call(limit, line.send_request(request)) {
+        let why: Failure = match self.caller.call(limit, sender.send_request(request)) {
             Ok(Ok(reply)) => {
                 let status = reply.status();
                 let rest = async {
                     Limited::new(reply.into_body(), MAX_REPLY_SIZE).collect().await.is_ok()
-                        && line.ready().await.is_ok()
+                        && sender.ready().await.is_ok()
                 };
                 match self.caller.call(limit, rest) {
-                    Ok(true) => self.line = Some((line, self.now())),
+                    Ok(true) => self.sender = Some((sender, self.now())),
                     _ => metrics.connections_closed.increment(),
                 }
                 return Ok(status);
@@ -148,26 +149,27 @@ impl Http {
         Ok(request)
     }
 
-    fn connection(&mut self) -> Result<Line, Failure> {
-        if let Some((line, used)) = self.line.take() {
+    fn connection(&mut self) -> Result<Sender, Failure> {
+        if let Some((sender, used)) = self.sender.take() {
             if self.now() > used + QUIET {
                 self.caller.catch_up();
             }
-            if line.is_ready() {
-                return Ok(line);
+            if sender.is_ready() {
+                return Ok(sender);
             }
             self.context.metrics.connections_closed.increment();
         }
         let connect = async {
             let stream = rpc::dial(&self.config.address, self.tls.as_ref()).await?;
-            let (mut line, connection) = http1::handshake(TokioIo::new(stream)).await?;
+            let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection);
-            line.ready().await?;
-            Ok::<_, Failure>(line)
+            sender.ready().await?;
+            Ok::<_, Failure>(sender)
         };
-        let line = self.caller.call(("connectTimeout", self.config.connect_timeout), connect)??;
+        let sender =
+            self.caller.call(("connectTimeout", self.config.connect_timeout), connect)??;
         self.context.metrics.connections_created.increment();
-        Ok(line)
+        Ok(sender)
     }
 
     fn now(&self) -> Duration {

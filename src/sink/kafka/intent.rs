@@ -63,7 +63,7 @@ impl Intent {
 }
 
 /// Whether a sink with this configuration talks to the cluster that `state` names.
-pub(crate) fn can_settle(config: &dyn Any, state: &Marks) -> bool {
+pub(crate) fn can_resolve(config: &dyn Any, state: &Marks) -> bool {
     let both = Intent::of(state).zip(config.downcast_ref::<Config>());
     both.is_some_and(|(intent, config)| intent.servers == config.settings.servers())
 }

@@ -22,12 +22,12 @@ use tracing::{info, warn};
 use super::doubt::{DeadLetters, retry_in_doubt, risk_duplicates};
 use crate::component::{Failure, Progress, Sink, SinkContext};
 use crate::engine::channel::{self, Edits, Ticket};
-use crate::kafka::{self, Fit, Sent, Strength, Temper, Writer};
+use crate::kafka::{self, FailureMode, Sent, Strength, Writer, WriterOptions};
 use blame::{Blame, Fault};
 use config::Transactions;
 pub(crate) use config::{Config, KEYS, configure};
 use intent::Intent;
-pub(super) use intent::{awaited, can_settle, release};
+pub(super) use intent::{awaited, can_resolve, release};
 use precedent::Precedent;
 use records::Records;
 
@@ -41,7 +41,7 @@ const FIRST_BUDGET: usize = 128 << 10;
 const MAX_KNOWN_TOPICS: usize = 10_000;
 const MAX_DEAD_LETTERS: u64 = 256;
 /// How often a sink that has had to make do with less tries for more.
-const SECOND_THOUGHTS: Duration = Duration::from_secs(600);
+const UPGRADE_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(crate) struct Kafka {
     config: Config,
@@ -50,7 +50,7 @@ pub(crate) struct Kafka {
     dead: DeadLetters,
     intent: Intent,
     precedent: Precedent,
-    line: Option<Line>,
+    session: Option<Session>,
     strength: Strength,
     blame: Blame,
     budget: usize,
@@ -60,7 +60,7 @@ pub(crate) struct Kafka {
     unsynced: Option<Ticket>,
 }
 
-struct Line {
+struct Session {
     writer: Writer,
     /// Whether this producer has committed the marker that the intent names.
     has_marker: bool,
@@ -78,7 +78,7 @@ struct Taken {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum SendError {
     #[error(transparent)]
     Kafka(#[from] kafka::Error),
     #[error(transparent)]
@@ -97,7 +97,7 @@ pub(crate) fn start(config: &Config, context: SinkContext) -> Result<Kafka, Fail
         dead: DeadLetters::of(&context),
         intent: Intent::of(&context.consumer.state()?).unwrap_or_default(),
         precedent: Precedent::of(config, &context),
-        line: None,
+        session: None,
         strength: Strength::Plain,
         blame: Blame::default(),
         budget: FIRST_BUDGET,
@@ -121,16 +121,16 @@ impl Sink for Kafka {
         self.tend()?;
         if self
             .lowered_at
-            .take_if(|at| self.context.host.clock.uptime() > *at + SECOND_THOUGHTS)
+            .take_if(|at| self.context.host.clock.uptime() > *at + UPGRADE_INTERVAL)
             .is_some()
         {
-            self.hang_up();
+            self.disconnect();
             (self.strength, self.blame.batch_bytes) = (self.strongest(), None);
         }
         let mut taken = Taken::default();
         match self.deliver(&mut taken) {
             Ok(progress) => Ok(progress),
-            Err(Trouble::Kafka(error)) => self.recover(error, &taken),
+            Err(SendError::Kafka(error)) => self.recover(error, &taken),
             Err(other) => {
                 self.context.metrics.channel_failures.increment();
                 Err(other.into())
@@ -139,11 +139,11 @@ impl Sink for Kafka {
     }
 
     fn tend(&mut self) -> Result<Progress, Failure> {
-        self.line.iter().for_each(|line| line.writer.serve());
+        self.session.iter().for_each(|session| session.writer.serve());
         let pinned = self.context.consumer.pinned();
-        match if pinned > 0 { self.settle() } else { Ok(()) } {
+        match if pinned > 0 { self.resolve_pinned() } else { Ok(()) } {
             Ok(()) => Ok(Progress::Idle),
-            Err(Trouble::Kafka(error)) => {
+            Err(SendError::Kafka(error)) => {
                 self.context.metrics.connections_failed.increment();
                 self.doubt()?;
                 Err(self.failure(&error))
@@ -178,7 +178,7 @@ impl Kafka {
     }
 
     /// Asks the cluster whether it has the pinned events, and acknowledges or frees them.
-    fn settle(&mut self) -> Result<(), Trouble> {
+    fn resolve_pinned(&mut self) -> Result<(), SendError> {
         let writer = self.connect(Strength::Transactional)?;
         let marker = writer.marker(&self.intent.topic)?;
         let (consumer, servers) = (&mut self.context.consumer, self.config.settings.servers());
@@ -221,9 +221,9 @@ impl Kafka {
         consumer.release_pinned(0, &self.intent.edits())?.wait()
     }
 
-    fn deliver(&mut self, taken: &mut Taken) -> Result<Progress, Trouble> {
-        if self.line.is_none() {
-            self.open_line()?;
+    fn deliver(&mut self, taken: &mut Taken) -> Result<Progress, SendError> {
+        if self.session.is_none() {
+            self.open_session()?;
         }
         let began = self.context.host.clock.uptime();
         self.produce(taken, began + TRANSACTION_TIME)?;
@@ -233,22 +233,22 @@ impl Kafka {
         self.context
             .metrics
             .count_take((taken.records + taken.dead) as usize, self.config.batch_size);
-        let (Some(line), consumer) = (&self.line, &mut self.context.consumer) else {
+        let (Some(session), consumer) = (&self.session, &mut self.context.consumer) else {
             return Ok(Progress::Idle);
         };
         if consumer.taken() == 0 {
             return Ok(Progress::Idle);
         } else if self.strength == Strength::Transactional && taken.records > 0 {
             let token = self.context.host.random.token()?;
-            line.writer.mark(&self.intent.topic, &token)?;
-            line.writer.flush()?;
+            session.writer.send_marker(&self.intent.topic, &token)?;
+            session.writer.flush()?;
             self.intent.previous = std::mem::replace(&mut self.intent.token, token);
             self.intent.events = taken.records;
             consumer.pin(&self.intent.edits())?.wait()?;
-            line.writer.commit()?;
+            session.writer.commit()?;
             consumer.acknowledge_pinned(taken.records, &Edits::new())?;
         } else {
-            line.writer.commit()?;
+            session.writer.commit()?;
             self.unsynced.take().map_or(Ok(()), |earlier| earlier.wait())?;
             self.unsynced = Some(consumer.submit_delivered(&Edits::new())?);
         }
@@ -267,8 +267,9 @@ impl Kafka {
     }
 
     /// Takes events and queues their records, until there are no more or the step has had enough.
-    fn produce(&mut self, taken: &mut Taken, until: Duration) -> Result<(), Trouble> {
-        let Kafka { config, context, records, dead, intent, line: Some(line), blame, .. } = self
+    fn produce(&mut self, taken: &mut Taken, until: Duration) -> Result<(), SendError> {
+        let Kafka { config, context, records, dead, intent, session: Some(session), blame, .. } =
+            self
         else {
             return Ok(());
         };
@@ -277,7 +278,7 @@ impl Kafka {
         while let Some(events) = consumer.next_events(config.batch_size)? {
             for (position, (event, number)) in events.iter().zip(events.numbers()).enumerate() {
                 let mut record = records.of(event, config);
-                match record.as_ref().map_or(Ok(()), |it| line.await_topic(it.topic)) {
+                match record.as_ref().map_or(Ok(()), |it| session.await_topic(it.topic)) {
                     Ok(()) => {}
                     Err(kafka::Error::ImpossibleTopic(name))
                         if name != config.topic.fixed_prefix() =>
@@ -295,10 +296,14 @@ impl Kafka {
                     (Some(fault), _) => Some(fault),
                     (None, Err(why)) => Some(Fault::Refused(why)),
                     (None, Ok(record)) => {
-                        if is_transactional && !line.has_marker {
-                            line.first_marker(record.topic, intent, context.host.random.token()?)?;
+                        if is_transactional && !session.has_marker {
+                            session.first_marker(
+                                record.topic,
+                                intent,
+                                context.host.random.token()?,
+                            )?;
                         }
-                        match line.writer.send(record, number)? {
+                        match session.writer.send(record, number)? {
                             Sent::Queued => None,
                             Sent::NoSuchPartition => Some(Fault::NoSuchPartition),
                             Sent::TooLarge => {
@@ -327,7 +332,7 @@ impl Kafka {
                     return Ok(());
                 }
             }
-            line.writer.check()?;
+            session.writer.check()?;
             taken.bytes += events.byte_len();
             let has_enough =
                 taken.bytes >= self.budget || !is_transactional && taken.records >= PLAIN_EVENTS;
@@ -338,7 +343,7 @@ impl Kafka {
         Ok(())
     }
 
-    fn open_line(&mut self) -> Result<(), Trouble> {
+    fn open_session(&mut self) -> Result<(), SendError> {
         self.note_unguarded(self.strength != Strength::Transactional)?;
         let settings = &self.config.settings;
         let prefix = format!("{}-", settings.get("transactional.id").unwrap_or("flumers"));
@@ -354,7 +359,7 @@ impl Kafka {
         // before a new marker replaces the one that vouches for it.
         self.context.consumer.record(&Edits::new())?.wait()?;
         let writer = self.connect(self.strength)?;
-        self.line = Some(Line { writer, has_marker: false, topics: BTreeSet::new() });
+        self.session = Some(Session { writer, has_marker: false, topics: BTreeSet::new() });
         let metrics = &self.context.metrics;
         metrics.connections_created.increment();
         metrics.find_exact(self.strength == Strength::Transactional);
@@ -364,19 +369,26 @@ impl Kafka {
     fn connect(&self, strength: Strength) -> Result<Writer, kafka::Error> {
         let (id, batch_bytes, stop) = (&self.intent.id, self.blame.batch_bytes, &self.context.wake);
         let has_event_times = self.config.timestamp_header.is_some();
-        let fit = Fit { strength, id, batch_bytes, temper: Temper::Prompt, has_event_times, stop };
-        Writer::new(&self.config.settings, &*self.context.host.disk, fit)
+        let options = WriterOptions {
+            strength,
+            id,
+            batch_bytes,
+            failure_mode: FailureMode::FailFast,
+            has_event_times,
+            stop,
+        };
+        Writer::new(&self.config.settings, &*self.context.host.disk, options)
     }
 
-    fn hang_up(&mut self) -> Option<Writer> {
-        let line = self.line.take()?;
+    fn disconnect(&mut self) -> Option<Writer> {
+        let session = self.session.take()?;
         self.context.metrics.connections_closed.increment();
-        Some(line.writer)
+        Some(session.writer)
     }
 
     /// Goes on if the error showed a way that may work, and otherwise fails.
     fn recover(&mut self, error: kafka::Error, taken: &Taken) -> Result<Progress, Failure> {
-        let writer = self.hang_up();
+        let writer = self.disconnect();
         let SinkContext { consumer, metrics, host, .. } = &mut self.context;
         if writer.is_some() { &metrics.write_failures } else { &metrics.connections_failed }
             .increment();
@@ -429,7 +441,7 @@ impl Kafka {
     }
 }
 
-impl Line {
+impl Session {
     fn await_topic(&mut self, topic: &str) -> Result<(), kafka::Error> {
         if !self.topics.contains(topic) {
             self.writer.await_topic(topic)?;
@@ -448,7 +460,7 @@ impl Line {
         intent: &mut Intent,
         token: String,
     ) -> Result<(), kafka::Error> {
-        self.writer.mark(topic, &token)?;
+        self.writer.send_marker(topic, &token)?;
         self.writer.commit()?;
         info!("delivering in transactions, as {}", intent.id);
         (intent.topic, intent.token, self.has_marker) = (topic.to_owned(), token, true);

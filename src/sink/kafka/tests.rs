@@ -6,7 +6,7 @@ use rdkafka::types::{RDKafkaApiKey as Request, RDKafkaRespErr as Answer};
 
 use super::*;
 use crate::config::Section;
-use crate::sink::rig::Rig;
+use crate::sink::fixture::Fixture;
 
 type Cluster = MockCluster<'static, DefaultProducerContext>;
 
@@ -18,9 +18,9 @@ fn cluster() -> Cluster {
     cluster
 }
 
-fn rig(cluster: &Cluster, settings: &str) -> Rig {
+fn fixture(cluster: &Cluster, settings: &str) -> Fixture {
     let settings = format!("brokerList = {}\ntopic = t\n{settings}", cluster.bootstrap_servers());
-    Rig::new(Section::parse(&settings, KEYS, configure).unwrap(), start)
+    Fixture::new(Section::parse(&settings, KEYS, configure).unwrap(), start)
 }
 
 #[test]
@@ -31,17 +31,17 @@ fn an_unavailable_coordinator_is_waited_for() {
     cluster
         .topic_error("__transaction_state", Answer::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
         .unwrap();
-    let mut rig = rig(&cluster, "kafka.producer.max.block.ms = 2000");
-    rig.put_words("a");
-    let failure = rig.try_run().unwrap_err().to_string();
+    let mut fixture = fixture(&cluster, "kafka.producer.max.block.ms = 2000");
+    fixture.put_words("a");
+    let failure = fixture.try_run().unwrap_err().to_string();
     assert!(failure.contains("cannot deliver to"), "{failure}");
-    assert_eq!(rig.channel().stats().waiting, 1);
+    assert_eq!(fixture.channel().stats().waiting, 1);
 }
 
 #[test]
 fn a_refusal_is_waited_out_by_a_sink_that_has_used_transactions() {
     let cluster = cluster();
-    let mut sink = rig(&cluster, "");
+    let mut sink = fixture(&cluster, "");
     sink.put_words("a");
     sink.run();
     // Neither a crash nor an edit of its brokers makes it forget.
@@ -49,7 +49,7 @@ fn a_refusal_is_waited_out_by_a_sink_that_has_used_transactions() {
         [String::new(), format!("kafka.bootstrap.servers = {0},{0}", cluster.bootstrap_servers())]
     {
         sink.kill();
-        sink.start = rig(&cluster, &servers).start;
+        sink.start = fixture(&cluster, &servers).start;
         cluster.request_errors(Request::InitProducerId, &[REFUSAL]);
         sink.put_words("b");
         let failure = sink.try_run().unwrap_err().to_string();
@@ -65,14 +65,14 @@ fn a_refusal_is_waited_out_by_a_sink_that_has_used_transactions() {
 fn a_sink_under_another_name_knows_that_its_topic_has_had_transactions() {
     let cluster = cluster();
     cluster.create_topic("other", 1, 1).unwrap();
-    let mut sink = rig(&cluster, "");
+    let mut sink = fixture(&cluster, "");
     sink.put_words("a");
     sink.run();
     sink.put_words("b");
     for (topic, waiting) in [("t", 1), ("other", 0)] {
         sink.kill();
         sink.finish_removed();
-        sink.start = rig(&cluster, &format!("kafka.topic = {topic}")).start;
+        sink.start = fixture(&cluster, &format!("kafka.topic = {topic}")).start;
         cluster.request_errors(Request::InitProducerId, &[REFUSAL]);
         let failure = sink.try_run().err().map(|it| it.to_string()).unwrap_or_default();
         assert_eq!(failure.contains("has delivered in transactions"), waiting > 0, "{failure}");
@@ -83,21 +83,21 @@ fn a_sink_under_another_name_knows_that_its_topic_has_had_transactions() {
 #[test]
 fn a_new_sink_goes_on_after_a_refusal_and_counts_what_a_crash_may_repeat() {
     let cluster = cluster();
-    let mut rig = rig(&cluster, "");
+    let mut fixture = fixture(&cluster, "");
     for (is_clean, repeats) in [(true, 0), (false, 2)] {
         cluster.request_errors(Request::InitProducerId, &[REFUSAL]);
-        rig.put_words("a");
-        rig.run();
-        assert_eq!(rig.channel().stats().waiting, 0);
+        fixture.put_words("a");
+        fixture.run();
+        assert_eq!(fixture.channel().stats().waiting, 0);
         if is_clean {
-            rig.stop();
+            fixture.stop();
         }
-        rig.put_words("b c");
-        rig.kill();
+        fixture.put_words("b c");
+        fixture.kill();
         cluster.request_errors(Request::InitProducerId, &[REFUSAL]);
-        rig.run();
-        assert_eq!(rig.channel().stats().possible_duplicates, repeats);
-        rig.stop();
+        fixture.run();
+        assert_eq!(fixture.channel().stats().possible_duplicates, repeats);
+        fixture.stop();
     }
 }
 

@@ -26,25 +26,25 @@ fn lines(count: usize) -> Vec<String> {
     (0..count).map(line).collect()
 }
 
-fn deliver(rig: &mut Rig, lines: &[String], group_len: usize) {
+fn deliver(fixture: &mut Fixture, lines: &[String], group_len: usize) {
     for group in lines.chunks(group_len) {
         for put in group.chunks(100) {
-            rig.put(put.iter().map(|line| Event::new(line.as_str())));
+            fixture.put(put.iter().map(|line| Event::new(line.as_str())));
         }
-        rig.run();
+        fixture.run();
     }
 }
 
 /// The one file that the lines come to.
-fn finished(mut rig: Rig, lines: &[String], group_len: usize) -> Vec<u8> {
-    deliver(&mut rig, lines, group_len);
-    rig.stop();
-    only_file(&rig)
+fn finished(mut fixture: Fixture, lines: &[String], group_len: usize) -> Vec<u8> {
+    deliver(&mut fixture, lines, group_len);
+    fixture.stop();
+    only_file(&fixture)
 }
 
 #[track_caller]
-fn only_file(rig: &Rig) -> Vec<u8> {
-    let mut files = rig.files();
+fn only_file(fixture: &Fixture) -> Vec<u8> {
+    let mut files = fixture.files();
     let is_finished = |name: &String| !name.starts_with('.') && !name.ends_with(".tmp");
     assert!(files.len() == 1 && files.keys().all(is_finished), "{:?}", files.keys());
     files.pop_first().unwrap().1
@@ -85,7 +85,8 @@ fn formats() -> Vec<(String, &'static str, &'static str)> {
 fn a_trickle_is_as_small_as_one_group_in_every_format() {
     let lines = lines(40);
     for (settings, ..) in formats() {
-        let [trickled, at_once] = [1, 40].map(|it| finished(hdfs_rig(&settings), &lines, it).len());
+        let [trickled, at_once] =
+            [1, 40].map(|it| finished(hdfs_fixture(&settings), &lines, it).len());
         assert!(trickled <= at_once + 8, "{settings}: {trickled} bytes against {at_once}");
     }
 }
@@ -93,11 +94,11 @@ fn a_trickle_is_as_small_as_one_group_in_every_format() {
 #[test]
 fn file_roll_repacks_a_file_before_it_begins_the_next() {
     let (lines, settings) = (lines(40), format!("{AVRO} = deflate; rollInterval = 30"));
-    let at_once = finished(file_roll_rig(&settings), &lines, 40);
-    let mut rig = file_roll_rig(&settings);
-    deliver(&mut rig, &lines, 1);
-    rig.pass(30);
-    let trickled = only_file(&rig);
+    let at_once = finished(file_roll_fixture(&settings), &lines, 40);
+    let mut fixture = file_roll_fixture(&settings);
+    deliver(&mut fixture, &lines, 1);
+    fixture.pass(30);
+    let trickled = only_file(&fixture);
     assert_eq!(
         (trickled.len(), read_all(&trickled).unwrap()),
         (at_once.len(), read_all(&at_once).unwrap())
@@ -106,17 +107,18 @@ fn file_roll_repacks_a_file_before_it_begins_the_next() {
 
 #[test]
 fn many_buckets_are_each_repacked_when_their_time_comes() {
-    let mut rig = hdfs_rig(&format!("{GZIP}; hdfs.filePrefix = %{{k}}; hdfs.rollInterval = 30"));
+    let mut fixture =
+        hdfs_fixture(&format!("{GZIP}; hdfs.filePrefix = %{{k}}; hdfs.rollInterval = 30"));
     for body in ["a", "b", "c"] {
         for hundred in 0..3 {
-            rig.put(
+            fixture.put(
                 (0..100).map(|it| Event::new(body).with_header("k", format!("{hundred}-{it}"))),
             );
         }
-        rig.run();
+        fixture.run();
     }
-    rig.pass(30);
-    let files = rig.files();
+    fixture.pass(30);
+    let files = fixture.files();
     assert_eq!(files.len(), 300);
     assert!(
         files
@@ -127,12 +129,12 @@ fn many_buckets_are_each_repacked_when_their_time_comes() {
 
 #[test]
 fn a_kill_takes_nothing_that_a_memory_channel_had_delivered() {
-    let (mut rig, lines) = (hdfs_rig(GZIP), lines(300));
-    rig.use_memory();
-    deliver(&mut rig, &lines, 100);
-    assert_eq!(rig.channel().stats().waiting, 0);
-    rig.kill();
-    let file = rig.files().pop_first().unwrap().1;
+    let (mut fixture, lines) = (hdfs_fixture(GZIP), lines(300));
+    fixture.use_memory();
+    deliver(&mut fixture, &lines, 100);
+    assert_eq!(fixture.channel().stats().waiting, 0);
+    fixture.kill();
+    let file = fixture.files().pop_first().unwrap().1;
     let text = std::io::read_to_string(flate2::bufread::MultiGzDecoder::new(&file[..]));
     assert_eq!(text.unwrap(), text_of(&lines));
 }
@@ -141,34 +143,35 @@ fn a_kill_takes_nothing_that_a_memory_channel_had_delivered() {
 fn a_kill_at_any_call_leaves_one_tight_file_even_of_a_removed_sink() {
     let lines = lines(5);
     for (moment, is_removed) in (0..45).flat_map(|it| [(it, false), (it, true)]) {
-        let mut rig = hdfs_rig(&format!("{GZIP}; hdfs.rollInterval = 30"));
-        deliver(&mut rig, &lines, 1);
-        rig.machine.clock.advance(std::time::Duration::from_secs(30));
-        rig.machine.disk.fault_at(rig.machine.disk.calls() + moment, Fault::Kill);
-        drop(rig.try_run());
-        rig.kill();
-        rig.machine.disk.clear_faults();
+        let mut fixture = hdfs_fixture(&format!("{GZIP}; hdfs.rollInterval = 30"));
+        deliver(&mut fixture, &lines, 1);
+        fixture.machine.clock.advance(std::time::Duration::from_secs(30));
+        fixture.machine.disk.fault_at(fixture.machine.disk.calls() + moment, Fault::Kill);
+        drop(fixture.try_run());
+        fixture.kill();
+        fixture.machine.disk.clear_faults();
         if is_removed {
-            rig.finish_removed()
+            fixture.finish_removed()
         } else {
-            rig.run()
+            fixture.run()
         }
-        assert_eq!(one_member(&only_file(&rig)), Some(text_of(&lines)), "at {moment}");
+        assert_eq!(one_member(&only_file(&fixture)), Some(text_of(&lines)), "at {moment}");
     }
 }
 
 #[test]
 fn a_copy_that_finds_no_room_is_tried_again_but_not_for_ever() {
     for (failures, is_repacked) in [(2, true), (5, false)] {
-        let (mut rig, lines) = (hdfs_rig(&format!("{GZIP}; hdfs.rollInterval = 30")), lines(5));
-        deliver(&mut rig, &lines, 1);
+        let (mut fixture, lines) =
+            (hdfs_fixture(&format!("{GZIP}; hdfs.rollInterval = 30")), lines(5));
+        deliver(&mut fixture, &lines, 1);
         for _ in 0..failures {
-            assert!(rig.files().keys().all(|name| name.ends_with(".tmp")));
-            rig.machine.disk.fault_next(Call::Write, ".copy", Fault::NoSpace);
-            rig.pass(180);
+            assert!(fixture.files().keys().all(|name| name.ends_with(".tmp")));
+            fixture.machine.disk.fault_next(Call::Write, ".copy", Fault::NoSpace);
+            fixture.pass(180);
         }
-        rig.pass(180);
-        let file = only_file(&rig);
+        fixture.pass(180);
+        let file = only_file(&fixture);
         let text = std::io::read_to_string(flate2::bufread::MultiGzDecoder::new(&file[..]));
         assert_eq!((text.unwrap(), one_member(&file).is_some()), (text_of(&lines), is_repacked));
     }
@@ -176,31 +179,31 @@ fn a_copy_that_finds_no_room_is_tried_again_but_not_for_ever() {
 
 #[test]
 fn a_file_that_has_rotted_is_finished_as_it_is() {
-    let mut rig = hdfs_rig(GZIP);
-    deliver(&mut rig, &lines(9), 1);
-    let name = rig.files().pop_first().unwrap().0;
-    rig.machine.disk.flip_bit(format!("/out/{name}"), 40, 0).unwrap();
-    let rotted = rig.files().pop_first().unwrap().1;
-    rig.stop();
-    assert_eq!(only_file(&rig), rotted);
+    let mut fixture = hdfs_fixture(GZIP);
+    deliver(&mut fixture, &lines(9), 1);
+    let name = fixture.files().pop_first().unwrap().0;
+    fixture.machine.disk.flip_bit(format!("/out/{name}"), 40, 0).unwrap();
+    let rotted = fixture.files().pop_first().unwrap().1;
+    fixture.stop();
+    assert_eq!(only_file(&fixture), rotted);
 }
 
 #[test]
 fn a_file_with_no_word_of_repacking_in_the_log_is_cut_and_finished() {
-    let (mut rig, lines) = (hdfs_rig(GZIP), lines(5));
-    deliver(&mut rig, &lines, 1);
-    rig.kill();
-    let (name, written) = rig.files().pop_first().unwrap();
-    rig.tear(&format!("/out/{name}"), "torn");
-    let mut consumer = rig.channel().consumer("k1").unwrap();
+    let (mut fixture, lines) = (hdfs_fixture(GZIP), lines(5));
+    deliver(&mut fixture, &lines, 1);
+    fixture.kill();
+    let (name, written) = fixture.files().pop_first().unwrap();
+    fixture.tear(&format!("/out/{name}"), "torn");
+    let mut consumer = fixture.channel().consumer("k1").unwrap();
     let mut state = consumer.state().unwrap().into_iter();
     let (key, value) = state.find(|(key, _)| key.starts_with(b"hdfs/repack/")).unwrap();
     // Gzip, no container; no mode, copy or failure.
     assert_eq!(value, [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
     consumer.submit(crate::engine::channel::Edits::new().remove(key)).unwrap().wait().unwrap();
     drop(consumer);
-    rig.run();
-    assert_eq!(only_file(&rig), written);
+    fixture.run();
+    assert_eq!(only_file(&fixture), written);
 }
 
 fn run_tool(tool: &str, option: &str, input: &[u8]) -> Vec<u8> {
@@ -226,7 +229,7 @@ fn every_format_is_within_15_percent_of_its_tool() {
     };
     let (lines, mut misses) = (lines(setting("FLUMERS_LINES", "1500")[0]), Vec::new());
     for (settings, plain, codec) in formats() {
-        let plain = finished(hdfs_rig(plain), &lines, lines.len());
+        let plain = finished(hdfs_fixture(plain), &lines, lines.len());
         let tool = match codec {
             "deflate" => "gzip",
             "lzo" => "lzop",
@@ -239,7 +242,7 @@ fn every_format_is_within_15_percent_of_its_tool() {
         };
         let percentages =
             Vec::from_iter(setting("FLUMERS_GROUPS", "30").into_iter().map(|group_len| {
-                let file = finished(hdfs_rig(&settings), &lines, group_len);
+                let file = finished(hdfs_fixture(&settings), &lines, group_len);
                 if settings.ends_with(&format!("Stream; hdfs.codeC = {tool}"))
                     && !["snappy", "lz4"].contains(&tool)
                 {

@@ -7,10 +7,10 @@ use crate::engine::disk::sim::Survival;
 use crate::engine::disk::{Access, Disk, Mode};
 use crate::format::avro::tests::read_all;
 
-type Deed = fn(&dyn Disk, &Path);
+type Action = fn(&dyn Disk, &Path);
 
 /// Each leaves what the file held somewhere under `/out`.
-const DEEDS: [(&str, Deed); 6] = [
+const ACTIONS: [(&str, Action); 6] = [
     ("copytruncate", |disk, path| {
         copy(disk, path);
         disk.open(path, Mode::Write).unwrap().set_len(0).unwrap();
@@ -32,8 +32,8 @@ const DEEDS: [(&str, Deed); 6] = [
     }),
 ];
 
-fn has_theirs(deed: &str) -> bool {
-    deed.ends_with("append") || deed.ends_with("create")
+fn has_theirs(action: &str) -> bool {
+    action.ends_with("append") || action.ends_with("create")
 }
 
 fn copy(disk: &dyn Disk, path: &Path) {
@@ -46,45 +46,50 @@ fn append(disk: &dyn Disk, path: &Path, bytes: &[u8]) {
 }
 
 /// Delivers `a` and `b`, and gives the open file.
-fn begin(rig: &mut Rig) -> PathBuf {
-    rig.put_words("a b");
-    rig.run();
-    Path::new("/out").join(rig.files().into_keys().next().unwrap())
+fn begin(fixture: &mut Fixture) -> PathBuf {
+    fixture.put_words("a b");
+    fixture.run();
+    Path::new("/out").join(fixture.files().into_keys().next().unwrap())
 }
 
 /// Every line is whole and there, and the repeats are counted. It gives that count.
 #[track_caller]
-fn audit(rig: &mut Rig, deed: &str, ours: &str) -> u64 {
-    let text = String::from_utf8(rig.files().into_values().flatten().collect()).unwrap();
+fn audit(fixture: &mut Fixture, action: &str, ours: &str) -> u64 {
+    let text = String::from_utf8(fixture.files().into_values().flatten().collect()).unwrap();
     let mut lines = Vec::from_iter(text.lines());
     let total = lines.len();
     lines.sort();
     lines.dedup();
-    let expected = Vec::from_iter(ours.split(' ').chain(has_theirs(deed).then_some("theirs")));
-    assert_eq!(lines, expected, "{deed}: {:?}", rig.listing());
-    let counted = rig.channel().stats().possible_duplicates;
-    assert!((total - lines.len()) as u64 <= counted, "{deed}: {:?}", rig.listing());
+    let expected = Vec::from_iter(ours.split(' ').chain(has_theirs(action).then_some("theirs")));
+    assert_eq!(lines, expected, "{action}: {:?}", fixture.listing());
+    let counted = fixture.channel().stats().possible_duplicates;
+    assert!((total - lines.len()) as u64 <= counted, "{action}: {:?}", fixture.listing());
     counted
 }
 
 #[test]
 fn a_change_between_groups_loses_and_repeats_nothing_even_across_a_kill() {
-    for ((name, deed), is_killed) in DEEDS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
-        for mut rig in both_rigs("") {
-            let path = begin(&mut rig);
+    for ((name, action), is_killed) in ACTIONS.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        for mut fixture in both_fixtures("") {
+            let path = begin(&mut fixture);
             if is_killed {
-                rig.kill();
+                fixture.kill();
             }
-            deed(&*rig.machine.disk.bystander(), &path);
-            rig.put_words("c d");
-            rig.run();
-            rig.stop();
-            let counted = audit(&mut rig, name, "a b c d");
+            action(&*fixture.machine.disk.bystander(), &path);
+            fixture.put_words("c d");
+            fixture.run();
+            fixture.stop();
+            let counted = audit(&mut fixture, name, "a b c d");
             assert!(counted == 0 || is_killed, "{name}");
-            let lines = rig.files().into_values().flatten().filter(|byte| *byte == b'\n').count();
+            let lines =
+                fixture.files().into_values().flatten().filter(|byte| *byte == b'\n').count();
             assert_eq!(lines, 4 + usize::from(has_theirs(name)), "{name}");
             assert!(
-                rig.files().iter().all(|(name, it)| !name.ends_with(".tmp") || it == b"theirs\n")
+                fixture
+                    .files()
+                    .iter()
+                    .all(|(name, it)| !name.ends_with(".tmp") || it == b"theirs\n")
             );
         }
     }
@@ -93,17 +98,20 @@ fn a_change_between_groups_loses_and_repeats_nothing_even_across_a_kill() {
 #[test]
 fn a_change_at_any_moment_of_a_group_loses_nothing_and_counts_what_repeats() {
     let mut counted = 0;
-    for ((name, deed), moment) in DEEDS.into_iter().flat_map(|it| (0..12).map(move |at| (it, at))) {
-        for mut rig in both_rigs("") {
-            let path = begin(&mut rig);
-            rig.put_words("c d");
-            let (disk, bystander) = (rig.machine.disk.clone(), rig.machine.disk.bystander());
-            disk.before_call(disk.calls() + moment, move || deed(&*bystander, &path));
-            rig.run();
-            rig.put_words("e");
-            rig.run();
-            rig.stop();
-            let events = audit(&mut rig, name, "a b c d e");
+    for ((name, action), moment) in
+        ACTIONS.into_iter().flat_map(|it| (0..12).map(move |at| (it, at)))
+    {
+        for mut fixture in both_fixtures("") {
+            let path = begin(&mut fixture);
+            fixture.put_words("c d");
+            let (disk, bystander) =
+                (fixture.machine.disk.clone(), fixture.machine.disk.bystander());
+            disk.before_call(disk.calls() + moment, move || action(&*bystander, &path));
+            fixture.run();
+            fixture.put_words("e");
+            fixture.run();
+            fixture.stop();
+            let events = audit(&mut fixture, name, "a b c d e");
             assert!(events <= 2, "{name} at {moment}");
             counted += events;
         }
@@ -113,46 +121,49 @@ fn a_change_at_any_moment_of_a_group_loses_nothing_and_counts_what_repeats() {
 
 #[test]
 fn a_change_to_one_bucket_repeats_nothing_in_another() {
-    for ((name, deed), moment) in DEEDS.into_iter().flat_map(|it| (0..20).map(move |at| (it, at))) {
-        let mut rig = hdfs_rig("hdfs.filePrefix = f%{k}");
-        let path = begin(&mut rig);
+    for ((name, action), moment) in
+        ACTIONS.into_iter().flat_map(|it| (0..20).map(move |at| (it, at)))
+    {
+        let mut fixture = hdfs_fixture("hdfs.filePrefix = f%{k}");
+        let path = begin(&mut fixture);
         let other = |body| [crate::engine::event::Event::new(body).with_header("k", "other")];
-        rig.put(other("c"));
-        rig.run();
-        rig.put_words("d");
-        rig.put(other("e"));
-        let (disk, bystander) = (rig.machine.disk.clone(), rig.machine.disk.bystander());
-        disk.before_call(disk.calls() + moment, move || deed(&*bystander, &path));
-        drop(rig.try_run());
-        rig.put_words("f");
-        rig.run();
-        rig.stop();
-        assert!(audit(&mut rig, name, "a b c d e f") <= 1, "{name} at {moment}");
-        let others = rig.files().into_iter().filter(|(name, _)| name.starts_with("fother"));
+        fixture.put(other("c"));
+        fixture.run();
+        fixture.put_words("d");
+        fixture.put(other("e"));
+        let (disk, bystander) = (fixture.machine.disk.clone(), fixture.machine.disk.bystander());
+        disk.before_call(disk.calls() + moment, move || action(&*bystander, &path));
+        drop(fixture.try_run());
+        fixture.put_words("f");
+        fixture.run();
+        fixture.stop();
+        assert!(audit(&mut fixture, name, "a b c d e f") <= 1, "{name} at {moment}");
+        let others = fixture.files().into_iter().filter(|(name, _)| name.starts_with("fother"));
         assert_eq!(Vec::from_iter(others.flat_map(|(_, text)| text)), b"c\ne\n");
     }
 }
 
 #[test]
 fn file_roll_goes_on_in_a_truncated_file_with_a_new_header() {
-    let mut rig = file_roll_rig("serializer = avro_event");
-    let path = begin(&mut rig);
-    DEEDS[0].1(&*rig.machine.disk.bystander(), &path);
-    rig.put_words("c");
-    rig.run();
-    let data = Vec::from_iter(rig.files().values().map(|file| read_all(file).unwrap().concat()));
+    let mut fixture = file_roll_fixture("serializer = avro_event");
+    let path = begin(&mut fixture);
+    ACTIONS[0].1(&*fixture.machine.disk.bystander(), &path);
+    fixture.put_words("c");
+    fixture.run();
+    let data =
+        Vec::from_iter(fixture.files().values().map(|file| read_all(file).unwrap().concat()));
     assert_eq!(data, [&b"\0\x02c"[..], b"\0\x02a\0\x02b"]);
 }
 
 #[test]
 fn a_file_that_is_cut_short_is_written_to_no_more() {
-    for mut rig in both_rigs("") {
-        let path = begin(&mut rig);
-        rig.machine.disk.bystander().open(&path, Mode::Write).unwrap().set_len(2).unwrap();
-        rig.put_words("c");
-        rig.run();
-        rig.stop();
-        assert_eq!(Vec::from_iter(rig.files().into_values()), [b"a\n", b"c\n"]);
+    for mut fixture in both_fixtures("") {
+        let path = begin(&mut fixture);
+        fixture.machine.disk.bystander().open(&path, Mode::Write).unwrap().set_len(2).unwrap();
+        fixture.put_words("c");
+        fixture.run();
+        fixture.stop();
+        assert_eq!(Vec::from_iter(fixture.files().into_values()), [b"a\n", b"c\n"]);
     }
 }
 
@@ -160,14 +171,14 @@ fn a_file_that_is_cut_short_is_written_to_no_more() {
 fn what_would_spoil_a_file_is_moved_to_quarantine_after_a_kill() {
     let avro = "serializer = avro_event; serializer.compressionCodec = deflate";
     for (settings, added) in [("", "half a li"), (avro, "a whole line\n")] {
-        for mut rig in both_rigs(settings) {
-            let path = begin(&mut rig);
-            rig.kill();
+        for mut fixture in both_fixtures(settings) {
+            let path = begin(&mut fixture);
+            fixture.kill();
             let (disk, written) =
-                (rig.machine.disk.bystander(), rig.files().pop_first().unwrap().1);
+                (fixture.machine.disk.bystander(), fixture.files().pop_first().unwrap().1);
             append(&*disk, &path, added.as_bytes());
-            rig.run();
-            assert_eq!(Vec::from_iter(rig.files().into_values()), [written]);
+            fixture.run();
+            assert_eq!(Vec::from_iter(fixture.files().into_values()), [written]);
             let dir = Path::new("/channel/data/quarantine");
             let kept =
                 disk.list(dir).unwrap().into_iter().map(|it| disk.read(&dir.join(it.name), 99));
@@ -178,14 +189,14 @@ fn what_would_spoil_a_file_is_moved_to_quarantine_after_a_kill() {
 
 #[test]
 fn after_a_power_cut_what_was_not_acknowledged_is_cut_without_a_note() {
-    for mut rig in both_rigs("") {
-        let path = begin(&mut rig);
-        rig.kill();
-        let disk = rig.machine.disk.bystander();
+    for mut fixture in both_fixtures("") {
+        let path = begin(&mut fixture);
+        fixture.kill();
+        let disk = fixture.machine.disk.bystander();
         append(&*disk, &path, b"c\n");
         disk.open(&path, Mode::Write).unwrap().sync().unwrap();
-        rig.machine.disk.cut_power(Survival::Nothing);
-        rig.run();
-        assert_eq!(Vec::from_iter(rig.files().into_values()), [b"a\nb\n"]);
+        fixture.machine.disk.cut_power(Survival::Nothing);
+        fixture.run();
+        assert_eq!(Vec::from_iter(fixture.files().into_values()), [b"a\nb\n"]);
     }
 }

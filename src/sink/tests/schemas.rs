@@ -10,24 +10,28 @@ const BODIES: &str = "serializer = org.apache.flume.sink.hdfs.AvroEventSerialize
 const KEY: &str = "`serializer.allowedSchemaURLs`";
 
 /// Sends a datum of `"int"` under `url`, and gives the reason if it becomes a dead letter.
-fn send(rig: &mut Rig, url: &str) -> Option<String> {
-    rig.put([Event::new("\x02").with_header("flume.avro.schema.url", url)]);
-    let before = rig.dead_letters().len();
-    rig.run();
-    rig.dead_letters().into_iter().nth(before).map(|(_, reason)| reason)
+fn send(fixture: &mut Fixture, url: &str) -> Option<String> {
+    fixture.put([Event::new("\x02").with_header("flume.avro.schema.url", url)]);
+    let before = fixture.dead_letters().len();
+    fixture.run();
+    fixture.dead_letters().into_iter().nth(before).map(|(_, reason)| reason)
 }
 
-fn schemas_of(rig: &Rig) -> Vec<String> {
-    rig.files().values().map(|file| Header::read(&mut &file[..]).unwrap().schema_text()).collect()
+fn schemas_of(fixture: &Fixture) -> Vec<String> {
+    fixture
+        .files()
+        .values()
+        .map(|file| Header::read(&mut &file[..]).unwrap().schema_text())
+        .collect()
 }
 
 #[test]
 fn a_local_sink_reads_local_schemas_and_echoes_no_other_file() {
-    for mut rig in both_rigs(BODIES) {
-        rig.append("/etc/int.avsc", r#""int""#);
-        rig.append("/etc/key.json", r#"{"type": "hush"}"#);
-        assert_eq!(send(&mut rig, "file:///etc/int.avsc"), None);
-        assert_eq!(send(&mut rig, "/etc/int.avsc"), None);
+    for mut fixture in both_fixtures(BODIES) {
+        fixture.append("/etc/int.avsc", r#""int""#);
+        fixture.append("/etc/key.json", r#"{"type": "hush"}"#);
+        assert_eq!(send(&mut fixture, "file:///etc/int.avsc"), None);
+        assert_eq!(send(&mut fixture, "/etc/int.avsc"), None);
         for (url, expected) in [
             ("file:///etc/key.json", "no valid Avro schema"),
             ("file:///etc", "no file"),
@@ -37,7 +41,7 @@ fn a_local_sink_reads_local_schemas_and_echoes_no_other_file() {
             ("hdfs://127.0.0.1:1/int.avsc", KEY),
             ("ftp://127.0.0.1:1/int.avsc", KEY),
         ] {
-            let reason = send(&mut rig, url).unwrap();
+            let reason = send(&mut fixture, url).unwrap();
             assert!(reason.contains(expected) && !reason.contains("hush"), "{url}: {reason}");
         }
     }
@@ -45,14 +49,14 @@ fn a_local_sink_reads_local_schemas_and_echoes_no_other_file() {
 
 #[test]
 fn a_schema_that_has_changed_is_fetched_again() {
-    for mut rig in both_rigs(BODIES) {
-        rig.append("/etc/s.avsc", r#""double""#);
-        assert!(send(&mut rig, "/etc/s.avsc").unwrap().contains("no datum"));
-        rig.machine.disk.bystander().remove("/etc/s.avsc".as_ref()).unwrap();
-        rig.append("/etc/s.avsc", r#""int""#);
-        rig.machine.clock.advance(Duration::from_secs(1));
-        assert_eq!(send(&mut rig, "/etc/s.avsc"), None);
-        assert_eq!(schemas_of(&rig), [r#""int""#]);
+    for mut fixture in both_fixtures(BODIES) {
+        fixture.append("/etc/s.avsc", r#""double""#);
+        assert!(send(&mut fixture, "/etc/s.avsc").unwrap().contains("no datum"));
+        fixture.machine.disk.bystander().remove("/etc/s.avsc".as_ref()).unwrap();
+        fixture.append("/etc/s.avsc", r#""int""#);
+        fixture.machine.clock.advance(Duration::from_secs(1));
+        assert_eq!(send(&mut fixture, "/etc/s.avsc"), None);
+        assert_eq!(schemas_of(&fixture), [r#""int""#]);
     }
 }
 
@@ -61,14 +65,14 @@ fn another_logical_type_gets_another_file() {
     let schema =
         |unit, doc| format!(r#"{{"type":"long","logicalType":"timestamp-{unit}","doc":"{doc}"}}"#);
     let schemas = [schema("millis", "a"), schema("millis", "b"), schema("micros", "a")];
-    for mut rig in both_rigs(BODIES) {
-        rig.put(
+    for mut fixture in both_fixtures(BODIES) {
+        fixture.put(
             schemas
                 .iter()
                 .map(|it| Event::new("\x02").with_header("flume.avro.schema.literal", it)),
         );
-        rig.run();
-        assert_eq!(schemas_of(&rig), [&*schemas[0], &*schemas[2]]);
+        fixture.run();
+        assert_eq!(schemas_of(&fixture), [&*schemas[0], &*schemas[2]]);
     }
 }
 
@@ -111,16 +115,16 @@ fn only_allowed_urls_are_fetched_and_redirects_stay_within_them() {
     let settings = format!(
         "{BODIES}; serializer.schemaURL = {root}/named; serializer.allowedSchemaURLs = {root}/ok"
     );
-    for mut rig in both_rigs(&settings) {
+    for mut fixture in both_fixtures(&settings) {
         for path in ["/named", "/ok/int", "/ok/aside"] {
-            assert_eq!(send(&mut rig, &format!("{root}{path}")), None, "{path}");
+            assert_eq!(send(&mut fixture, &format!("{root}{path}")), None, "{path}");
         }
-        assert!(send(&mut rig, &format!("{root}/ok/bad")).unwrap().contains("400"));
+        assert!(send(&mut fixture, &format!("{root}/ok/bad")).unwrap().contains("400"));
         let paths = ["/ok/away", "/ok/up", "/private", "/named/x", "/okay", "/ok/%2e%2e/private"];
         let disguised = format!("{root}@{}/ok/int", &other["http://".len()..]);
         let urls = paths.map(|path| format!("{root}{path}")).into_iter();
         for url in urls.chain([format!("{other}/ok/int"), disguised]) {
-            assert!(send(&mut rig, &url).unwrap().contains(KEY), "{url}");
+            assert!(send(&mut fixture, &url).unwrap().contains(KEY), "{url}");
         }
         let expected =
             ["/named", "/ok/int", "/ok/aside", "/ok/int", "/ok/bad", "/ok/away", "/ok/up"];

@@ -29,11 +29,11 @@ pub(crate) struct Collector {
     failure: OnceLock<Error>,
     warnings: Mutex<Throttle>,
     /// `None` once the source is stopping.
-    debts: Mutex<Option<Debt>>,
+    pending_replies: Mutex<Option<PendingReply>>,
 }
 
 /// Keeps a stopping source waiting: a Java sender that missed a reply would repeat its call.
-pub(super) type Debt = Arc<()>;
+pub(super) type PendingReply = Arc<()>;
 
 /// Why a call stored nothing.
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +56,7 @@ impl Collector {
             context,
             failure: OnceLock::new(),
             warnings: Mutex::default(),
-            debts: Mutex::new(Some(Debt::default())),
+            pending_replies: Mutex::new(Some(PendingReply::default())),
         }))
     }
 
@@ -80,13 +80,13 @@ impl Collector {
     }
 
     /// Lets a peer read more calls, unless the source is stopping.
-    pub(super) fn admit(&self) -> Option<Debt> {
-        self.debts.lock().clone()
+    pub(super) fn admit(&self) -> Option<PendingReply> {
+        self.pending_replies.lock().clone()
     }
 
     /// Lets no peer read more. The result has no owner left once every stored call is answered.
     pub(super) fn stop_admitting(&self) -> Weak<()> {
-        self.debts.lock().take().as_ref().map(Arc::downgrade).unwrap_or_default()
+        self.pending_replies.lock().take().as_ref().map(Arc::downgrade).unwrap_or_default()
     }
 
     /// Does what a call's metadata asks. The answer may be sent once the ticket has committed.

@@ -30,7 +30,7 @@ pub(super) use sessions::CURSOR_KIND;
 
 const MEMORY_RETRY: Duration = Duration::from_millis(20);
 /// How long a clean stop waits for the replies that are owed to be sent.
-const FAREWELL: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Avro {
     _listener: Listener,
@@ -51,8 +51,9 @@ impl Source for Avro {
     }
 
     fn stop(&mut self) -> Result<(), Failure> {
-        let (debts, until) = (self.collector.stop_admitting(), self.collector.now() + FAREWELL);
-        while debts.strong_count() > 0 && self.collector.now() < until {
+        let (pending_replies, until) =
+            (self.collector.stop_admitting(), self.collector.now() + SHUTDOWN_TIMEOUT);
+        while pending_replies.strong_count() > 0 && self.collector.now() < until {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
@@ -116,8 +117,8 @@ async fn converse(mut peer: Peer, stream: &TcpStream) -> io::Result<()> {
         // The next turn finds out about errors and deadlines.
         match wait {
             Wait::Nothing | Wait::Commit(_) => {}
-            Wait::Input(patience) => drop(timeout(patience, stream.readable()).await),
-            Wait::Output(patience) => drop(timeout(patience, stream.writable()).await),
+            Wait::Input(max_wait) => drop(timeout(max_wait, stream.readable()).await),
+            Wait::Output(max_wait) => drop(timeout(max_wait, stream.writable()).await),
             Wait::Memory => sleep(MEMORY_RETRY).await,
             Wait::Forever => return Ok(()),
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use tracing::debug;
 
-use super::collector::{Collector, Debt, Refusal};
+use super::collector::{Collector, PendingReply, Refusal};
 use super::sessions::Session;
 use crate::engine::channel::{self, Ticket};
 use crate::engine::event::Batch;
 use crate::rpc::Malformed;
 use crate::rpc::avro::{
-    Link, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response, Welcome,
+    Link, Method, Outcome, Pack, PackError, PackReader, Reading, Request, Response, ServerHandshake,
 };
 use crate::source::memory::Share;
 
@@ -43,7 +43,7 @@ pub(crate) struct Peer {
     /// Set once nothing more will be read. What is owed is still answered.
     is_ending: bool,
     /// Held while the peer may be owed a reply.
-    debt: Option<Debt>,
+    pending_reply: Option<PendingReply>,
 }
 
 /// What a peer needs before its next turn is of any use.
@@ -118,7 +118,7 @@ impl Peer {
             since: collector.now(),
             blocked_since: None,
             is_ending: false,
-            debt: None,
+            pending_reply: None,
             collector: Arc::clone(collector),
         }
     }
@@ -128,7 +128,7 @@ impl Peer {
         let mut wait = Wait::Nothing;
         match self.collector.admit() {
             None => self.is_ending = true,
-            debt => self.debt = debt,
+            pending_reply => self.pending_reply = pending_reply,
         }
         if !self.is_ending && self.blocked_since.is_none() {
             match self.receive() {
@@ -140,7 +140,7 @@ impl Peer {
             self.end(&fault);
             Wait::Forever
         });
-        self.debt.take_if(|_| self.replies.is_empty());
+        self.pending_reply.take_if(|_| self.replies.is_empty());
         wait
     }
 
@@ -233,7 +233,7 @@ impl Peer {
             self.stalled = Some(Stalled::ForMemory(pack));
             return Ok(());
         }
-        self.has_shaken_hands = welcome != Some(Welcome::None);
+        self.has_shaken_hands = welcome != Some(ServerHandshake::None);
         self.is_flumers |= meta.open.is_some();
         reply.response.welcome = welcome;
         reply.response.outcome = match &method {
@@ -277,10 +277,10 @@ impl Peer {
     }
 
     fn put(&mut self, batch: Arc<Batch>, reply: Reply, since: Duration) -> Result<(), Fault> {
-        let patience = self.collector.context.outlet.keep_alive();
+        let max_wait = self.collector.context.outlet.keep_alive();
         match self.collector.offer(&batch, self.session.as_deref())? {
             Ok(ticket) => self.queue(Reply { ticket, ..reply }),
-            Err(Refusal::Full(_)) if self.collector.now() < since + patience => {
+            Err(Refusal::Full(_)) if self.collector.now() < since + max_wait => {
                 self.stalled = Some(Stalled::ForRoom { batch, reply: Box::new(reply), since });
             }
             Err(refusal) => self.refuse(reply, &refusal),

@@ -11,10 +11,12 @@ use crate::engine::event::Event;
 use crate::engine::host::sim::Machine;
 use crate::route::Outlet;
 use crate::rpc::avro::tests::{Tap, call, golden, golden_calls, packs};
-use crate::rpc::avro::{Compression, Greeting, Meta, Outcome, Response, Role, Welcome};
+use crate::rpc::avro::{
+    ClientHandshake, Compression, Meta, Outcome, Response, Role, ServerHandshake,
+};
 use crate::source::positions::{positions, reset};
 
-struct Rig {
+struct Fixture {
     machine: Machine,
     channel: Channel,
     collector: Arc<Collector>,
@@ -26,30 +28,30 @@ struct Client {
     has_greeted: bool,
 }
 
-impl Rig {
-    fn on(machine: Machine, channel: Channel, settings: &str) -> Rig {
+impl Fixture {
+    fn on(machine: Machine, channel: Channel, settings: &str) -> Fixture {
         let config =
             Section::parse(&format!("bind=a\nport=1\n{settings}"), KEYS, configure).unwrap();
         let outlet = Outlet::new("r1", std::slice::from_ref(&channel)).unwrap();
         let collector =
             Collector::new(&config, SourceContext::new(&machine.host(), outlet)).unwrap();
-        Rig { machine, channel, collector }
+        Fixture { machine, channel, collector }
     }
 
-    fn in_memory(capacity: u64, settings: &str) -> Rig {
+    fn in_memory(capacity: u64, settings: &str) -> Fixture {
         let config = MemoryConfig {
             capacity,
             transaction_capacity: capacity,
             keep_alive: Duration::ZERO,
             ..MemoryConfig::default()
         };
-        Rig::on(Machine::new(1), Channel::memory(&config).unwrap(), settings)
+        Fixture::on(Machine::new(1), Channel::memory(&config).unwrap(), settings)
     }
 
-    fn in_files(settings: &str) -> Rig {
+    fn in_files(settings: &str) -> Fixture {
         let machine = Machine::new(1);
         let channel = Channel::open_on(&machine.host(), &FileConfig::new("/c")).unwrap();
-        Rig::on(machine, channel, settings)
+        Fixture::on(machine, channel, settings)
     }
 
     fn connect(&self) -> Client {
@@ -101,7 +103,12 @@ impl Client {
 
     fn call(&mut self, meta: &Meta, events: usize) -> Response {
         let greets = !std::mem::replace(&mut self.has_greeted, true);
-        self.send(&call(1, greets.then_some(Greeting::Hash), meta, &vec![Event::new("e"); events]));
+        self.send(&call(
+            1,
+            greets.then_some(ClientHandshake::Hash),
+            meta,
+            &vec![Event::new("e"); events],
+        ));
         self.response(greets)
     }
 
@@ -111,15 +118,19 @@ impl Client {
 }
 
 fn call_of(bytes: usize) -> Vec<u8> {
-    call(1, Some(Greeting::Hash), &Meta::default(), &[Event::new(vec![0; bytes])])
+    call(1, Some(ClientHandshake::Hash), &Meta::default(), &[Event::new(vec![0; bytes])])
 }
 
 /// Plays a capture's client in pieces of `piece` bytes, and returns the replies.
-fn replay(name: &str, rig: &Rig, piece: usize) -> Vec<u8> {
-    let mut client = rig.connect();
+fn replay(name: &str, fixture: &Fixture, piece: usize) -> Vec<u8> {
+    let mut client = fixture.connect();
     golden(&format!("{name}.c2s.bin")).chunks(piece).for_each(|bytes| drop(client.send(bytes)));
     let stored = golden_calls(name).into_iter().filter(|(_, is_stored)| *is_stored);
-    assert_eq!(rig.stored(), stored.flat_map(|(events, _)| events).collect::<Vec<_>>(), "{name}");
+    assert_eq!(
+        fixture.stored(),
+        stored.flat_map(|(events, _)| events).collect::<Vec<_>>(),
+        "{name}"
+    );
     client.replies()
 }
 
@@ -127,10 +138,11 @@ fn replay(name: &str, rig: &Rig, piece: usize) -> Vec<u8> {
 fn flumes_clients_get_the_bytes_that_flume_answered() {
     for piece in [1, 7, 4096] {
         for (name, capacity) in [("plain", 100), ("avro-sink", 100), ("channel-full", 3)] {
-            let replies = replay(name, &Rig::in_memory(capacity, ""), piece);
+            let replies = replay(name, &Fixture::in_memory(capacity, ""), piece);
             assert_eq!(replies, golden(&format!("{name}.s2c.bin")), "{name}");
         }
-        let replies = replay("deflate", &Rig::in_memory(100, "compression-type=deflate"), piece);
+        let replies =
+            replay("deflate", &Fixture::in_memory(100, "compression-type=deflate"), piece);
         let inflated = |stream| packs(stream, Compression::Deflate).unwrap();
         assert_eq!(inflated(&replies), inflated(&golden("deflate.s2c.bin")));
     }
@@ -138,17 +150,20 @@ fn flumes_clients_get_the_bytes_that_flume_answered() {
 
 #[test]
 fn a_client_with_another_hash_is_asked_for_its_protocol_and_stored_once() {
-    let replies = replay("other-protocol-hash", &Rig::in_memory(100, ""), 50);
+    let replies = replay("other-protocol-hash", &Fixture::in_memory(100, ""), 50);
     let own = packs(&replies, Compression::None).unwrap();
-    assert_eq!(Response::decode(&own[0].message, true).unwrap().welcome, Some(Welcome::None));
+    assert_eq!(
+        Response::decode(&own[0].message, true).unwrap().welcome,
+        Some(ServerHandshake::None)
+    );
     let second = Response::decode(&own[1].message, true).unwrap();
     assert_eq!((own.len(), second.outcome), (3, Some(Outcome::Ok)));
 }
 
 #[test]
 fn a_ping_and_an_unknown_message_leave_the_connection_usable() {
-    let rig = Rig::in_memory(100, "");
-    let mut client = rig.connect();
+    let fixture = Fixture::in_memory(100, "");
+    let mut client = fixture.connect();
     assert!(client.put(1));
     client.send(b"\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\0");
     assert_eq!(client.replies(), b"\0\0\0\x02\0\0\0\x01\0\0\0\0");
@@ -158,65 +173,68 @@ fn a_ping_and_an_unknown_message_leave_the_connection_usable() {
         Some(Outcome::Error("No message named probe".into()))
     );
     assert!(client.put(1));
-    assert_eq!(rig.stored().len(), 2);
+    assert_eq!(fixture.stored().len(), 2);
 }
 
 #[test]
 fn a_session_is_counted_fenced_and_forgotten() {
-    let rig = Rig::in_files("");
-    let (mut first, answer) = rig.open(1, Some(9));
+    let fixture = Fixture::in_files("");
+    let (mut first, answer) = fixture.open(1, Some(9));
     assert_eq!((answer.open, answer.count), (Some([1; 16]), None));
     assert!(first.put(3) && first.put(2));
 
-    let (mut second, answer) = rig.open(2, Some(1));
+    let (mut second, answer) = fixture.open(2, Some(1));
     assert_eq!(answer.count, Some(5));
     assert!(!first.put(1));
-    assert_eq!(rig.open(3, Some(1)).1.count, Some(5));
-    assert_eq!(rig.open(1, None).1.open, None);
+    assert_eq!(fixture.open(3, Some(1)).1.count, Some(5));
+    assert_eq!(fixture.open(1, None).1.open, None);
 
     second.call(&Meta { forget: Some([1; 16]), ..Meta::default() }, 0);
-    assert_eq!(rig.open(4, Some(1)).1.count, None);
-    assert_eq!(rig.stored().len(), 5);
+    assert_eq!(fixture.open(4, Some(1)).1.count, None);
+    assert_eq!(fixture.stored().len(), 5);
 }
 
 #[test]
 fn a_memory_channel_offers_no_sessions() {
-    let (mut client, answer) = Rig::in_memory(100, "").open(1, None);
+    let (mut client, answer) = Fixture::in_memory(100, "").open(1, None);
     assert_eq!((answer.open, answer.max_request_size), (None, Some(64 << 20)));
     assert!(client.put(1));
 }
 
 #[test]
 fn only_the_sessions_of_absent_senders_expire_or_make_room() {
-    let rig = Rig::in_files("sessionTimeout = 10");
-    let (mut present, _) = rig.open(1, None);
-    assert!(present.put(1) && rig.open(2, None).0.put(1));
-    rig.pass(11_000);
-    rig.collector.step().unwrap();
-    assert_eq!([rig.open(3, Some(1)).1.count, rig.open(4, Some(2)).1.count], [Some(1), None]);
+    let fixture = Fixture::in_files("sessionTimeout = 10");
+    let (mut present, _) = fixture.open(1, None);
+    assert!(present.put(1) && fixture.open(2, None).0.put(1));
+    fixture.pass(11_000);
+    fixture.collector.step().unwrap();
+    assert_eq!(
+        [fixture.open(3, Some(1)).1.count, fixture.open(4, Some(2)).1.count],
+        [Some(1), None]
+    );
 
-    let rig = Rig::in_files("maxSessions = 3");
-    let (_present, _) = rig.open(1, None);
-    assert!(rig.open(2, None).0.put(1));
-    (3..9).for_each(|id| drop(rig.open(id, None)));
-    let counts = [1, 2, 3].map(|old| rig.open(10 + old, Some(old)).1.count);
+    let fixture = Fixture::in_files("maxSessions = 3");
+    let (_present, _) = fixture.open(1, None);
+    assert!(fixture.open(2, None).0.put(1));
+    (3..9).for_each(|id| drop(fixture.open(id, None)));
+    let counts = [1, 2, 3].map(|old| fixture.open(10 + old, Some(old)).1.count);
     assert_eq!(counts, [Some(0), Some(1), None]);
 }
 
 #[test]
 fn by_default_a_sender_may_be_away_for_years() {
-    let rig = Rig::in_files("");
-    assert!(rig.open(1, None).0.put(3));
-    rig.pass(1000 * 86_400_000);
-    rig.collector.step().unwrap();
-    assert_eq!(rig.open(2, Some(1)).1.count, Some(3));
+    let fixture = Fixture::in_files("");
+    assert!(fixture.open(1, None).0.put(3));
+    fixture.pass(1000 * 86_400_000);
+    fixture.collector.step().unwrap();
+    assert_eq!(fixture.open(2, Some(1)).1.count, Some(3));
 }
 
 #[test]
 fn an_operator_sees_and_resets_sessions() {
-    let rig = Rig::in_files("");
-    assert!(rig.open(1, None).0.put(3) && rig.open(2, None).0.put(4));
-    let mut cursor = rig.collector.context.outlet.cursor().unwrap();
+    let fixture = Fixture::in_files("");
+    assert!(fixture.open(1, None).0.put(3) && fixture.open(2, None).0.put(4));
+    let mut cursor = fixture.collector.context.outlet.cursor().unwrap();
     reset(&cursor, Some(&positions(&cursor)[0].stream)).apply_to(&mut cursor);
     let shown: Vec<_> = positions(&cursor).iter().map(ToString::to_string).collect();
     assert_eq!(shown, [format!("session {} at event 4", "02".repeat(16))]);
@@ -224,49 +242,54 @@ fn an_operator_sees_and_resets_sessions() {
 
 #[test]
 fn a_silent_peer_has_until_its_deadline() {
-    let rig = Rig::in_memory(100, "requestTimeout = 1000\nidleTimeout = 5");
-    let (mut mute, mut trickling, mut idle) = (rig.connect(), rig.connect(), rig.connect());
+    let fixture = Fixture::in_memory(100, "requestTimeout = 1000\nidleTimeout = 5");
+    let (mut mute, mut trickling, mut idle) =
+        (fixture.connect(), fixture.connect(), fixture.connect());
     assert!(idle.put(1));
     for (tenth, byte) in (1..=50).zip(call_of(10)) {
-        rig.pass(100);
+        fixture.pass(100);
         let waits = [mute.send(&[]), trickling.send(&[byte]), idle.send(&[])];
         let ended = waits.map(|wait| matches!(wait, Wait::Forever));
         assert_eq!(ended, [tenth >= 10, tenth >= 10, tenth >= 50]);
     }
-    assert_eq!(rig.collector.context.metrics.read_failures.get(), 1);
+    assert_eq!(fixture.collector.context.metrics.read_failures.get(), 1);
 }
 
 #[test]
 fn scarce_memory_is_taken_from_a_peer_that_stalls_but_not_from_a_slow_one() {
     for (piece, is_spared) in [(10, false), (20_000, true)] {
-        let (rig, large) = (Rig::in_memory(100, "maxRequestSize = 200000"), call_of(190_000));
-        let (mut holder, mut waiter) = (rig.connect(), rig.connect());
+        let (fixture, large) =
+            (Fixture::in_memory(100, "maxRequestSize = 200000"), call_of(190_000));
+        let (mut holder, mut waiter) = (fixture.connect(), fixture.connect());
         holder.send(&large[..100]);
         assert!(matches!(waiter.send(&large), Wait::Memory));
-        assert!(rig.connect().put(1), "a small call needs no share");
+        assert!(fixture.connect().put(1), "a small call needs no share");
         for bytes in large[100..].chunks(piece).take(10) {
-            rig.pass(400);
+            fixture.pass(400);
             holder.send(bytes);
             waiter.send(&[]);
         }
         assert_eq!(waiter.response(true).outcome, Some(Outcome::Ok));
         assert_eq!(holder.replies().is_empty(), !is_spared);
-        assert_eq!(rig.stored().len(), 2 + usize::from(is_spared));
+        assert_eq!(fixture.stored().len(), 2 + usize::from(is_spared));
     }
 }
 
 #[test]
 fn a_stopping_source_answers_what_it_stored_and_stores_no_more() {
-    let rig = Rig::in_files("");
-    let mut client = rig.connect();
+    let fixture = Fixture::in_files("");
+    let mut client = fixture.connect();
     client.tap.unread.lock().extend(call_of(1));
     assert!(matches!(client.peer.turn(), Wait::Commit(_)));
-    let debts = rig.collector.stop_admitting();
-    assert_eq!(debts.strong_count(), 1);
+    let pending_replies = fixture.collector.stop_admitting();
+    assert_eq!(pending_replies.strong_count(), 1);
     assert!(matches!(
         client.send(&call(2, None, &Meta::default(), &[Event::new("e")])),
         Wait::Forever
     ));
-    assert_eq!((client.response(true).outcome, debts.strong_count()), (Some(Outcome::Ok), 0));
-    assert_eq!(rig.stored().len(), 1);
+    assert_eq!(
+        (client.response(true).outcome, pending_replies.strong_count()),
+        (Some(Outcome::Ok), 0)
+    );
+    assert_eq!(fixture.stored().len(), 1);
 }

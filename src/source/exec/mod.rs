@@ -60,7 +60,7 @@ const SILENCE: Duration = Duration::from_millis(250);
 /// More than a pipe and the reads that are ahead can hold.
 const UNREAD_BYTES: usize = 4 << 20;
 /// How long a whole stop may take. The agent waits longer.
-const LAST_CALL: Duration = Duration::from_secs(4);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug)]
 struct Settings {
@@ -296,7 +296,7 @@ impl Exec {
             run.group.kill();
         }
         self.read_on(state, UNREAD_BYTES, |run, silence| {
-            run.has_output_ended() || silence >= SILENCE || self.now() >= began + LAST_CALL
+            run.has_output_ended() || silence >= SILENCE || self.now() >= began + DRAIN_TIMEOUT
         })?;
         if matches!(&state.phase, Phase::Running(run) if !run.has_output_ended()) {
             self.batch(&[], state);

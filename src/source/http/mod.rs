@@ -21,7 +21,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::intake::{Intake, Key, Patience, Refusal, Retention, Served, Stored};
+use super::intake::{Intake, Key, MaxWait, Refusal, Retention, Served, Stored};
 use super::upload::{self, Uploads};
 use crate::component::{Failure, SourceContext};
 use crate::config::{
@@ -95,9 +95,9 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
     let (disk, metrics) = (Arc::clone(&context.host.disk), Arc::clone(&context.metrics));
-    let (intake, door) = Intake::new(context);
+    let (intake, inlet) = Intake::new(context);
     let intake = intake.remembering(config.retention)?;
-    let uploads = Uploads::new(&config.uploads, door, &*disk)?;
+    let uploads = Uploads::new(&config.uploads, inlet, &*disk)?;
     let server = Arc::new(Server { uploads, handler: config.handler.clone() });
     Ok(intake.behind(Listener::start(&config.uploads.endpoint, server, metrics)?))
 }
@@ -109,7 +109,7 @@ struct Server {
 
 impl Protocol for Server {
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
-        let Uploads { config, door, .. } = &self.uploads;
+        let Uploads { config, inlet, .. } = &self.uploads;
         let (mut stream, activity) = (self.uploads.accept(socket).await?, Notify::new());
         let service = service_fn(|request| async {
             activity.notify_one();
@@ -122,14 +122,14 @@ impl Protocol for Server {
         server.half_close(true).max_buf_size(BUFFER_BYTES);
         // Nothing else ends a peer that never reads its replies.
         let silence = async {
-            let limit = 2 * config.timeout + door.keep_alive;
+            let limit = 2 * config.timeout + inlet.keep_alive;
             while timeout(limit, activity.notified()).await.is_ok() {}
         };
         tokio::select! {
             () = silence => return Err(io::ErrorKind::TimedOut.into()),
             served = server.serve_connection(TokioIo::new(&mut stream), service) => {
                 if let Some(error) = served.err().filter(hyper::Error::is_parse) {
-                    door.reject(format_args!("closed the connection from {peer}: {error}"));
+                    inlet.reject(format_args!("closed the connection from {peer}: {error}"));
                 }
             }
         }
@@ -167,7 +167,7 @@ impl Server {
     }
 
     async fn store(&self, request: Request<Incoming>) -> Result<Stored, Rejection> {
-        let (door, (head, body)) = (&self.uploads.door, request.into_parts());
+        let (inlet, (head, body)) = (&self.uploads.inlet, request.into_parts());
         let use_post = |status| Err(Rejection(status, "Send events with POST.".into()));
         match head.method {
             Method::POST | Method::GET | Method::HEAD => {}
@@ -185,12 +185,12 @@ impl Server {
             Ok((batch, name.map(|name| Key::new(name, &body))))
         };
         let (batch, key) = read.await.inspect_err(|Rejection(status, text)| {
-            door.reject(format_args!("refused a request with {status}: {text}"));
+            inlet.reject(format_args!("refused a request with {status}: {text}"));
         })?;
-        door.metrics.batches_received.increment();
-        door.metrics.events_received.add(batch.len() as u64);
-        let stored = door.commit(batch, Patience::KeepAlive, key).await.map_err(|refusal| {
-            door.note(&refusal);
+        inlet.metrics.batches_received.increment();
+        inlet.metrics.events_received.add(batch.len() as u64);
+        let stored = inlet.commit(batch, MaxWait::KeepAlive, key).await.map_err(|refusal| {
+            inlet.note(&refusal);
             let status = match refusal {
                 Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
                 Refusal::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
@@ -199,8 +199,8 @@ impl Server {
             Rejection(status, format!("Error appending event to channel: {refusal}."))
         })?;
         match stored {
-            Stored::Now => door.metrics.batches_accepted.increment(),
-            Stored::Earlier => door.metrics.extras.counter("RequestReplayedCount").increment(),
+            Stored::Now => inlet.metrics.batches_accepted.increment(),
+            Stored::Earlier => inlet.metrics.extras.counter("RequestReplayedCount").increment(),
         }
         Ok(stored)
     }

@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use super::*;
 use crate::engine::channel::Channel;
 use crate::engine::event::Event;
-use crate::source::rig::{PATIENCE, Running, channel, golden_event, wait_until};
+use crate::source::fixture::{Running, TIMEOUT, channel, golden_event, wait_until};
 use crate::testing::golden_table;
 
 const JSON: &str = "POST /|Content-Type: application/json";
@@ -22,7 +22,7 @@ fn http_on(channel: Channel, settings: &str) -> Running {
 }
 
 fn http(settings: &str) -> Running {
-    http_on(channel(100, PATIENCE), settings)
+    http_on(channel(100, TIMEOUT), settings)
 }
 
 /// `head` is the method and target, then the fields, with `|` between.
@@ -191,7 +191,7 @@ fn the_blob_handlers_make_one_event_with_the_parameters() {
 #[test]
 fn a_key_stores_its_request_once_until_it_is_forgotten() {
     let (shared, keyed) =
-        (channel(100, PATIENCE), |key: &str| format!("{TEXT}|Idempotency-Key: {key}"));
+        (channel(100, TIMEOUT), |key: &str| format!("{TEXT}|Idempotency-Key: {key}"));
     let source = http_on(shared.clone(), "maxIdempotencyKeys = 2");
     std::thread::scope(|scope| {
         (0..8)

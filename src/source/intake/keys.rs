@@ -13,7 +13,7 @@ use crate::source::positions::{CursorKind, Position};
 /// What the cursor's keys begin with. The key's hash follows.
 const PREFIX: &[u8] = b"key ";
 /// So that no one put is large after a long pause.
-const MOST_FORGOTTEN_AT_ONCE: usize = 64;
+const MAX_FORGOTTEN_AT_ONCE: usize = 64;
 
 type Hash = [u8; 16];
 
@@ -104,10 +104,10 @@ impl Ledger {
         put: impl FnOnce(&Edits) -> Result<Ticket, Error>,
     ) -> Result<Ticket, Error> {
         let cutoff = now.saturating_sub(self.retention.time.as_millis() as u64);
-        let oldest = self.ages.iter().take(MOST_FORGOTTEN_AT_ONCE);
+        let oldest = self.ages.iter().take(MAX_FORGOTTEN_AT_ONCE);
         let expired = oldest.take_while(|(date, _)| *date < cutoff).count();
         let surplus = (self.ages.len() + 1).saturating_sub(self.retention.keys);
-        let forgotten = expired.max(surplus.min(MOST_FORGOTTEN_AT_ONCE));
+        let forgotten = expired.max(surplus.min(MAX_FORGOTTEN_AT_ONCE));
 
         let mut edits = Edits::new();
         for (_, hash) in self.ages.iter().take(forgotten) {

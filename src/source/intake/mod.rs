@@ -1,6 +1,6 @@
 //! The way from a source's connections into its channels.
 //!
-//! Connections hand batches to a [`Door`], one at a time each. The source's own thread, the
+//! Connections hand batches to an [`Inlet`], one at a time each. The source's own thread, the
 //! [`Intake`], submits all that are waiting before it waits for the disk, so they share a sync.
 
 mod keys;
@@ -24,16 +24,16 @@ pub(crate) use keys::{Key, Retention};
 use keys::{Ledger, Seen};
 
 /// How soon to look again at a full channel, or at commits that nobody waits for.
-const SOON: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long a clean stop lets the last answers travel. A sender that missed one would repeat.
-const FAREWELL: Duration = Duration::from_millis(100);
+const SHUTDOWN_LINGER: Duration = Duration::from_millis(100);
 /// How long a stopping source may take over what its senders have sent. The agent waits longer.
-const LAST_CALL: Duration = Duration::from_secs(4);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 const CUT_OFFS: &str = "PeerCutOffCount";
 
 /// How long a batch waits for room.
 #[derive(Clone, Copy)]
-pub(crate) enum Patience {
+pub(crate) enum MaxWait {
     None,
     KeepAlive,
     Endless,
@@ -71,7 +71,7 @@ struct Delivery {
 }
 
 /// The connections' side.
-pub(crate) struct Door {
+pub(crate) struct Inlet {
     source: String,
     pub metrics: Arc<SourceMetrics>,
     pub clock: Arc<dyn Clock>,
@@ -83,15 +83,15 @@ pub(crate) struct Door {
     warnings: Mutex<Throttle>,
 }
 
-impl Door {
+impl Inlet {
     /// Returns once the batch is durable. With a `key`, it is stored at most once.
     pub async fn commit(
         &self,
         batch: Batch,
-        patience: Patience,
+        max_wait: MaxWait,
         key: Option<Key>,
     ) -> Result<Stored, Refusal> {
-        self.hand_over(batch, patience, key, true).await.unwrap_or(Err(Refusal::Unclear))
+        self.hand_over(batch, max_wait, key, true).await.unwrap_or(Err(Refusal::Unclear))
     }
 
     /// For senders that get no answer: returns once the channels have made room for the batch.
@@ -100,7 +100,7 @@ impl Door {
             return;
         }
         self.metrics.events_received.add(batch.len() as u64);
-        if let Ok(Err(refusal)) = self.hand_over(batch, Patience::Endless, None, false).await {
+        if let Ok(Err(refusal)) = self.hand_over(batch, MaxWait::Endless, None, false).await {
             self.note(&refusal);
         }
     }
@@ -108,14 +108,14 @@ impl Door {
     pub fn hand_over(
         &self,
         batch: Batch,
-        patience: Patience,
+        max_wait: MaxWait,
         key: Option<Key>,
         awaits_commit: bool,
     ) -> Answer {
-        let deadline = self.clock.uptime().saturating_add(match patience {
-            Patience::None => Duration::ZERO,
-            Patience::KeepAlive => self.keep_alive,
-            Patience::Endless => Duration::MAX,
+        let deadline = self.clock.uptime().saturating_add(match max_wait {
+            MaxWait::None => Duration::ZERO,
+            MaxWait::KeepAlive => self.keep_alive,
+            MaxWait::Endless => Duration::MAX,
         });
         let ((reply, answer), batch) = (oneshot::channel(), Arc::new(batch));
         // If the intake is gone, so is the reply's sender, and the answer shows that.
@@ -176,10 +176,10 @@ struct InFlight {
 }
 
 impl Intake {
-    pub fn new(context: SourceContext) -> (Intake, Door) {
+    pub fn new(context: SourceContext) -> (Intake, Inlet) {
         let (deliveries, arriving) = mpsc::unbounded_channel();
         let stopping = watch::Sender::new(false);
-        let door = Door {
+        let inlet = Inlet {
             source: context.outlet.name().to_owned(),
             metrics: Arc::clone(&context.metrics),
             clock: Arc::clone(&context.host.clock),
@@ -192,7 +192,7 @@ impl Intake {
         };
         let (waiting, in_flight) = Default::default();
         let (keys, last_answer) = (None, None);
-        (Intake { context, arriving, stopping, waiting, in_flight, keys, last_answer }, door)
+        (Intake { context, arriving, stopping, waiting, in_flight, keys, last_answer }, inlet)
     }
 
     /// Has it keep the keys of batches in the source's cursor.
@@ -206,23 +206,23 @@ impl Intake {
         Served { _listener: listener, intake: self, finishes: false }
     }
 
-    /// For senders that don't. At a stop, the listener's tasks must end and drop the door.
+    /// For senders that don't. At a stop, the listener's tasks must end and drop the inlet.
     pub fn finishing(self, listener: Listener) -> Served {
         Served { _listener: listener, intake: self, finishes: true }
     }
 
-    /// Stores, past the channels' capacity, all that comes through the door until it is dropped.
+    /// Stores, past the channels' capacity, all that comes through the inlet until it is dropped.
     fn finish(&mut self) -> Result<(), Failure> {
         self.context.outlet.overfill();
         self.stopping.send_replace(true);
-        let deadline = self.context.host.clock.uptime() + LAST_CALL;
+        let deadline = self.context.host.clock.uptime() + DRAIN_TIMEOUT;
         while !(self.arriving.is_closed() && self.arriving.is_empty() && self.waiting.is_empty()) {
             if self.context.host.clock.uptime() >= deadline {
                 self.context.metrics.extras.counter(CUT_OFFS).increment();
-                tracing::warn!("after {LAST_CALL:?}, not all that has been sent is stored");
+                tracing::warn!("after {DRAIN_TIMEOUT:?}, not all that has been sent is stored");
                 break;
             } else if self.step()? != Progress::Busy {
-                self.context.wake.wait(SOON);
+                self.context.wake.wait(POLL_INTERVAL);
             }
         }
         Ok(())
@@ -321,7 +321,7 @@ impl Intake {
         } else if self.waiting.is_empty() && self.in_flight.is_empty() {
             Progress::Idle
         } else {
-            Progress::IdleFor(SOON)
+            Progress::IdleFor(POLL_INTERVAL)
         })
     }
 }
@@ -366,7 +366,7 @@ impl Source for Served {
         }
         self.intake.stop()?;
         let Intake { last_answer, context, .. } = &self.intake;
-        let leave_at = last_answer.map_or(Duration::ZERO, |at| at + FAREWELL);
+        let leave_at = last_answer.map_or(Duration::ZERO, |at| at + SHUTDOWN_LINGER);
         std::thread::sleep(leave_at.saturating_sub(context.host.clock.uptime()));
         Ok(())
     }

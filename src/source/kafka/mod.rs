@@ -48,7 +48,7 @@ const REPEATS: &str = "PossibleDuplicateCount";
 const LAG_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const MIRROR_INTERVAL: Duration = Duration::from_millis(200);
-const SOON: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -161,7 +161,7 @@ impl Source for Kafka {
         Ok(if has_moved || may_have_more {
             Progress::Busy
         } else if self.outbox.has_uncommitted() || !self.outbox.is_empty() {
-            Progress::IdleFor(SOON)
+            Progress::IdleFor(POLL_INTERVAL)
         } else {
             Progress::IdleFor(MIRROR_INTERVAL)
         })

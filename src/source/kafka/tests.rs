@@ -77,7 +77,7 @@ fn read_on_an_old_broker(stored: &Marks, words: &str) -> (String, Marks, u64) {
         let events = sink.next_events(100).unwrap();
         let events = events.iter().flat_map(|it| it.iter());
         read.extend(events.map(|it| String::from_utf8_lossy(it.body()).into_owned()));
-        std::thread::sleep(SOON);
+        std::thread::sleep(POLL_INTERVAL);
     }
     (read.join(" "), outlet.cursor().unwrap(), channel.stats().possible_duplicates)
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::inflow::{Arrival, Inflow, Inflows};
-use super::intake::{Intake, Patience, Refusal, Served};
+use super::intake::{Intake, MaxWait, Refusal, Served};
 use super::unguarded;
 use crate::component::{Failure, SourceContext};
 use crate::config::{Invalid, Promise, Section, Transport, keys};
@@ -79,8 +79,8 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
 
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
     let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
-    let (intake, door) = Intake::new(context);
-    let (metrics, inflows) = (Arc::clone(&door.metrics), Inflows::new(door, READ_BYTES));
+    let (intake, inlet) = Intake::new(context);
+    let (metrics, inflows) = (Arc::clone(&inlet.metrics), Inflows::new(inlet, READ_BYTES));
     let server = Arc::new(Server { config: config.clone(), inflows, splits });
     Ok(intake.finishing(Listener::start(&config.endpoint, server, metrics)?))
 }
@@ -95,10 +95,10 @@ struct Server {
 impl Protocol for Server {
     async fn serve(&self, stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let Config { charset, max_line_length: limit, acknowledge, .. } = self.config;
-        let door = &self.inflows.door;
+        let inlet = &self.inflows.inlet;
         // A sender that expects no answer would not notice a refusal.
         let excess = if acknowledge { Excess::Refuse } else { Excess::Split };
-        let mut reader = LineReader::new(charset, limit, door.max_event_size, excess);
+        let mut reader = LineReader::new(charset, limit, inlet.max_event_size, excess);
         let mut inflow = self.inflows.open(Box::new(stream), acknowledge);
         let too_long = loop {
             let arrival = inflow.next(reader.held(), Duration::MAX).await;
@@ -128,7 +128,7 @@ impl Protocol for Server {
             TooLong::ForTheChannel => TOO_LARGE,
             TooLong::InComing => "The unfinished line holds memory that other peers wait for",
         };
-        door.reject(format_args!("closed the connection from {peer}: {why}"));
+        inlet.reject(format_args!("closed the connection from {peer}: {why}"));
         close_gently(inflow.into_stream(), &self.failed(why)).await;
         Ok(())
     }
@@ -138,7 +138,7 @@ impl Protocol for Server {
     }
 
     async fn closing(&self) {
-        self.inflows.door.stopping().await;
+        self.inflows.inlet.stopping().await;
     }
 }
 
@@ -146,14 +146,14 @@ impl Server {
     /// Commits `lines` and answers each. They share transactions, but a line is refused only on its
     /// own, as in Flume: a full channel costs one line for each `keep-alive`, not a batch.
     async fn put(&self, lines: &Batch, inflow: &mut Inflow<'_>) -> io::Result<()> {
-        let door = &self.inflows.door;
-        door.metrics.events_received.add(lines.len() as u64);
+        let inlet = &self.inflows.inlet;
+        inlet.metrics.events_received.add(lines.len() as u64);
         let (mut next, mut most) = (0, self.config.batch_size);
         while next < lines.len() {
             let batch = part_of(lines, next, most);
             let count = batch.len();
-            let patience = if count == 1 { Patience::KeepAlive } else { Patience::None };
-            let reply = match door.commit(batch, patience, None).await {
+            let max_wait = if count == 1 { MaxWait::KeepAlive } else { MaxWait::None };
+            let reply = match inlet.commit(batch, max_wait, None).await {
                 Ok(_) => {
                     most = most.saturating_mul(2).min(self.config.batch_size);
                     self.config.charset.encode_ascii("OK\n").repeat(count)
@@ -165,7 +165,7 @@ impl Server {
                     continue;
                 }
                 Err(refusal) => {
-                    door.note(&refusal);
+                    inlet.note(&refusal);
                     let is_too_large = matches!(refusal, Refusal::TooLarge(_));
                     self.failed(if is_too_large { TOO_LARGE } else { CHANNEL_FULL })
                 }
@@ -179,7 +179,7 @@ impl Server {
     /// Holds the peer back until there is room for `lines`.
     async fn queue(&self, lines: &Batch) {
         for next in (0..lines.len()).step_by(self.config.batch_size) {
-            self.inflows.door.queue(part_of(lines, next, self.config.batch_size)).await;
+            self.inflows.inlet.queue(part_of(lines, next, self.config.batch_size)).await;
         }
     }
 

@@ -7,13 +7,13 @@ use base64::prelude::*;
 
 use super::*;
 use crate::engine::channel::Channel;
-use crate::source::rig::{Module, PATIENCE, Running, channel, wait_until};
+use crate::source::fixture::{Module, Running, TIMEOUT, channel, wait_until};
 
 const NETCAT: Module<Config> = (KEYS, configure, start);
 const ADDRESS: &str = "bind = localhost\nport = PORT\n";
 
 fn netcat(settings: &str) -> Running {
-    netcat_on(channel(100, PATIENCE), settings)
+    netcat_on(channel(100, TIMEOUT), settings)
 }
 
 fn netcat_on(channel: Channel, settings: &str) -> Running {
@@ -146,7 +146,7 @@ fn peers_past_the_limit_are_refused_until_a_place_is_free() {
 
 #[test]
 fn stopping_stores_what_waits_closes_every_socket_and_frees_the_port() {
-    let source = netcat_on(channel(1, 10 * PATIENCE), "");
+    let source = netcat_on(channel(1, 10 * TIMEOUT), "");
     let (mut idle, mut blocked) = (source.connect(), source.connect());
     blocked.write_all(b"fits\nwaits\n").unwrap();
     blocked.read_exact(&mut [0; 3]).unwrap();
@@ -154,7 +154,7 @@ fn stopping_stores_what_waits_closes_every_socket_and_frees_the_port() {
 
     let (channel, port, started) = (source.channel.clone(), source.port, Instant::now());
     drop(source);
-    assert!(started.elapsed() < PATIENCE, "the stop waited for keep-alive");
+    assert!(started.elapsed() < TIMEOUT, "the stop waited for keep-alive");
     assert_eq!(idle.read(&mut [0]).unwrap(), 0);
     assert_eq!(io::read_to_string(blocked).unwrap(), "OK\n");
     assert_eq!(channel.stats().waiting, 2);
@@ -165,7 +165,7 @@ fn stopping_stores_what_waits_closes_every_socket_and_frees_the_port() {
 fn a_port_in_use_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
-    let error = Running::on(NETCAT, channel(1, PATIENCE), port, ADDRESS).err().unwrap().to_string();
+    let error = Running::on(NETCAT, channel(1, TIMEOUT), port, ADDRESS).err().unwrap().to_string();
     assert!(error.starts_with(&format!("cannot listen on localhost port {port}: ")), "{error}");
     assert!(error.contains("in use"), "{error}");
 }

@@ -9,15 +9,15 @@ use super::env::Env;
 use crate::engine::disk::DiskError;
 
 /// How long a file that was set aside must stay unchanged before it is tried again.
-const REST: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
 /// The same for one that only waits for its writer.
-const SHORT_REST: Duration = Duration::from_millis(100);
+const SHORT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The rest after a look at half an archive is so many times as long as the look, which bounds the
 /// cost of one that arrives slowly.
-const UNPACKING_REST: u32 = 10;
+const UNPACKING_DELAY_FACTOR: u32 = 10;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Trouble {
+pub(super) enum FileError {
     #[error("{0}")]
     Bad(String),
     #[error(
@@ -47,17 +47,19 @@ struct Held {
 }
 
 impl Aside {
-    /// Reports the trouble, unless it is what was last reported of this file.
-    pub fn put(&mut self, env: &Env, name: &Path, stamp: Stamp, trouble: &Trouble) {
-        let reason = trouble.to_string();
-        let (rest, needs_change) = match trouble {
-            Trouble::Open => (SHORT_REST, false),
-            Trouble::CutOff { spent } => (SHORT_REST.max(*spent * UNPACKING_REST), true),
-            Trouble::Bad(_) => (REST, true),
-            Trouble::Changed | Trouble::Reused(_) | Trouble::Disk(_) => (REST, false),
+    /// Reports the error, unless it is what was last reported of this file.
+    pub fn put(&mut self, env: &Env, name: &Path, stamp: Stamp, error: &FileError) {
+        let reason = error.to_string();
+        let (rest, needs_change) = match error {
+            FileError::Open => (SHORT_RETRY_DELAY, false),
+            FileError::CutOff { spent } => {
+                (SHORT_RETRY_DELAY.max(*spent * UNPACKING_DELAY_FACTOR), true)
+            }
+            FileError::Bad(_) => (RETRY_DELAY, true),
+            FileError::Changed | FileError::Reused(_) | FileError::Disk(_) => (RETRY_DELAY, false),
         };
         if self.0.get(name).is_none_or(|held| held.reason != reason) {
-            if matches!(trouble, Trouble::Open | Trouble::CutOff { .. }) {
+            if matches!(error, FileError::Open | FileError::CutOff { .. }) {
                 tracing::warn!("{:?} waits: {reason}", env.path(name));
             } else {
                 tracing::error!("{:?} is set aside: {reason}", env.path(name));

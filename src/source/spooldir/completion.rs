@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::aside::Trouble;
+use super::aside::FileError;
 use super::config::Completion;
 use super::cursor::Stamp;
 use super::env::Env;
@@ -15,17 +15,17 @@ const MAX_MARKER_BYTES: u64 = 64;
 fn completed_path(env: &Env, name: &Path) -> PathBuf {
     let config = &env.config;
     let folder =
-        if config.completion == Completion::Mark { &config.tracker_dir } else { &config.dir };
+        if config.completion == Completion::MarkerFile { &config.tracker_dir } else { &config.dir };
     let mut path = folder.join(name).into_os_string();
     path.push(&config.suffix);
     path.into()
 }
 
 /// Refuses a file whose name an earlier one has used.
-pub(super) fn check_unused(env: &Env, name: &Path) -> Result<(), Trouble> {
+pub(super) fn check_unused(env: &Env, name: &Path) -> Result<(), FileError> {
     let path = completed_path(env, name);
     if env.config.completion != Completion::Delete && env.stamp(&path)?.is_some() {
-        return Err(Trouble::Reused(path));
+        return Err(FileError::Reused(path));
     }
     Ok(())
 }
@@ -36,7 +36,7 @@ fn marker_text(stamp: Stamp) -> String {
 
 /// Whether a marker shows that this very file was finished.
 pub(super) fn is_marked(env: &Env, name: &Path, stamp: Stamp) -> bool {
-    if env.config.completion != Completion::Mark {
+    if env.config.completion != Completion::MarkerFile {
         return false;
     }
     let path = completed_path(env, name);
@@ -57,14 +57,14 @@ pub(super) struct Completions {
 
 impl Completions {
     /// Completes the file that was like `stamp` when it was read, if that one still has the name.
-    pub fn complete(&mut self, env: &Env, name: &Path, stamp: Stamp) -> Result<(), Trouble> {
+    pub fn complete(&mut self, env: &Env, name: &Path, stamp: Stamp) -> Result<(), FileError> {
         let path = env.path(name);
         match env.stamp(&path)? {
             Some(now) if now == stamp || planted!(SpoolTrustsNames) => {
                 self.apply(env, name, stamp)?
             }
             Some(now) if (now.inode, now.created) == (stamp.inode, stamp.created) => {
-                return Err(Trouble::Changed);
+                return Err(FileError::Changed);
             }
             _ => {}
         }
@@ -87,7 +87,7 @@ impl Completions {
         Ok(self.names)
     }
 
-    fn apply(&mut self, env: &Env, name: &Path, stamp: Stamp) -> Result<(), Trouble> {
+    fn apply(&mut self, env: &Env, name: &Path, stamp: Stamp) -> Result<(), FileError> {
         let (disk, path, completed) = (&env.host.disk, env.path(name), completed_path(env, name));
         match env.config.completion {
             Completion::Delete => drop(disk.remove(&path).doing("remove", &path).or_absent()?),
@@ -95,7 +95,7 @@ impl Completions {
                 check_unused(env, name)?;
                 disk.rename(&path, &completed).doing("rename", &path)?;
             }
-            Completion::Mark => {
+            Completion::MarkerFile => {
                 let folder = parent_of(&completed);
                 if !self.marker_folders.contains(folder) {
                     disk.create_dirs(folder, Access::Shared)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::config::{Ignored, Invalid, Millis, Promise, Section, choices, keys};
 use crate::format::charset::Charset;
 use crate::format::java_regex::JavaRegex;
-use crate::format::text::{self, Marks};
+use crate::format::text::{self, ControlChars};
 use crate::format::transcode::OnError;
 
 keys! {
@@ -112,7 +112,7 @@ choices!(SchemaType { "HASH" => Hash, "LITERAL" => Literal });
 pub(super) enum Completion {
     Rename,
     Delete,
-    Mark,
+    MarkerFile,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -153,7 +153,7 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
     let completion = match (section.get(DELETE)?, section.get(TRACKING)?) {
         (DeletePolicy::Immediate, _) => Completion::Delete,
         (DeletePolicy::Never, TrackingPolicy::Rename) => Completion::Rename,
-        (DeletePolicy::Never, TrackingPolicy::TrackerDir) => Completion::Mark,
+        (DeletePolicy::Never, TrackingPolicy::TrackerDir) => Completion::MarkerFile,
     };
     let format = match section.get(DESERIALIZER)? {
         Deserializer::Line => Format::Lines(text::Format {
@@ -161,7 +161,11 @@ pub(crate) fn configure(section: &Section) -> Result<Config, Invalid> {
             on_error: section.get(ON_ERROR)?,
             max_length: section.get(OLD_MAX_LINE_LENGTH)?.or(section.get(MAX_LINE_LENGTH)?),
             output: section.get(OUTPUT_CHARSET)?,
-            marks: if section.get(KEEP_MARKS)? { Marks::Keep } else { Marks::Drop },
+            control_chars: if section.get(KEEP_MARKS)? {
+                ControlChars::Keep
+            } else {
+                ControlChars::Drop
+            },
         }),
         Deserializer::Avro => Format::Avro(section.get(SCHEMA_TYPE)?),
         Deserializer::Blob => {

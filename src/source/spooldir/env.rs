@@ -14,7 +14,7 @@ use crate::metrics::SourceMetrics;
 
 /// The things that are counted and warned of, but hold nothing up.
 #[derive(Clone, Copy)]
-pub(super) enum Mishap {
+pub(super) enum Anomaly {
     Repaired,
     Restarted,
     Split,
@@ -23,7 +23,7 @@ pub(super) enum Mishap {
     TooManyUnfinished,
 }
 
-impl Mishap {
+impl Anomaly {
     const COUNTERS: [&str; 6] = [
         "DecodeErrorCount",
         "FileRestartCount",
@@ -35,12 +35,14 @@ impl Mishap {
 
     fn remedy(self) -> &'static str {
         match self {
-            Mishap::Repaired => "check `inputCharset`",
-            Mishap::Restarted => "move files into the folder only when they are whole",
-            Mishap::Split => "raise the deserializer's limit, or the channel's `maxEventSize`",
-            Mishap::Unlisted => "check its permissions, and the source's patterns",
-            Mishap::Vanished => "see what else removes files from the folder",
-            Mishap::TooManyUnfinished => "remove those set aside, and check that the sinks keep up",
+            Anomaly::Repaired => "check `inputCharset`",
+            Anomaly::Restarted => "move files into the folder only when they are whole",
+            Anomaly::Split => "raise the deserializer's limit, or the channel's `maxEventSize`",
+            Anomaly::Unlisted => "check its permissions, and the source's patterns",
+            Anomaly::Vanished => "see what else removes files from the folder",
+            Anomaly::TooManyUnfinished => {
+                "remove those set aside, and check that the sinks keep up"
+            }
         }
     }
 }
@@ -51,7 +53,7 @@ pub(super) struct Env {
     pub metrics: Arc<SourceMetrics>,
     pub max_event_size: usize,
     writers: Option<RefCell<Writers>>,
-    throttles: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
+    throttles: RefCell<[Throttle; Anomaly::COUNTERS.len()]>,
 }
 
 impl Env {
@@ -61,7 +63,7 @@ impl Env {
         metrics: Arc<SourceMetrics>,
         max_event_size: usize,
     ) -> Env {
-        Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
+        Anomaly::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
         let writers = host.disk.writers().map(RefCell::new);
         Env { config, host, metrics, max_event_size, writers, throttles: RefCell::default() }
     }
@@ -84,13 +86,13 @@ impl Env {
         self.writers.as_ref().map(|writers| work(&mut writers.borrow_mut()))
     }
 
-    pub fn report(&self, mishap: Mishap, count: u64, name: &Path, what: impl Display) {
+    pub fn report(&self, anomaly: Anomaly, count: u64, name: &Path, what: impl Display) {
         if count == 0 {
             return;
         }
-        self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).add(count);
-        if self.throttles.borrow_mut()[mishap as usize].allows(self.now()) {
-            tracing::warn!("{:?} {what}; {}", self.path(name), mishap.remedy());
+        self.metrics.extras.counter(Anomaly::COUNTERS[anomaly as usize]).add(count);
+        if self.throttles.borrow_mut()[anomaly as usize].allows(self.now()) {
+            tracing::warn!("{:?} {what}; {}", self.path(name), anomaly.remedy());
         }
     }
 

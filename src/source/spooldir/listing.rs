@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::config::Order;
 use super::cursor::Stamp;
-use super::env::{Env, Mishap};
+use super::env::{Anomaly, Env};
 use crate::engine::disk::{DiskError, Doing, Kind, OrAbsent};
 use crate::format::java_regex::JavaRegex;
 
@@ -17,12 +17,12 @@ pub(super) struct Candidate {
     pub stamp: Stamp,
 }
 
-/// Fails only if the spool folder itself can't be listed. Trouble inside it is reported.
+/// Fails only if the spool folder itself can't be listed. Errors inside it are reported.
 pub(super) fn list(env: &Env) -> Result<Vec<Candidate>, DiskError> {
     let (config, disk) = (&env.config, &env.host.disk);
     let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
     let report = |name: &Path, error: DiskError| {
-        env.report(Mishap::Unlisted, 1, name, format_args!("is passed over for now: {error}"));
+        env.report(Anomaly::Unlisted, 1, name, format_args!("is passed over for now: {error}"));
     };
     while let Some(folder) = folders.pop() {
         let path = env.path(&folder);
@@ -69,7 +69,12 @@ fn is_wanted(env: &Env, name: &OsStr, is_folder: bool) -> bool {
     let matches = |pattern: &JavaRegex| {
         let matched = pattern.matches(&name.to_string_lossy());
         let report = |error: &_| {
-            env.report(Mishap::Unlisted, 1, name.as_ref(), format_args!("is passed over: {error}"));
+            env.report(
+                Anomaly::Unlisted,
+                1,
+                name.as_ref(),
+                format_args!("is passed over: {error}"),
+            );
         };
         matched.inspect_err(report).ok()
     };

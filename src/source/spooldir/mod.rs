@@ -34,12 +34,12 @@ use crate::engine::channel::Edits;
 use crate::engine::disk::{DiskError, Doing, Kind, Writers};
 use crate::engine::event::Batch;
 use crate::route::Outlet;
-use aside::{Aside, Trouble};
+use aside::{Aside, FileError};
 use completion::Completions;
 pub(crate) use config::{Config, KEYS, configure};
 pub(super) use cursor::CURSOR_KIND;
 use cursor::{Cursor, nanos};
-use env::{Env, Mishap};
+use env::{Anomaly, Env};
 use flume_tracker::FlumeTracker;
 use listing::Candidate;
 use reader::Reader;
@@ -53,7 +53,7 @@ const STEP_BYTES: usize = 1 << 20;
 const STEP_BATCHES: usize = 1024;
 /// The pause after a listing is at least this many times as long as the listing, which keeps the
 /// cost of a large backlog linear.
-const LISTING_REST: u32 = 10;
+const LISTING_DELAY_FACTOR: u32 = 10;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct Spool {
@@ -149,7 +149,7 @@ impl Spool {
             if is_unlisted && matches!(env.stamp(&env.path(name)), Ok(None)) {
                 let was_unfinished = self.cursor.get(name).is_some_and(|entry| !entry.is_done);
                 let what = "was taken away before it was read to its end";
-                env.report(Mishap::Vanished, was_unfinished.into(), name, what);
+                env.report(Anomaly::Vanished, was_unfinished.into(), name, what);
                 gone.add_gone(name);
             }
         }
@@ -171,7 +171,7 @@ impl Spool {
         self.listed = begun.into_iter().chain(new).collect();
 
         let now = env.now();
-        self.next_listing = now + env.config.poll_delay.max((now - began) * LISTING_REST);
+        self.next_listing = now + env.config.poll_delay.max((now - began) * LISTING_DELAY_FACTOR);
         self.retire(gone)
     }
 
@@ -184,15 +184,13 @@ impl Spool {
         {
             if self.cursor.is_full() && self.cursor.get(&candidate.name).is_none() {
                 let what = "waits, since too many files are set aside or not yet delivered";
-                self.env.report(Mishap::TooManyUnfinished, 1, &candidate.name, what);
+                self.env.report(Anomaly::TooManyUnfinished, 1, &candidate.name, what);
                 break;
             }
             let candidate = self.listed.pop_front().expect("there is a front");
             match self.open_file(&candidate, &mut budget) {
                 Ok(reader) => readers.extend(reader),
-                Err(trouble) => {
-                    self.aside.put(&self.env, &candidate.name, candidate.stamp, &trouble)
-                }
+                Err(error) => self.aside.put(&self.env, &candidate.name, candidate.stamp, &error),
             }
             (budget, tried) = (budget.saturating_sub(candidate.stamp.len), tried + 1);
             if self.preparing.is_some() {
@@ -215,7 +213,7 @@ impl Spool {
         &mut self,
         candidate: &Candidate,
         budget: &mut u64,
-    ) -> Result<Option<Reader>, Trouble> {
+    ) -> Result<Option<Reader>, FileError> {
         let (name, earlier) = (&candidate.name, self.cursor.get(&candidate.name).copied());
         let reader = match self.preparing.take() {
             None => {
@@ -238,7 +236,7 @@ impl Spool {
             }
             let is_plainly_new = earlier.is_done && earlier.stamp.inode != candidate.stamp.inode;
             let what = "was replaced or rewritten, and is read from its start";
-            self.env.report(Mishap::Restarted, (!is_plainly_new).into(), name, what);
+            self.env.report(Anomaly::Restarted, (!is_plainly_new).into(), name, what);
             let mut gone = Completions::default();
             self.drop_flume_tracker(name)?;
             gone.add_gone(name);
@@ -280,7 +278,7 @@ impl Spool {
             self.outbox.push(batch, self.cursor.set(&reader.name, reader.entry));
         }
         match outcome {
-            Err(trouble) => self.aside.put(&self.env, &reader.name, reader.entry.stamp, &trouble),
+            Err(error) => self.aside.put(&self.env, &reader.name, reader.entry.stamp, &error),
             Ok(()) if reader.entry.is_done => self.done.push_back(reader.name),
             Ok(()) => self.open.push_front(reader),
         }
@@ -298,10 +296,10 @@ impl Spool {
             self.cursor.is_in(&settled, name) || planted!(SpoolCompletesBeforeCommit)
         }) {
             let stamp = self.cursor.get(&name).expect("a file in hand keeps its entry").stamp;
-            let tracker_dropped = self.drop_flume_tracker(&name).map_err(Trouble::from);
+            let tracker_dropped = self.drop_flume_tracker(&name).map_err(FileError::from);
             match tracker_dropped.and_then(|()| completions.complete(&self.env, &name, stamp)) {
                 Ok(()) => self.aside.forget(&name),
-                Err(trouble) => self.aside.put(&self.env, &name, stamp, &trouble),
+                Err(error) => self.aside.put(&self.env, &name, stamp, &error),
             }
         }
         self.retire(completions)?;

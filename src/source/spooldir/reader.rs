@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use crc32fast::Hasher;
 
-use super::aside::Trouble;
+use super::aside::FileError;
 use super::config::Format;
 use super::cursor::{Entry, Position, Stamp};
 use super::deserializer::{self, Deserializer, Fault, Pieces};
-use super::env::{Env, Mishap};
+use super::env::{Anomaly, Env};
 use super::input::{Content, Input, Origin};
 use super::listing::Candidate;
 use super::packed::{Check, Packed};
@@ -40,14 +40,18 @@ pub(super) struct Reader {
 
 impl Reader {
     /// `None` if the file is no longer as it was listed.
-    pub fn open(env: &Env, candidate: &Candidate, reading: u64) -> Result<Option<Reader>, Trouble> {
+    pub fn open(
+        env: &Env,
+        candidate: &Candidate,
+        reading: u64,
+    ) -> Result<Option<Reader>, FileError> {
         let (config, stamp, path) = (&env.config, candidate.stamp, env.path(&candidate.name));
         let file = env.host.disk.open(&path, Mode::Read).doing("open", &path).or_absent()?;
         let Some(file) = file.map(Arc::<dyn File>::from) else { return Ok(None) };
         // Before the stamp is compared, or a writer could add a last part and close unseen.
         let was_seen_open = || env.with_writers(|writers| writers.has(&path, stamp.len));
         if file.has_writer().or_else(was_seen_open) == Some(true) {
-            return Err(Trouble::Open);
+            return Err(FileError::Open);
         }
         if Stamp::of(file.stat().doing("inspect", &path)?) != stamp {
             return Ok(None);
@@ -65,7 +69,7 @@ impl Reader {
             vec![0; if is_blob { 0 } else { stamp.len.min(START_BYTES as u64) as usize }];
         file.read_full_at(&mut start, 0).doing("read", &path)?;
         if !is_blob && Archive::is_barely_begun(&path, &start) {
-            return Err(Trouble::CutOff { spent: Duration::ZERO });
+            return Err(FileError::CutOff { spent: Duration::ZERO });
         }
         let len = stamp.len;
         let packed = Archive::of(&start).map(|archive| Packed { archive, file: file.clone(), len });
@@ -90,7 +94,7 @@ impl Reader {
         env: &Env,
         earlier: Option<&Entry>,
         budget: &mut u64,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, FileError> {
         if !self.entry.is_unpacked || earlier.is_some_and(|it| self.is_finished_archive(it)) {
             return Ok(true);
         }
@@ -98,12 +102,12 @@ impl Reader {
         if let Some(check) = &mut self.check {
             let content = match check.advance(budget) {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    return Err(Trouble::CutOff { spent: env.now() - self.opened_at });
+                    return Err(FileError::CutOff { spent: env.now() - self.opened_at });
                 }
                 Err(error)
                     if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::Unsupported) =>
                 {
-                    return Err(Trouble::Bad(error.to_string()));
+                    return Err(FileError::Bad(error.to_string()));
                 }
                 outcome => outcome.doing("read", &path)?,
             };
@@ -161,22 +165,22 @@ impl Reader {
     }
 
     /// Adds the next events to `batch`, and moves `entry` past them. They stand even after an error.
-    pub fn read(&mut self, env: &Env, batch: &mut Batch) -> Result<(), Trouble> {
+    pub fn read(&mut self, env: &Env, batch: &mut Batch) -> Result<(), FileError> {
         let before = self.entry;
         let outcome = if before.is_done { Ok(()) } else { self.fill(env, batch) };
         let path = env.path(&self.name);
         // What was read from a changing file may be half a line, or a mix of two versions.
         let doubt = match self.file.stat().doing("inspect", &path) {
-            Ok(stat) => (Stamp::of(stat) != before.stamp).then_some(Trouble::Changed),
+            Ok(stat) => (Stamp::of(stat) != before.stamp).then_some(FileError::Changed),
             Err(error) => Some(error.into()),
         };
-        if let Some(trouble) = doubt {
+        if let Some(error) = doubt {
             (*batch, self.entry) = (Batch::new(), before);
-            return Err(trouble);
+            return Err(error);
         }
         match outcome {
             Ok(()) => Ok(()),
-            Err(Fault::Bad(reason)) => Err(Trouble::Bad(reason)),
+            Err(Fault::Bad(reason)) => Err(FileError::Bad(reason)),
             Err(Fault::Io(error)) => Ok(Err(error).doing("read", &path)?),
         }
     }
@@ -204,9 +208,9 @@ impl Reader {
                 pass(position, record.body);
             }
             let what = "holds more than fits in one event, and is split there";
-            env.report(Mishap::Split, record.is_split.into(), &self.name, what);
+            env.report(Anomaly::Split, record.is_split.into(), &self.name, what);
             let what = "has bytes that are not text in its `inputCharset`";
-            env.report(Mishap::Repaired, record.repairs, &self.name, what);
+            env.report(Anomaly::Repaired, record.repairs, &self.name, what);
         }
         self.deserializer = Some(deserializer);
         Ok(())
@@ -237,7 +241,7 @@ impl Reader {
         }
         let what =
             format_args!("reads differently now, and is read again from byte {}", boundary.offset);
-        env.report(Mishap::Restarted, 1, &self.name, what);
+        env.report(Anomaly::Restarted, 1, &self.name, what);
         self.entry.position = boundary;
         deserializer::begin(format, Pieces::Current, max_size, &mut self.input, &mut self.headers)
     }

@@ -99,7 +99,7 @@ impl Framer {
     }
 
     /// Takes what is held for lines, since the sender has paused.
-    pub fn settle(&mut self, each: impl FnMut(&[u8], Part)) {
+    pub fn flush(&mut self, each: impl FnMut(&[u8], Part)) {
         if let State::Undecided { .. } = self.state {
             self.enter(State::InLine);
             self.split(&[], each);
@@ -109,7 +109,7 @@ impl Framer {
     /// Gives up all that is held. What follows is the rest of its message, unless it opens another.
     pub fn break_off(&mut self, mut each: impl FnMut(&[u8], Part)) {
         if self.ending.is_none() || self.is_in_doubt() {
-            self.settle(&mut each);
+            self.flush(&mut each);
         }
         let held = std::mem::take(&mut self.held);
         for (piece, _) in in_pieces(without_ending(&held), self.limit, self.charset) {

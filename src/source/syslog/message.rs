@@ -112,7 +112,7 @@ impl Parser {
         if !part.is_first {
             return batch.push_with(&self.headers, message);
         }
-        let message = &*without_mark(message);
+        let message = &*without_bom(message);
         let custom = self
             .syntax
             .custom
@@ -230,10 +230,10 @@ fn take_priority(message: &[u8]) -> Option<(&str, &[u8])> {
 }
 
 /// RFC 5424 has a byte order mark before the text, and some senders before or after the priority.
-fn without_mark(message: &[u8]) -> Cow<'_, [u8]> {
-    let is_mark = |at: &usize| message[*at..].starts_with(BYTE_ORDER_MARK);
-    let mark = memchr::memchr_iter(BYTE_ORDER_MARK[0], message).find(is_mark);
-    match mark.map(|at| (&message[..at], &message[at + BYTE_ORDER_MARK.len()..])) {
+fn without_bom(message: &[u8]) -> Cow<'_, [u8]> {
+    let is_bom = |at: &usize| message[*at..].starts_with(BYTE_ORDER_MARK);
+    let bom = memchr::memchr_iter(BYTE_ORDER_MARK[0], message).find(is_bom);
+    match bom.map(|at| (&message[..at], &message[at + BYTE_ORDER_MARK.len()..])) {
         Some((before @ ([] | [.., b' ' | b'>' | b']']), after)) => [before, after].concat().into(),
         _ => message.into(),
     }

@@ -86,15 +86,15 @@ pub(super) fn configure<T>(
 pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, Failure> {
     let tls = config.tls.as_ref().map(|tls| tls.load(&*context.host.disk)).transpose()?;
     let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
-    let (intake, door) = Intake::new(context);
-    let inflows = Inflows::new(door, LEAST_READ);
+    let (intake, inlet) = Intake::new(context);
+    let inflows = Inflows::new(inlet, LEAST_READ);
     let shared = Arc::new(Shared { config: config.clone(), tls, inflows, splits });
     let mut listener: Option<Listener> = None;
     for port in &config.ports {
         let (host, max_connections) = (config.common.host.clone(), config.max_connections);
         let endpoint = Endpoint { host, port: port.number, max_connections };
         let server = Arc::new(Server { shared: Arc::clone(&shared), port: port.clone() });
-        let metrics = Arc::clone(&shared.inflows.door.metrics);
+        let metrics = Arc::clone(&shared.inflows.inlet.metrics);
         match &listener {
             None => listener = Some(Listener::start(&endpoint, server, metrics)?),
             Some(listener) => listener.add(&endpoint, server, metrics)?,
@@ -118,35 +118,35 @@ struct Server {
 impl Protocol for Server {
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> io::Result<()> {
         let Shared { config, tls, inflows, .. } = &*self.shared;
-        let (door, limit) = (&inflows.door, config.request_timeout.unwrap_or(HANDSHAKE_TIMEOUT));
+        let (inlet, limit) = (&inflows.inlet, config.request_timeout.unwrap_or(HANDSHAKE_TIMEOUT));
         let stream = tokio::select! {
             biased;
             stream = timeout(limit, rpc::accept(socket, tls.as_ref())) => stream?,
             () = inflows.too_late() => return Ok(()),
         };
         let stream = stream.inspect_err(|error| {
-            door.reject(format_args!("closed the connection from {peer}: {error}"));
+            inlet.reject(format_args!("closed the connection from {peer}: {error}"));
         })?;
         let mut sender = config.common.sender_at(peer.ip()).await;
         if let Some(name) = &self.port.header {
             sender.headers.set(name, &self.port.number.to_string());
         }
         let charset = self.port.charset.unwrap_or(Charset::Other(UTF_8));
-        let mut framer = Framer::new(config.event_size.min(door.max_event_size), charset);
+        let mut framer = Framer::new(config.event_size.min(inlet.max_event_size), charset);
         let mut parser = Parser::new(&config.common.syntax);
         let mut inflow = inflows.open(stream, false);
         // For the rest of the message that is held.
         let mut waited = Duration::ZERO;
         loop {
             let (held, is_in_doubt, began) =
-                (framer.held(), framer.is_in_doubt(), door.clock.uptime());
-            let patience = match held {
+                (framer.held(), framer.is_in_doubt(), inlet.clock.uptime());
+            let max_wait = match held {
                 0 => config.idle_timeout,
                 _ if is_in_doubt => PAUSE.saturating_sub(waited),
                 _ => config.request_timeout.unwrap_or(Duration::MAX).saturating_sub(waited),
             };
-            let arrival = inflow.next(held, patience).await;
-            waited += door.clock.uptime() - began;
+            let arrival = inflow.next(held, max_wait).await;
+            waited += inlet.clock.uptime() - began;
             let (is_last, size) = match &arrival {
                 Arrival::Bytes(bytes) => (false, bytes.len()),
                 Arrival::Silence | Arrival::Crowded => (held == 0, 0),
@@ -154,13 +154,13 @@ impl Protocol for Server {
             };
             let batch = self.gather(&mut parser, &sender, size, |push| match arrival {
                 Arrival::Bytes(bytes) => framer.split(&bytes, push),
-                Arrival::Silence if is_in_doubt => framer.settle(push),
+                Arrival::Silence if is_in_doubt => framer.flush(push),
                 _ => framer.break_off(push),
             });
             if held == 0 || !batch.is_empty() {
                 waited = Duration::ZERO;
             }
-            door.queue(batch).await;
+            inlet.queue(batch).await;
             if is_last {
                 return Ok(());
             }
@@ -172,7 +172,7 @@ impl Protocol for Server {
     }
 
     async fn closing(&self) {
-        self.shared.inflows.door.stopping().await;
+        self.shared.inflows.inlet.stopping().await;
     }
 }
 
@@ -185,9 +185,9 @@ impl Server {
         bytes: usize,
         fill: impl FnOnce(&mut dyn FnMut(&[u8], Part)),
     ) -> Batch {
-        let Shared { inflows: Inflows { door, .. }, splits, .. } = &*self.shared;
+        let Shared { inflows: Inflows { inlet, .. }, splits, .. } = &*self.shared;
         let (mut batch, mut text) = (Batch::with_capacity(0, bytes + bytes / 2), String::new());
-        let receipt = sender.receipt(door.clock.epoch_millis());
+        let receipt = sender.receipt(inlet.clock.epoch_millis());
         batch.share_headers(&sender.headers);
         fill(&mut |message, part| {
             splits.add(
@@ -206,7 +206,7 @@ impl Server {
                     text.clear();
                     let read =
                         Decoder::new(charset, OnError::Fail).decode(message, true, &mut text);
-                    read.ok().map(|_| text.as_bytes()).filter(|it| it.len() <= door.max_event_size)
+                    read.ok().map(|_| text.as_bytes()).filter(|it| it.len() <= inlet.max_event_size)
                 }
             };
             match decoded {

@@ -82,29 +82,29 @@ pub(super) fn take_date(text: &mut &[u8]) -> Option<Date> {
     let date = |year, month, day| Date { year, month, day, is_in_either_order: false };
     let mut year = number(text, 4..=4);
     if year.is_some() {
-        let mark = *text.split_off_first()?;
-        if matches!(mark, b'-' | b'/' | b':') {
+        let separator = *text.split_off_first()?;
+        if matches!(separator, b'-' | b'/' | b':') {
             let month = number(text, 1..=2)?;
-            *text = text.strip_prefix(&[mark])?;
+            *text = text.strip_prefix(&[separator])?;
             return Some(date(year, month, number(text, 1..=2)?));
         }
-        year.filter(|year| mark == b' ' && YEARS.contains(year))?;
+        year.filter(|year| separator == b' ' && YEARS.contains(year))?;
     } else if let Some(day) = number(text, 1..=2) {
-        let mark = *text.split_off_first().filter(|it| b" -/.".contains(it))?;
+        let separator = *text.split_off_first().filter(|it| b" -/.".contains(it))?;
         let name = take_month(text);
-        let month = name.or_else(|| number(text, 1..=2).filter(|_| mark != b' '))?;
-        let is_in_either_order = name.is_none() && mark != b'.';
+        let month = name.or_else(|| number(text, 1..=2).filter(|_| separator != b' '))?;
+        let is_in_either_order = name.is_none() && separator != b'.';
         return Some(Date {
             is_in_either_order,
-            ..date(Some(year_after(mark, text)?), month, day)
+            ..date(Some(year_after(separator, text)?), month, day)
         });
     }
     let month = take_month(text)?;
-    let mark = *text.split_off_first().filter(|it| b" /".contains(it))?;
+    let separator = *text.split_off_first().filter(|it| b" /".contains(it))?;
     *text = text.trim_ascii_start();
     let day = number(text, 1..=2)?;
-    if mark == b'/' {
-        year = year_after(mark, text);
+    if separator == b'/' {
+        year = year_after(separator, text);
     } else if text.starts_with(b", ") {
         *text = &text[1..];
     }
@@ -122,8 +122,8 @@ fn take_month(text: &mut &[u8]) -> Option<i16> {
     Some(month as i16 + 1)
 }
 
-fn year_after(mark: u8, text: &mut &[u8]) -> Option<i16> {
-    *text = text.strip_prefix(&[mark])?;
+fn year_after(separator: u8, text: &mut &[u8]) -> Option<i16> {
+    *text = text.strip_prefix(&[separator])?;
     number(text, 4..=4).filter(|year| YEARS.contains(year))
 }
 

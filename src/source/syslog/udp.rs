@@ -41,14 +41,14 @@ pub(crate) fn start(config: &Config, context: SourceContext) -> Result<Served, F
     let (Config { common, port, event_size }, mut senders) = (config.clone(), HashMap::new());
     let splits = Tally::new(&context.host, context.metrics.extras.counter("LineSplitCount"));
     let mut parser = Parser::new(&common.syntax);
-    udp::serve(&(common.host.clone(), port), context, move |datagram, sender, door, batch| {
+    udp::serve(&(common.host.clone(), port), context, move |datagram, sender, inlet, batch| {
         if senders.len() >= MAX_SENDERS {
             senders.clear();
         }
         let sender = senders.entry(sender.ip()).or_insert_with(|| common.look_up(sender.ip()));
         batch.share_headers(&sender.headers);
-        let receipt = sender.receipt(door.clock.epoch_millis());
-        let limit = event_size.min(door.max_event_size);
+        let receipt = sender.receipt(inlet.clock.epoch_millis());
+        let limit = event_size.min(inlet.max_event_size);
         for message in datagram.split(|byte| *byte == 0).map(without_ending) {
             for (piece, part) in in_pieces(message, limit, Charset::Other(UTF_8)) {
                 splits.add(

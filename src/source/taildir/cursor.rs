@@ -72,7 +72,7 @@ struct StoredFile {
 
 /// Follows a [`StoredFile`], if anything does.
 #[derive(Default, Serialize, Deserialize)]
-struct StoredSequel {
+struct StoredExtension {
     reached: u64,
     /// The end of the file, then that of its content.
     packed: Option<[(u64, u32); 2]>,
@@ -155,8 +155,8 @@ fn decode_stream(file: &[u8], position: &[u8]) -> Option<(Identity, Fingerprint)
     let format = bincode::config::standard().with_limit::<{ 1 << 16 }>();
     let bytes = file;
     let (file, len): (StoredFile, _) = bincode::serde::decode_from_slice(bytes, format).ok()?;
-    let sequel = match &bytes[len..] {
-        [] => StoredSequel::default(),
+    let extra = match &bytes[len..] {
+        [] => StoredExtension::default(),
         rest => bincode::serde::decode_from_slice(rest, format).ok()?.0,
     };
     let window = |(end, checksum)| Window { end, checksum };
@@ -169,8 +169,8 @@ fn decode_stream(file: &[u8], position: &[u8]) -> Option<(Identity, Fingerprint)
     let identity = Identity {
         role: file.role,
         is_remnant: file.is_remnant,
-        reached: sequel.reached,
-        packed: sequel
+        reached: extra.reached,
+        packed: extra
             .packed
             .map(|[raw, content]| Packed { raw: window(raw), content: window(content) }),
         rank: file.rank,
@@ -233,8 +233,8 @@ fn encode_file(identity: &Identity, head: &Head) -> Vec<u8> {
         head: head.0.iter().map(|piece| piece.to_le_bytes()).collect(),
     };
     let packed = identity.packed.map(|it| [it.raw, it.content].map(|it| (it.end, it.checksum)));
-    let sequel = StoredSequel { reached: identity.reached, packed };
-    let encoded = bincode::serde::encode_to_vec((file, sequel), bincode::config::standard());
+    let extra = StoredExtension { reached: identity.reached, packed };
+    let encoded = bincode::serde::encode_to_vec((file, extra), bincode::config::standard());
     encoded.expect("numbers and bytes always encode")
 }
 

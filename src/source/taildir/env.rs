@@ -13,7 +13,7 @@ use crate::metrics::SourceMetrics;
 
 /// The things that are counted and warned of.
 #[derive(Clone, Copy)]
-pub(super) enum Mishap {
+pub(super) enum Anomaly {
     Archive,
     Hole,
     Restarted,
@@ -23,7 +23,7 @@ pub(super) enum Mishap {
     Unmatched,
 }
 
-impl Mishap {
+impl Anomaly {
     const COUNTERS: [&str; 7] = [
         "ArchiveSkipCount",
         "HoleSkipCount",
@@ -36,14 +36,18 @@ impl Mishap {
 
     fn remedy(self) -> &'static str {
         match self {
-            Mishap::Archive => "leave such files out of the file group's pattern",
-            Mishap::Hole => {
+            Anomaly::Archive => "leave such files out of the file group's pattern",
+            Anomaly::Hole => {
                 "a crash leaves those, and so does copytruncate unless the writer appends"
             }
-            Mishap::Restarted | Mishap::Shortened => "see whether something rewrites it in place",
-            Mishap::Split => "raise `maxLineLength` and the channel's `maxEventSize` to avoid that",
-            Mishap::Vanished => "keep rotated files for longer, and name their folder in `oldDirs`",
-            Mishap::Unmatched => "simplify the file group's pattern",
+            Anomaly::Restarted | Anomaly::Shortened => "see whether something rewrites it in place",
+            Anomaly::Split => {
+                "raise `maxLineLength` and the channel's `maxEventSize` to avoid that"
+            }
+            Anomaly::Vanished => {
+                "keep rotated files for longer, and name their folder in `oldDirs`"
+            }
+            Anomaly::Unmatched => "simplify the file group's pattern",
         }
     }
 }
@@ -54,25 +58,25 @@ pub(super) struct Env {
     pub metrics: Arc<SourceMetrics>,
     /// Lines that are about to be read again, and are not yet counted in the channels.
     repeats: Cell<u64>,
-    mishaps: RefCell<[Throttle; Mishap::COUNTERS.len()]>,
+    anomalies: RefCell<[Throttle; Anomaly::COUNTERS.len()]>,
     failures: RefCell<Throttle>,
 }
 
 impl Env {
     pub fn new(config: Config, host: Host, metrics: Arc<SourceMetrics>) -> Env {
-        Mishap::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
-        let (repeats, mishaps, failures) = Default::default();
-        Env { config, host, metrics, repeats, mishaps, failures }
+        Anomaly::COUNTERS.into_iter().for_each(|name| drop(metrics.extras.counter(name)));
+        let (repeats, anomalies, failures) = Default::default();
+        Env { config, host, metrics, repeats, anomalies, failures }
     }
 
     pub fn now(&self) -> Duration {
         self.host.clock.uptime()
     }
 
-    pub fn report(&self, mishap: Mishap, path: &Path, what: impl std::fmt::Display) {
-        self.metrics.extras.counter(Mishap::COUNTERS[mishap as usize]).increment();
-        if self.mishaps.borrow_mut()[mishap as usize].allows(self.now()) {
-            tracing::warn!("{path:?} {what}; {}", mishap.remedy());
+    pub fn report(&self, anomaly: Anomaly, path: &Path, what: impl std::fmt::Display) {
+        self.metrics.extras.counter(Anomaly::COUNTERS[anomaly as usize]).increment();
+        if self.anomalies.borrow_mut()[anomaly as usize].allows(self.now()) {
+            tracing::warn!("{path:?} {what}; {}", anomaly.remedy());
         }
     }
 
@@ -80,7 +84,7 @@ impl Env {
     pub fn group_of(&self, path: &Path) -> Option<usize> {
         self.config.groups.iter().position(|group| {
             group.matches(path).unwrap_or_else(|error| {
-                self.report(Mishap::Unmatched, path, format_args!("is left out: {error}"));
+                self.report(Anomaly::Unmatched, path, format_args!("is left out: {error}"));
                 false
             })
         })

@@ -231,8 +231,9 @@ impl Taildir {
             self.streams[id].unread = self.streams[id].unread.max(unread);
         }
         // One that waits for an earlier generation has its next turn set.
-        changed
-            .retain(|id| self.streams[*id].wake_at.is_none_or(|at| at > now + turns::ELDER_RETRY));
+        changed.retain(|id| {
+            self.streams[*id].wake_at.is_none_or(|at| at > now + turns::OLDER_GENERATION_RETRY)
+        });
         changed.into_iter().for_each(|id| self.streams.enqueue(id));
         idle.into_iter().for_each(|id| self.streams.close(id));
         let extras = &self.env.metrics.extras;

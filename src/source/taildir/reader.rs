@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cursor;
-use super::env::{Env, Mishap};
+use super::env::{Anomaly, Env};
 use super::fingerprint::{Fingerprint, HEAD_BYTES, Head, WINDOW_BYTES, Window, read_start};
-use super::records::{Cutter, Flush, MAX_MARK_BYTES};
+use super::records::{Cutter, Flush, MAX_CONTROL_BYTES};
 use super::stream::{Stream, StreamId};
 use super::text::{CR, LF, NUL, Text};
 use super::unpacker::Unpacker;
@@ -103,7 +103,7 @@ impl Reader {
             let multiline = config.multiline.as_ref();
             let mut cutter = Cutter { limit, multiline, flush, text, ends_at_return };
             let is_exhausted = turn.emit(&chunk, cutter, &headers);
-            let is_hole = zeros >= MAX_MARK_BYTES || is_last && zeros > 0 && data_end <= offset;
+            let is_hole = zeros >= MAX_CONTROL_BYTES || is_last && zeros > 0 && data_end <= offset;
             if is_hole && turn.stream.offset() == offset {
                 // What comes before a hole ends there, but only once it is certain to be a hole.
                 match turn.end_of_zeros(data_end + zeros as u64, text)? {
@@ -114,7 +114,7 @@ impl Reader {
                 }
                 turn.emit(&chunk, cutter, &headers);
             }
-            let reach = cutter.reach() + MAX_MARK_BYTES + 2;
+            let reach = cutter.reach() + MAX_CONTROL_BYTES + 2;
             let rest = chunk.unread(turn.stream.offset());
             let has_moved = turn.stream.offset() > offset;
             return Ok(match () {
@@ -322,7 +322,7 @@ impl Turn<'_> {
                     let what = format_args!(
                         "has an event of over {limit} bytes at byte {start}: it is split"
                     );
-                    self.env.report(Mishap::Split, &self.stream.identity.path, what);
+                    self.env.report(Anomaly::Split, &self.stream.identity.path, what);
                 }
                 split_at = record.is_split.then_some(start);
                 if let Some(body) = record.body {
@@ -383,7 +383,7 @@ impl Turn<'_> {
     fn report_hole(&self, before: Option<u16>, len: u64, offset: u64) {
         if before != Some(NUL) {
             let what = format_args!("has a hole of {len} zero bytes at byte {offset}: skipped");
-            self.env.report(Mishap::Hole, &self.stream.identity.path, what);
+            self.env.report(Anomaly::Hole, &self.stream.identity.path, what);
         }
     }
 
@@ -438,7 +438,7 @@ impl Turn<'_> {
 }
 
 /// How long a file must stand still for this flush.
-pub(super) fn patience_for(flush: Flush, env: &Env) -> Duration {
+pub(super) fn timeout_for(flush: Flush, env: &Env) -> Duration {
     match flush {
         Flush::Nothing => Duration::ZERO,
         Flush::Record => env.config.multiline_timeout.min(env.config.idle_timeout),

@@ -6,8 +6,8 @@ use super::text::{CR, CTRL_Z, LF, NUL, Text};
 use crate::format::java_regex::JavaRegex;
 use crate::format::text::GAP;
 
-/// A longer run of marks and padding stands between records, and not at the start of a line.
-pub(super) const MAX_MARK_BYTES: usize = 8192;
+/// A longer run of control characters stands between records, and not at the start of a line.
+pub(super) const MAX_CONTROL_BYTES: usize = 8192;
 
 /// Which lines belong together.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub(super) enum Flush {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Record<'a> {
-    /// In UTF-8. `None` if there is nothing but marks and padding.
+    /// In UTF-8. `None` if there is nothing but control characters.
     pub body: Option<Cow<'a, [u8]>>,
     /// The bytes that it takes in the file.
     pub len: usize,
@@ -64,7 +64,7 @@ pub(super) struct Cutter<'a> {
 impl Cutter<'_> {
     /// The most bytes that `first` may need to see.
     pub fn reach(&self) -> usize {
-        (self.line_reach() + MAX_MARK_BYTES + 16) * if self.multiline.is_some() { 2 } else { 1 }
+        (self.line_reach() + MAX_CONTROL_BYTES + 16) * if self.multiline.is_some() { 2 } else { 1 }
     }
 
     /// A line that has no ending within so many bytes is over the limit.
@@ -130,13 +130,14 @@ impl Cutter<'_> {
     #[inline]
     fn line<'b>(&self, bytes: &'b [u8], flush: Flush) -> Option<Record<'b>> {
         let text = self.text;
-        let (marks, has_padding) = self.marks(bytes);
-        let padding = if has_padding { text.leading_zeros(&bytes[..marks]) } else { 0 };
+        let (control_chars, has_padding) = self.control_chars(bytes);
+        let padding = if has_padding { text.leading_zeros(&bytes[..control_chars]) } else { 0 };
         let record = |body, len, ending| Record { body, len, padding, is_split: false, ending };
-        let rest = &bytes[marks..];
-        if marks >= MAX_MARK_BYTES || rest.is_empty() {
-            let is_done = marks >= MAX_MARK_BYTES || marks > 0 && flush == Flush::Line;
-            return is_done.then(|| record(None, marks, b""));
+        let rest = &bytes[control_chars..];
+        if control_chars >= MAX_CONTROL_BYTES || rest.is_empty() {
+            let is_done =
+                control_chars >= MAX_CONTROL_BYTES || control_chars > 0 && flush == Flush::Line;
+            return is_done.then(|| record(None, control_chars, b""));
         }
         let len = match self.end_of_line(rest) {
             Some(len) => len,
@@ -148,37 +149,37 @@ impl Cutter<'_> {
         line = &line[..text.without_last(line, LF).unwrap_or(line.len())];
         let (has_feed, is_cut_short) = (line.len() < len, line.len() == self.line_reach());
         if !is_cut_short {
-            let is_after_return = text.last(&bytes[..marks + line.len()]) == Some(CR);
+            let is_after_return = text.last(&bytes[..control_chars + line.len()]) == Some(CR);
             ending = if has_feed && is_after_return { b"\r\n" } else { ending };
             line = text.trim_end(line);
         }
         if line.is_empty() && has_padding {
-            return Some(record(None, marks + len, ending));
+            return Some(record(None, control_chars + len, ending));
         }
         let body = text.decode(line);
         if body.len() > self.limit || is_cut_short {
             let piece = &line[..text.fitting(line, self.limit)];
             if piece.len() < line.len() || is_cut_short {
-                let first = record(Some(text.decode(piece)), marks + piece.len(), b"");
+                let first = record(Some(text.decode(piece)), control_chars + piece.len(), b"");
                 return Some(Record { is_split: true, ..first });
             }
         }
-        Some(record(Some(body), marks + len, ending))
+        Some(record(Some(body), control_chars + len, ending))
     }
 
     /// The length of the byte-order marks, stray CRs, NULs and Ctrl-Zs that `bytes` start with, and
     /// whether any is one of the last two.
     #[inline]
-    fn marks(&self, bytes: &[u8]) -> (usize, bool) {
+    fn control_chars(&self, bytes: &[u8]) -> (usize, bool) {
         let (mut len, mut has_padding) = (0, false);
-        while len < MAX_MARK_BYTES {
+        while len < MAX_CONTROL_BYTES {
             let rest = &bytes[len..];
             match self.text.first(rest) {
                 Some(NUL) => (len, has_padding) = (len + self.text.leading_zeros(rest), true),
                 Some(CTRL_Z) => (len, has_padding) = (len + self.text.width(), true),
                 Some(CR) if !self.ends_at_return => len += self.text.width(),
-                _ => match self.text.mark_len(rest) {
-                    Some(mark) => len += mark,
+                _ => match self.text.bom_len(rest) {
+                    Some(bom) => len += bom,
                     None => break,
                 },
             }

@@ -15,9 +15,9 @@ use super::unpacker::Unpacker;
 use crate::engine::disk::{Disk, DiskError, Doing, File, Mode, OrAbsent, Stat};
 
 /// How long a file must stand still before it is taken to be what it looks like.
-pub(super) const MOMENT: Duration = Duration::from_secs(2);
+pub(super) const QUIET_PERIOD: Duration = Duration::from_secs(2);
 /// How long a file that fails may hold up the later generations of its log.
-pub(super) const FAILURE_PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const FAILURE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct StreamId(pub u64);

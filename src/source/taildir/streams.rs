@@ -39,7 +39,7 @@ pub(super) struct Streams {
     /// The streams that may have an unpacker.
     unpacking: BTreeSet<StreamId>,
     /// Edits that are owed for streams that are no more.
-    farewells: Edits,
+    retired_edits: Edits,
     /// Gives both ids and ranks.
     counter: u64,
     /// The counter when the source started.
@@ -131,7 +131,7 @@ impl Streams {
         self.leave_family(id);
         self[id].trail.cut_back(0);
         if let Some(mut stream) = self.all.remove(&id) {
-            cursor::set_trail(&mut self.farewells, id, &mut stream.trail);
+            cursor::set_trail(&mut self.retired_edits, id, &mut stream.trail);
         }
         self.unsaved.insert(id);
     }
@@ -146,11 +146,11 @@ impl Streams {
     }
 
     /// Retires a stream whose file is gone, and remembers what it held.
-    pub fn bury(&mut self, id: StreamId) {
+    pub fn retire_as_gone(&mut self, id: StreamId) {
         let Stream { identity, print, .. } = &self[id];
         if print.tail.end > 0 && !identity.is_remnant && identity.role != Role::Archive {
             let gone = (identity.clone(), print.clone());
-            cursor::set_gone(&mut self.farewells, id, Some(&gone));
+            cursor::set_gone(&mut self.retired_edits, id, Some(&gone));
             self.gone.insert(id, gone);
         }
         self.retire(id);
@@ -167,12 +167,12 @@ impl Streams {
     }
 
     pub fn forget(&mut self, gone: StreamId) -> Option<(Identity, Fingerprint)> {
-        cursor::set_gone(&mut self.farewells, gone, None);
+        cursor::set_gone(&mut self.retired_edits, gone, None);
         self.gone.remove(&gone)
     }
 
-    /// Makes a stream that was buried a lost one.
-    pub fn revive(&mut self, env: &Env, id: StreamId) {
+    /// Makes a stream that was retired as gone a lost one again.
+    pub fn restore_gone(&mut self, env: &Env, id: StreamId) {
         if let Some((identity, print)) = self.forget(id) {
             self.insert(env, id, identity, print);
             self.amend(id).place = Place::Lost { at: env.now() };
@@ -225,7 +225,7 @@ impl Streams {
     }
 
     /// Records that the stream's content is in the file at `path`.
-    pub fn settle(&mut self, env: &Env, id: StreamId, path: &Path, stat: &Stat) {
+    pub fn set_location(&mut self, env: &Env, id: StreamId, path: &Path, stat: &Stat) {
         let (file, old) = (FileId::of(stat), self[id].identity.clone());
         if file != old.file || self[id].is_lost() {
             self.disown(id);
@@ -386,7 +386,7 @@ impl Streams {
     }
 
     pub fn save(&mut self, edits: &mut Edits) {
-        edits.then(std::mem::take(&mut self.farewells));
+        edits.then(std::mem::take(&mut self.retired_edits));
         for id in std::mem::take(&mut self.unsaved) {
             match self.all.get_mut(&id) {
                 Some(stream) => {

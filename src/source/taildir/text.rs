@@ -108,7 +108,7 @@ impl Text {
 
     /// The length of the byte-order mark that `bytes` start with.
     #[inline]
-    pub fn mark_len(self, bytes: &[u8]) -> Option<usize> {
+    pub fn bom_len(self, bytes: &[u8]) -> Option<usize> {
         match self {
             Text::Utf8 => bytes.starts_with(BYTE_ORDER_MARK).then_some(3),
             Text::Utf16Le | Text::Utf16Be => (self.first(bytes) == Some(0xFEFF)).then_some(2),

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use super::Taildir;
-use super::reader::{Outcome, Turn, patience_for};
+use super::reader::{Outcome, Turn, timeout_for};
 use super::records::Flush;
-use super::stream::{FAILURE_PATIENCE, MOMENT, Place, Role, Stream, StreamId};
+use super::stream::{FAILURE_TIMEOUT, Place, QUIET_PERIOD, Role, Stream, StreamId};
 use crate::engine::channel::Edits;
 use crate::engine::disk::{DiskError, Doing, Stat, parent_of};
 use crate::engine::event::Batch;
 
 /// How long a deleted file stays open after its last growth, for a writer that still has it.
-const DELETED_PATIENCE: Duration = Duration::from_secs(5);
+const DELETED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How soon a stream asks again whether an earlier generation is out of its way.
-pub(super) const ELDER_RETRY: Duration = Duration::from_millis(20);
+pub(super) const OLDER_GENERATION_RETRY: Duration = Duration::from_millis(20);
 
 impl Taildir {
     pub(super) fn take_turn(&mut self, id: StreamId) {
@@ -43,7 +43,8 @@ impl Taildir {
         }
         (stream.is_stirred, stream.drained) = (true, stat.map(|stat| (stat.len, stat.modified)));
         let is_urgent = stream.is_fresh() || stream.identity.role == Role::Copy;
-        self.scanner.request(self.env.now() + if is_urgent { Duration::ZERO } else { MOMENT });
+        self.scanner
+            .request(self.env.now() + if is_urgent { Duration::ZERO } else { QUIET_PERIOD });
     }
 
     fn doubt(&mut self, id: StreamId) {
@@ -111,7 +112,7 @@ impl Taildir {
                 // It may be in an archive that is being looked into.
                 self.streams[elder].failing_since = None;
             } else if stream.place == Place::Doubted
-                || stream.is_lost() && self.scanner.unsettled.contains(&stream.family)
+                || stream.is_lost() && self.scanner.deferred.contains(&stream.family)
             {
                 self.streams[elder].failing_since.get_or_insert(now);
             } else if !stream.is_readable() {
@@ -144,11 +145,11 @@ impl Taildir {
             }
             // Only after a fresh try: a full channel may have kept it from any since it failed.
             let failing_since = self.streams.get(elder).and_then(|it| it.failing_since);
-            if failing_since.is_some_and(|since| now >= since + FAILURE_PATIENCE) {
+            if failing_since.is_some_and(|since| now >= since + FAILURE_TIMEOUT) {
                 self.streams.finish(elder);
                 continue;
             }
-            self.streams.set_alarm(id, Some(now + ELDER_RETRY));
+            self.streams.set_alarm(id, Some(now + OLDER_GENERATION_RETRY));
             return false;
         }
         // Opening the elders may have used up the descriptors.
@@ -161,7 +162,7 @@ impl Taildir {
     fn read(&mut self, id: StreamId, stat: &Stat) -> Result<Option<Outcome>, DiskError> {
         let stream = &self.streams[id];
         if stream.is_packed() && stream.lag_behind(stat) > 0 && !self.streams.admit_unpacker(id) {
-            self.streams.set_alarm(id, Some(self.env.now() + ELDER_RETRY));
+            self.streams.set_alarm(id, Some(self.env.now() + OLDER_GENERATION_RETRY));
             return Ok(None);
         }
         let stretches = self.streams.trail_allowance(id);
@@ -169,15 +170,15 @@ impl Taildir {
         let Some(file) = stream.open.clone() else { return Ok(None) };
         let closes_after = match stream.place {
             Place::Nameless if stat.links == 0 => {
-                Some(DELETED_PATIENCE.min(env.config.idle_timeout))
+                Some(DELETED_TIMEOUT.min(env.config.idle_timeout))
             }
             Place::Nameless => Some(env.config.idle_timeout),
             _ => None,
         };
         let is_complete = stream.is_superseded || stream.is_packed();
-        let at_most = if is_complete { Some(MOMENT) } else { closes_after };
+        let at_most = if is_complete { Some(QUIET_PERIOD) } else { closes_after };
         let due_at = |stream: &Stream, flush| {
-            stream.still_since() + patience_for(flush, env).min(at_most.unwrap_or(Duration::MAX))
+            stream.still_since() + timeout_for(flush, env).min(at_most.unwrap_or(Duration::MAX))
         };
         let flush = [Flush::Line, Flush::Record].into_iter().find(|it| now >= due_at(stream, *it));
         let (flush, len) = (flush.unwrap_or(Flush::Nothing), stream.len_of(stat));
@@ -194,7 +195,7 @@ impl Taildir {
             Outcome::End => (stream.unread, stream.unpacker) = (0, None),
             _ => stream.unread = len - stream.offset(),
         }
-        let closes_at = closes_after.map(|patience| stream.still_since() + patience);
+        let closes_at = closes_after.map(|max_wait| stream.still_since() + max_wait);
         match outcome {
             Outcome::More => self.streams.enqueue(id),
             Outcome::Changed => self.doubt(id),
@@ -213,7 +214,7 @@ impl Taildir {
         let stream = &self.streams[id];
         // Its archive can be compared with it only while it is open.
         if self.scanner.unpacking.contains(&stream.family) {
-            self.streams.set_alarm(id, Some(self.env.now() + MOMENT));
+            self.streams.set_alarm(id, Some(self.env.now() + QUIET_PERIOD));
             return Ok(());
         }
         // A power cut must not bring back a file whose position is gone.
@@ -230,7 +231,7 @@ impl Taildir {
         // From now on they are the generation, and not to be taken for the copy of a later one.
         archives.iter().for_each(|it| self.streams.amend(*it).identity.role = Role::Log);
         if archives.is_empty() {
-            self.streams.bury(id);
+            self.streams.retire_as_gone(id);
         } else {
             self.streams.retire(id);
         }

@@ -18,8 +18,8 @@ use crate::engine::host::Signal;
 const MAX_HINTS: usize = 4096;
 /// A busy writer sends a hint for every write. After this many that told nothing new, the watcher
 /// rests, and the kernel merges those that follow.
-const REPEATS_BEFORE_REST: u32 = 16;
-const REST: Duration = Duration::from_millis(1);
+const REPEATS_BEFORE_PAUSE: u32 = 16;
+const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Hints {
@@ -44,9 +44,9 @@ impl Watcher {
             if shared.lock().add(event) {
                 return wake.raise();
             }
-            repeats = (repeats + 1) % REPEATS_BEFORE_REST;
+            repeats = (repeats + 1) % REPEATS_BEFORE_PAUSE;
             if repeats == 0 {
-                std::thread::sleep(REST);
+                std::thread::sleep(PAUSE);
             }
         };
         // Opening and closing are left out, or the source would wake itself.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
-use crate::support::{PATIENCE, Process, Scratch, free_port};
+use crate::support::{Process, Scratch, TIMEOUT, free_port};
 pub use crate::support::{keys, text_in};
 
 /// What Flume's SDK sent: a handshake and a batch of three events, and then two more calls.
@@ -47,8 +47,8 @@ impl Collector {
 
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 

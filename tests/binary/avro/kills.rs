@@ -36,7 +36,7 @@ fn survives_kills(example: &str, folders: &[&str]) {
         }
         let victim = random.usize(..folders.len());
         agents[victim].kill();
-        in_doubt += settled_doubts(&agents[victim]);
+        in_doubt += resolved_doubts(&agents[victim]);
         // Sessions must follow the collector's source through a change of its name.
         if folders[victim] == "collector" && random.bool() {
             layout.conf = rename_collectors_source(&layout.conf);
@@ -49,7 +49,7 @@ fn survives_kills(example: &str, folders: &[&str]) {
     for agent in &mut agents {
         agent.wait_for_log("started");
         agent.stop();
-        in_doubt += settled_doubts(agent);
+        in_doubt += resolved_doubts(agent);
     }
     for log in &logs {
         let audit = layout.audit(log);
@@ -66,7 +66,7 @@ fn rename_collectors_source(conf: &str) -> String {
 }
 
 /// How often the agent had to ask what had become of events. None may have stayed unknown.
-fn settled_doubts(agent: &Process) -> usize {
+fn resolved_doubts(agent: &Process) -> usize {
     let log = agent.stderr();
     assert!(!log.contains("may arrive twice"), "{log}");
     log.matches("that were in doubt").count()

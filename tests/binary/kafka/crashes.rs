@@ -102,7 +102,7 @@ fn random_kills_lose_and_repeat_nothing() {
 
 #[test]
 #[ignore = "needs Java and Maven"]
-fn a_kill_on_either_side_of_kafkas_commit_is_settled_by_the_marker() {
+fn a_kill_on_either_side_of_kafkas_commit_is_resolved_by_the_marker() {
     let kafka = Kafka::exclusive();
     let relay = Relay::to(&kafka);
     let mut run = Run::new(&kafka, &relay.servers(), "doubt", "");
@@ -237,7 +237,7 @@ fn without_its_marker_or_its_cluster_the_sink_repeats_and_says_so() {
 
 #[test]
 #[ignore = "needs Java and Maven"]
-fn a_renamed_sink_settles_what_its_former_name_left_in_doubt() {
+fn a_renamed_sink_resolves_what_its_former_name_left_in_doubt() {
     let kafka = Kafka::exclusive();
     let relay = Relay::to(&kafka);
     let mut run = Run::new(&kafka, &relay.servers(), "renamed", "");

@@ -42,13 +42,13 @@ pub use scratch::Scratch;
 pub const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/tls");
 
 /// How long anything may take on a loaded machine before a test gives up.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls `condition`, and says whether it came true in time.
 pub fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
     let started = Instant::now();
     while !condition() {
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > TIMEOUT {
             return false;
         }
         thread::sleep(Duration::from_millis(2));

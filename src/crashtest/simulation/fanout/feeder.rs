@@ -119,7 +119,7 @@ impl Feeder {
         let find: FindChannel = Arc::new(move |_| Some(extra.clone()));
         let started = Outlet::routed(&self.name, &route, &required, find, &world.host, &metrics)
             .and_then(|outlet| Ok((outlet.cursor()?, outlet)));
-        let (cursor, outlet) = match world.witness(started)? {
+        let (cursor, outlet) = match world.unless_dead(started)? {
             Ok(started) => started,
             Err(error) => return Ok(Err(error)),
         };
@@ -186,7 +186,7 @@ impl Feeder {
         while let Some((ticket, end)) = life.tickets.front() {
             let has_committed =
                 if waits { ticket.wait().map(|()| true) } else { ticket.is_committed() };
-            match world.witness(has_committed)? {
+            match world.unless_dead(has_committed)? {
                 Ok(true) => self.promised = self.promised.max(*end),
                 other => return Ok(other.map(drop)),
             }

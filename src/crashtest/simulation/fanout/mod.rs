@@ -8,7 +8,7 @@ mod feeder;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
 use crate::engine::channel::{
@@ -122,7 +122,7 @@ impl FanOut {
                 }
             }
         }
-        world.witness(self.is_open)
+        world.unless_dead(self.is_open)
     }
 
     fn open(&mut self, world: &mut World) -> Verdict<Result<(), Error>> {
@@ -147,7 +147,7 @@ impl FanOut {
         );
         let waiting = || stats().map(|stats| stats.waiting).sum::<u64>();
         let before = waiting();
-        let reconciled = world.witness(reconcile(&channels))?;
+        let reconciled = world.unless_dead(reconcile(&channels))?;
         world.coverage.add("fan-out: events voided", before.saturating_sub(waiting()));
         Ok(reconciled)
     }
@@ -168,7 +168,7 @@ impl FanOut {
         if done.is_ok() {
             done = work(feeder, world)?;
         }
-        if let Err(error) = world.witness(done)? {
+        if let Err(error) = world.unless_dead(done)? {
             feeder.stop(world);
             world.excuse("a source", &error, self.opened)?;
         }
@@ -188,7 +188,7 @@ impl FanOut {
         let taken = sink.take().map_or_else(start, Ok).and_then(|(mut consumer, state)| {
             Ok((consumer.next_events(world.rng.usize(1..6))?, consumer, state))
         });
-        let (events, mut consumer, mut state) = match world.witness(taken)? {
+        let (events, mut consumer, mut state) = match world.unless_dead(taken)? {
             Ok(taken) => taken,
             Err(error) => return world.excuse("a sink", &error, self.opened),
         };
@@ -201,7 +201,7 @@ impl FanOut {
             state.insert(key, next.into());
             world.note("events delivered");
         }
-        match world.witness(consumer.submit(&edits))? {
+        match world.unless_dead(consumer.submit(&edits))? {
             Ok(_) => *sink = Some((consumer, state)),
             Err(error) => world.excuse("a sink", &error, self.opened)?,
         }
@@ -315,12 +315,12 @@ impl Workload for FanOut {
         self.reconfigure(world)
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         if self.away.take().is_some() {
             self.close_files(world);
         }
         if !self.tend_channels(world)? {
-            return Ok(Settling::Awaiting("the channels to open"));
+            return Ok(WindDown::Awaiting("the channels to open"));
         }
         world.pass_time(Duration::from_millis(200));
         for source in 0..self.feeders.len() {
@@ -340,7 +340,7 @@ impl Workload for FanOut {
         let Some(states) =
             states.filter(|_| is_drained && self.feeders.iter().all(Feeder::is_finished))
         else {
-            return Ok(Settling::Awaiting("the sources and sinks to finish"));
+            return Ok(WindDown::Awaiting("the sources and sinks to finish"));
         };
         for (at, (_, state)) in states.into_iter().enumerate() {
             for feeder in &self.feeders {
@@ -349,6 +349,6 @@ impl Workload for FanOut {
             }
         }
         self.check_dead_letters(world)?;
-        Ok(Settling::Done)
+        Ok(WindDown::Done)
     }
 }

@@ -35,7 +35,7 @@ enum Packing {
 }
 
 #[derive(Debug)]
-enum Chore {
+enum Task {
     Write(String),
     /// What the kernel does on its own, sooner or later.
     WriteBack,
@@ -57,9 +57,9 @@ fn packed(generation: &Path) -> PathBuf {
     generation.with_added_extension("gz")
 }
 
-/// What is planned and not yet done. The source may look between any two chores.
-struct Chores {
-    queue: VecDeque<Chore>,
+/// What is planned and not yet done. The source may look between any two tasks.
+struct Tasks {
+    queue: VecDeque<Task>,
     log: PathBuf,
     files: Arc<dyn Disk>,
     disk: SimDisk,
@@ -67,40 +67,39 @@ struct Chores {
     is_copying: bool,
 }
 
-impl Chores {
+impl Tasks {
     fn perform(&mut self, most: usize) -> io::Result<()> {
         for _ in 0..most {
-            let Some(chore) = self.queue.pop_front() else { break };
-            tracing::debug!("{:?}: {:.80}", self.log, format!("{chore:?}"));
+            let Some(task) = self.queue.pop_front() else { break };
+            tracing::debug!("{:?}: {:.80}", self.log, format!("{task:?}"));
             self.clock.advance(Duration::from_millis(1));
             let open = |path: &Path| self.files.open(path, Mode::Create(Access::Shared));
             let log = open(&self.log)?;
             let sync = |file: &dyn crate::engine::disk::File| {
                 file.sync().and_then(|()| self.files.sync_dir(LOGS.as_ref()))
             };
-            match &chore {
-                Chore::Write(text) => log.write_all_at(text.as_bytes(), log.stat()?.len)?,
-                Chore::WriteBack => sync(&*log)?,
-                Chore::Rename(archive) => self.files.rename(&self.log, archive)?,
-                Chore::Create => {}
-                Chore::Ambush => self.disk.fault_next(Call::Sync, ".log", Fault::Kill),
-                Chore::Copy(archive, percent) => {
+            match &task {
+                Task::Write(text) => log.write_all_at(text.as_bytes(), log.stat()?.len)?,
+                Task::WriteBack => sync(&*log)?,
+                Task::Rename(archive) => self.files.rename(&self.log, archive)?,
+                Task::Create => {}
+                Task::Ambush => self.disk.fault_next(Call::Sync, ".log", Fault::Kill),
+                Task::Copy(archive, percent) => {
                     // A power cut must not leave a copy of more than the original.
                     sync(&*log)?;
                     let bytes = log.map()?;
                     open(archive)?.write_all_at(&bytes[..bytes.len() * percent / 100], 0)?;
                     self.is_copying = true;
                 }
-                Chore::Truncate(archive) => {
+                Task::Truncate(archive) => {
                     sync(&*open(archive)?)?;
                     log.set_len(0)?;
                     log.sync()?;
                     self.is_copying = false;
                 }
                 // A crash may have undone the rotation that made it.
-                Chore::Pack(plain, _) | Chore::Discard(plain)
-                    if self.files.stat(plain).is_err() => {}
-                Chore::Pack(plain, percent) => {
+                Task::Pack(plain, _) | Task::Discard(plain) if self.files.stat(plain).is_err() => {}
+                Task::Pack(plain, percent) => {
                     let file = open(plain)?;
                     sync(&*file)?;
                     let mut encoder =
@@ -109,7 +108,7 @@ impl Chores {
                     let bytes = encoder.finish()?;
                     open(&packed(plain))?.write_all_at(&bytes[..bytes.len() * percent / 100], 0)?;
                 }
-                Chore::Discard(plain) => {
+                Task::Discard(plain) => {
                     sync(&*open(&packed(plain))?)?;
                     self.files.remove(plain)?;
                 }
@@ -120,12 +119,12 @@ impl Chores {
 
     /// After a crash, a copy that was begun is made again, and the rest is forgotten.
     fn resume(&mut self) -> io::Result<()> {
-        let archive = self.queue.drain(..).find_map(|chore| match chore {
-            Chore::Truncate(archive) if self.is_copying => Some(archive),
+        let archive = self.queue.drain(..).find_map(|task| match task {
+            Task::Truncate(archive) if self.is_copying => Some(archive),
             _ => None,
         });
         if let Some(archive) = archive {
-            self.queue.extend([Chore::Copy(archive.clone(), 100), Chore::Truncate(archive)]);
+            self.queue.extend([Task::Copy(archive.clone(), 100), Task::Truncate(archive)]);
         }
         self.perform(usize::MAX)
     }
@@ -137,7 +136,7 @@ pub(super) struct LogWriter {
     rotations: usize,
     style: Style,
     packing: Packing,
-    chores: Arc<Mutex<Chores>>,
+    tasks: Arc<Mutex<Tasks>>,
     /// The number of the first line that is, or will be, in the live file.
     pub first_live_line: usize,
 }
@@ -148,7 +147,7 @@ impl LogWriter {
         let packing =
             world.pick(&[Packing::Never, Packing::Never, Packing::AtOnce, Packing::Delayed]);
         let path = Path::new(LOGS).join(format!("{name}.log"));
-        let chores = Chores {
+        let tasks = Tasks {
             queue: VecDeque::new(),
             log: path.clone(),
             files: world.files.clone(),
@@ -162,7 +161,7 @@ impl LogWriter {
             rotations: 0,
             style,
             packing,
-            chores: Arc::new(chores.into()),
+            tasks: Arc::new(tasks.into()),
             first_live_line: 0,
         }
     }
@@ -178,9 +177,9 @@ impl LogWriter {
             stream.push(Line { may_overtake, ..Line::new(line) });
         }
         let rest = world.one_in(4).then(|| text.split_off(world.rng.usize(..text.len())));
-        let queue = &mut self.chores.lock().queue;
-        queue.extend([text].into_iter().chain(rest).map(Chore::Write));
-        queue.extend(world.one_in(6).then_some(Chore::WriteBack));
+        let queue = &mut self.tasks.lock().queue;
+        queue.extend([text].into_iter().chain(rest).map(Task::Write));
+        queue.extend(world.one_in(6).then_some(Task::WriteBack));
     }
 
     pub fn plan_rotation(&mut self, world: &mut World, stream: &Stream) {
@@ -192,19 +191,19 @@ impl LogWriter {
         let generation =
             |number: usize| self.path.with_added_extension((first + number).to_string());
         let archive = generation(self.rotations);
-        let queue = &mut self.chores.lock().queue;
+        let queue = &mut self.tasks.lock().queue;
         if by_copy {
-            let copy = |percent| Chore::Copy(archive.clone(), percent);
-            queue.extend([copy(world.rng.usize(..100)), copy(100), Chore::Truncate(archive)]);
+            let copy = |percent| Task::Copy(archive.clone(), percent);
+            queue.extend([copy(world.rng.usize(..100)), copy(100), Task::Truncate(archive)]);
         } else {
-            queue.extend([Chore::Rename(archive), Chore::Create]);
-            queue.extend(world.one_in(3).then_some(Chore::Ambush));
+            queue.extend([Task::Rename(archive), Task::Create]);
+            queue.extend(world.one_in(3).then_some(Task::Ambush));
         }
         if self.packing != Packing::Never {
             world.note("generations packed");
             let plain = generation(self.rotations - usize::from(self.packing == Packing::Delayed));
-            let pack = |percent| Chore::Pack(plain.clone(), percent);
-            queue.extend([pack(world.rng.usize(..100)), pack(100), Chore::Discard(plain)]);
+            let pack = |percent| Task::Pack(plain.clone(), percent);
+            queue.extend([pack(world.rng.usize(..100)), pack(100), Task::Discard(plain)]);
         }
     }
 
@@ -212,25 +211,25 @@ impl LogWriter {
     pub fn proceed(&mut self, world: &mut World) -> Verdict {
         let (count, disk) = (world.pick(&[1, 1, 2, 9, 9]), world.machine.disk.clone());
         if !world.one_in(3) {
-            return Ok(self.chores.lock().perform(count)?);
+            return Ok(self.tasks.lock().perform(count)?);
         }
-        let chores = Arc::downgrade(&self.chores);
+        let tasks = Arc::downgrade(&self.tasks);
         disk.before_call(disk.calls() + world.rng.u64(..25), move || {
-            if let Some(chores) = chores.upgrade() {
-                chores.lock().perform(count).expect("the logs' disk never fails");
+            if let Some(tasks) = tasks.upgrade() {
+                tasks.lock().perform(count).expect("the logs' disk never fails");
             }
         });
         Ok(())
     }
 
     pub fn finish(&mut self) -> Verdict {
-        Ok(self.chores.lock().perform(usize::MAX)?)
+        Ok(self.tasks.lock().perform(usize::MAX)?)
     }
 
     /// Takes stock after a crash, which may have been a power cut. A line that no file holds any
     /// more is optional, and one that a file holds in part is completed.
     pub fn recover(&mut self, world: &mut World, stream: &mut Stream) -> Verdict {
-        self.chores.lock().resume()?;
+        self.tasks.lock().resume()?;
         self.first_live_line = stream.len();
         let mut surviving = vec![false; stream.len()];
         let is_ours = |path: &PathBuf| path.file_prefix().is_some_and(|name| name == self.name);

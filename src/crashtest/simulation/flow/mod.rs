@@ -15,7 +15,7 @@ mod tailed;
 
 use std::time::Duration;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
 use crate::component::{Failure, Progress, Sink, SinkContext, Source, SourceContext};
@@ -191,7 +191,7 @@ impl Flow {
             self.opened = world.now();
             let opened = self.branches.iter().map(|branch| branch.site.open(world));
             let channels = opened.collect::<Verdict<Result<Vec<_>, _>>>()?;
-            match world.witness(channels.and_then(|all| reconcile(&all).map(|()| all)))? {
+            match world.unless_dead(channels.and_then(|all| reconcile(&all).map(|()| all)))? {
                 Ok(channels) => self.channels = channels,
                 Err(error) => world.excuse("recovery", &error, self.opened)?,
             }
@@ -214,7 +214,7 @@ impl Flow {
             self.source = None;
             world.excuse("the source", failure, self.opened)?;
         }
-        world.witness(stepped.is_ok_and(|progress| progress != Progress::Busy))
+        world.unless_dead(stepped.is_ok_and(|progress| progress != Progress::Busy))
     }
 
     /// Starts or steps a sink, and says whether it has nothing to do.
@@ -228,7 +228,7 @@ impl Flow {
                 Ok(Progress::Busy)
             }),
         };
-        let is_idle = match world.witness(stepped)? {
+        let is_idle = match world.unless_dead(stepped)? {
             Ok(progress) => progress != Progress::Busy,
             Err(failure) => {
                 branch.sink = None;
@@ -292,10 +292,10 @@ impl Workload for Flow {
         self.feed.crashed(world)
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         self.feed.pause()?;
         if !self.tend_channels(world)? {
-            return Ok(Settling::Awaiting("the channels to open"));
+            return Ok(WindDown::Awaiting("the channels to open"));
         }
         let mut is_quiet = true;
         for _ in 0..30 {
@@ -311,20 +311,20 @@ impl Workload for Flow {
         if !is_quiet {
             self.quiet_rounds = 0;
             world.pass_time(Duration::from_millis(200));
-            return Ok(Settling::Awaiting("the source and sinks to finish"));
+            return Ok(WindDown::Awaiting("the source and sinks to finish"));
         }
         // A repeat may be waiting on a timer, so let them all run out.
         self.quiet_rounds += 1;
         world.machine.clock.advance(Duration::from_secs(20));
         if self.quiet_rounds < 3 {
-            return Ok(Settling::Awaiting("quiet"));
+            return Ok(WindDown::Awaiting("quiet"));
         }
         for branch in &self.branches {
             let pieces = branch.destination.read(world)?;
             let arrived = pieces.concat();
             if let Some(owed) = audit(self.feed.streams(), &arrived)? {
                 require!(self.quiet_rounds < 10, "\"{:.40}\" never arrived", owed.text);
-                return Ok(Settling::Awaiting("the last lines"));
+                return Ok(WindDown::Awaiting("the last lines"));
             }
             branch.destination.check_at_rest(world)?;
             if !std::mem::replace(&mut self.is_counted, true) {
@@ -337,6 +337,6 @@ impl Workload for Flow {
                 world.coverage.add("output files repacked", copies.count() as u64);
             }
         }
-        Ok(Settling::Done)
+        Ok(WindDown::Done)
     }
 }

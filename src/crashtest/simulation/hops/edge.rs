@@ -10,7 +10,7 @@ use crate::engine::event::{Batch, Event};
 use crate::engine::host::Signal;
 use crate::rpc::avro::{Compression, Role};
 use crate::sink::avro::{Config, KEYS, Sender, configure};
-use crate::sink::leftover::release;
+use crate::sink::orphan::release;
 
 const NEXT: &[u8] = b"next";
 
@@ -124,7 +124,7 @@ impl Edge {
 
     fn sink_failed(&mut self, index: usize, failure: &Failure, world: &mut World) -> Verdict {
         self.routes[index].sender = None;
-        let text = world.witness(failure.to_string())?;
+        let text = world.unless_dead(failure.to_string())?;
         if !text.starts_with("cannot deliver") {
             return self.store.excused(world, "the sink", Err::<(), _>(text)).map(drop);
         }

@@ -123,7 +123,7 @@ impl Hub {
             return Ok(());
         }
         self.store.close();
-        world.witness(())?;
+        world.unless_dead(())?;
         self.store.restore(world, &self.backup)?;
         self.drained.clear();
         if self.backup.is_empty() {

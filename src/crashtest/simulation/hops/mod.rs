@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::world::{Mix, Stop, Verdict, World, require};
 use crate::config::{Invalid, Keys, Section};
 use crate::engine::disk::sim::{Call, Fault, Survival};
@@ -139,12 +139,13 @@ impl Hops {
         act: impl FnOnce(&mut Agents, &mut World) -> Verdict<T>,
     ) -> Verdict<Option<T>> {
         if side == self.driven {
-            return act(&mut self.agents, driven).and_then(|it| driven.witness(Some(it)));
+            return act(&mut self.agents, driven).and_then(|it| driven.unless_dead(Some(it)));
         }
         let other = &mut self.other;
         let uptime = |world: &World| world.host.clock.uptime();
         other.machine.clock.advance(uptime(driven).saturating_sub(uptime(other)));
-        let outcome = match act(&mut self.agents, other).and_then(|it| other.witness(Some(it))) {
+        let outcome = match act(&mut self.agents, other).and_then(|it| other.unless_dead(Some(it)))
+        {
             Err(Stop::Died) => {
                 if other.rng.bool() {
                     other.machine.disk.cut_power(Survival::Random);
@@ -280,15 +281,15 @@ impl Workload for Hops {
         Ok(())
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         world.pass_time(Duration::from_millis(300));
         let Some((fed, admitted)) = self.round(world)? else {
             self.quiet_rounds = 0;
-            return Ok(Settling::Awaiting("the edge and the collectors to finish"));
+            return Ok(WindDown::Awaiting("the edge and the collectors to finish"));
         };
         self.quiet_rounds += 1;
         if self.quiet_rounds < 3 {
-            return Ok(Settling::Awaiting("quiet"));
+            return Ok(WindDown::Awaiting("quiet"));
         }
         self.agents.arrivals.audit(fed, admitted, self.agents.terms)?;
         if !std::mem::replace(&mut self.has_ended, true) {
@@ -300,6 +301,6 @@ impl Workload for Hops {
             self.agents.crashed(side, &mut self.other);
             self.other.start_process();
         }
-        Ok(Settling::Done)
+        Ok(WindDown::Done)
     }
 }

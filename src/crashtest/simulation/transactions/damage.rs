@@ -5,10 +5,10 @@
 
 use std::path::PathBuf;
 
-use super::ledger::{Contents, EventId, Ledger, Sighting};
+use super::ledger::{Contents, EventId, Ledger, Observation};
 use super::session::{Halt, Session};
 use super::{MOVES, Transactions};
-use crate::crashtest::simulation::driver::{Settling, Workload};
+use crate::crashtest::simulation::driver::{WindDown, Workload};
 use crate::crashtest::simulation::world::{Moment, Verdict, World, require};
 use crate::engine::channel::{ErrorKind, OnCorruption, Stats, repair};
 use crate::engine::disk::parent_of;
@@ -17,7 +17,7 @@ const SECTOR: usize = 512;
 const BLOCK: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Harm {
+enum Damage {
     FlippedBit,
     ZeroedBlock,
     UnreadableSector,
@@ -37,7 +37,7 @@ enum Phase {
 
 struct Damaged {
     inner: Transactions,
-    harm: Harm,
+    harm: Damage,
     phase: Phase,
     /// Whether `fsck` saw the harm.
     is_evident: bool,
@@ -48,7 +48,7 @@ struct Damaged {
 }
 
 pub(in crate::crashtest::simulation) fn damaged(world: &mut World) -> Verdict<Box<dyn Workload>> {
-    use Harm::{FlippedBit, MissingSegment, UnreadableSector, ZeroedBlock};
+    use Damage::{FlippedBit, MissingSegment, UnreadableSector, ZeroedBlock};
     let began = world.now();
     let mut inner = Transactions::new(world, MOVES)?;
     inner.site.config.on_corruption =
@@ -94,37 +94,37 @@ impl Damaged {
             }
         };
         // A full disk may have left out the seal that alone would tell of this segment.
-        if self.harm == Harm::MissingSegment && file == newest && world.now() != self.began {
-            self.harm = Harm::ZeroedBlock;
+        if self.harm == Damage::MissingSegment && file == newest && world.now() != self.began {
+            self.harm = Damage::ZeroedBlock;
         }
         tracing::debug!("{:?} at {offset} of {file:?}", self.harm);
         let (disk, block) = (world.machine.disk.clone(), offset - offset % BLOCK);
         match self.harm {
-            Harm::FlippedBit => {
+            Damage::FlippedBit => {
                 disk.flip_bit(&file, offset, (offset + (within >> 32)) as u8 % 8)?
             }
-            Harm::ZeroedBlock => disk.zero(&file, block..block + BLOCK)?,
-            Harm::UnreadableSector => disk.make_unreadable(&file, offset)?,
-            Harm::MissingSegment => {
+            Damage::ZeroedBlock => disk.zero(&file, block..block + BLOCK)?,
+            Damage::UnreadableSector => disk.make_unreadable(&file, offset)?,
+            Damage::MissingSegment => {
                 world.files.remove(&file)?;
                 world.files.sync_dir(parent_of(&file))?;
             }
         }
         world.note(match self.harm {
-            Harm::FlippedBit => "bits flipped",
-            Harm::ZeroedBlock => "blocks zeroed",
-            Harm::UnreadableSector => "sectors made unreadable",
-            Harm::MissingSegment => "files of the log removed",
+            Damage::FlippedBit => "bits flipped",
+            Damage::ZeroedBlock => "blocks zeroed",
+            Damage::UnreadableSector => "sectors made unreadable",
+            Damage::MissingSegment => "files of the log removed",
         });
         self.inner.is_damaged = true;
         self.is_evident = !self.inner.site.faults(world).is_ok_and(|faults| faults.is_empty());
         // A read error may be a passing one, so only an operator gives a sector up.
-        let repairs = self.harm == Harm::UnreadableSector || world.one_in(4);
+        let repairs = self.harm == Damage::UnreadableSector || world.one_in(4);
         self.phase = if repairs { Phase::Repairing } else { Phase::Harmed };
         if is_killed {
             disk.kill();
         }
-        world.witness(())
+        world.unless_dead(())
     }
 
     /// For each sector that holds anything: its file, its offset, and the length of what it holds.
@@ -148,7 +148,7 @@ impl Damaged {
     fn repair(&mut self, world: &mut World) -> Verdict {
         let began = world.now();
         let before =
-            match world.witness(repair(&world.host, &self.inner.site.config, &|_, _| {}))? {
+            match world.unless_dead(repair(&world.host, &self.inner.site.config, &|_, _| {}))? {
                 Ok(repair) => repair.before,
                 Err(error) => return world.excuse("the repair", &error, began),
             };
@@ -195,9 +195,9 @@ impl Damaged {
 
 fn judge(
     world: &mut World,
-    harm: Harm,
+    harm: Damage,
     ledger: &Ledger,
-    found: &Sighting,
+    found: &Observation,
     stats: &Stats,
 ) -> Verdict {
     let sound = ledger.known.appearance();
@@ -222,7 +222,7 @@ fn judge(
     require!(in_order, "damage reordered or invented events: {}", comparison());
     require!(stats.damaged_ranges > 0, "damage went unreported: {}", comparison());
     // Nothing is left to say how many events a missing newest segment held.
-    let is_loss_counted = stats.lost_events >= lost.len() as u64 || harm == Harm::MissingSegment;
+    let is_loss_counted = stats.lost_events >= lost.len() as u64 || harm == Damage::MissingSegment;
     require!(
         is_loss_counted && stats.possible_duplicates >= repeated.len() as u64,
         "{lost:?} are lost and {repeated:?} repeat, but the channel reports {stats:?}"
@@ -238,7 +238,7 @@ fn judge(
                 .contains(&marks)
     };
     require!(
-        harm != Harm::FlippedBit || (0..ledger.committed.len()).any(explains),
+        harm != Damage::FlippedBit || (0..ledger.committed.len()).any(explains),
         "one flipped bit cost more than one transaction: {}",
         comparison()
     );
@@ -261,13 +261,13 @@ impl Workload for Damaged {
         self.inner.crashed(world)
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         match self.phase {
             Phase::Before(_) => self.stop_and_harm(world)?,
             Phase::Repairing => self.repair(world)?,
             Phase::Harmed => self.recover(world)?,
-            Phase::After => return self.inner.settle(world),
+            Phase::After => return self.inner.wind_down(world),
         }
-        Ok(Settling::Awaiting("the channel to open"))
+        Ok(WindDown::Awaiting("the channel to open"))
     }
 }

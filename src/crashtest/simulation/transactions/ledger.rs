@@ -45,7 +45,7 @@ pub(super) struct Contents {
 
 /// What a newly opened channel shows.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Sighting {
+pub(super) struct Observation {
     pub available: Vec<EventId>,
     pub pinned: [u64; OWNERS],
     pub cursors: [Map; OWNERS],
@@ -83,8 +83,8 @@ impl Contents {
         self.waiting.iter().copied().filter(move |event| !is_pinned(event))
     }
 
-    pub fn appearance(&self) -> Sighting {
-        Sighting {
+    pub fn appearance(&self) -> Observation {
+        Observation {
             available: self.unpinned().collect(),
             pinned: self.pinned.each_ref().map(|list| list.len() as u64),
             cursors: self.cursors.clone(),
@@ -94,7 +94,7 @@ impl Contents {
     }
 }
 
-impl Sighting {
+impl Observation {
     pub fn describe(&self) -> String {
         let text = |maps: &[Map; OWNERS]| {
             let pair = |(key, value): (&Vec<u8>, &Vec<u8>)| {
@@ -102,7 +102,7 @@ impl Sighting {
             };
             maps.each_ref().map(|map| map.iter().map(pair).collect::<Vec<_>>().join(" "))
         };
-        let Sighting { available, pinned, cursors, states, dead } = self;
+        let Observation { available, pinned, cursors, states, dead } = self;
         let (cursors, states) = (text(cursors), text(states));
         format!(
             "events {available:?}, cursors {cursors:?}, states {states:?}, \
@@ -173,14 +173,14 @@ impl Ledger {
     }
 
     /// Goes on from what damage has left.
-    pub fn adopt(&mut self, found: Sighting) {
-        let Sighting { available: waiting, cursors, states, .. } = found;
+    pub fn adopt(&mut self, found: Observation) {
+        let Observation { available: waiting, cursors, states, .. } = found;
         self.known = Contents { waiting, cursors, states, ..Contents::default() };
         self.held.clear();
     }
 
     /// The channel was reopened. Works out which transactions in flight had committed.
-    pub fn recovered(&mut self, found: &Sighting) -> Verdict {
+    pub fn recovered(&mut self, found: &Observation) -> Verdict {
         let (certain, doubtful) = (self.known.appearance(), self.in_flight.len());
         while self.known.appearance() != *found {
             if !self.confirm_next() {

@@ -8,7 +8,7 @@ mod session;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::driver::{Settling, Workload};
+use super::driver::{WindDown, Workload};
 use super::site::Site;
 use super::world::{Mix, Moment, Stop, Verdict, World, require};
 use crate::engine::channel::{ErrorKind, letters};
@@ -17,7 +17,7 @@ use session::{Action, Books, Halt, Session};
 pub(super) use damage::damaged;
 
 /// The two newest segments, and five spares.
-const MOST_FILES_WHEN_DRAINED: usize = 7;
+const MAX_FILES_WHEN_DRAINED: usize = 7;
 
 #[derive(Clone, Copy)]
 enum Move {
@@ -118,7 +118,7 @@ impl Transactions {
                 None
             }
         };
-        world.witness(())?;
+        world.unless_dead(())?;
         if let Some(Session { channel, .. }) = &self.session {
             let is_truthful = self.is_damaged || channel.stats().damaged_ranges == 0;
             require!(is_truthful, "the channel reports damage that nobody did");
@@ -142,13 +142,13 @@ impl Transactions {
     }
 
     /// A drained channel keeps its dead letters, and gives back all other space.
-    fn check_leftovers(&self, world: &World) -> Verdict {
+    fn check_remaining_files(&self, world: &World) -> Verdict {
         let is_log = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             name.starts_with("segment-") || name.starts_with("spare-")
         };
         let files: Vec<_> = self.site.data_files(world).into_iter().filter(is_log).collect();
-        require!(files.len() <= MOST_FILES_WHEN_DRAINED, "a drained channel keeps {files:?}");
+        require!(files.len() <= MAX_FILES_WHEN_DRAINED, "a drained channel keeps {files:?}");
 
         let dead = &self.books.ledger.known.dead;
         if !dead.is_empty() {
@@ -164,7 +164,7 @@ impl Transactions {
     /// Stops cleanly, and says whether that worked.
     fn close(&mut self, world: &mut World) -> Verdict<bool> {
         let Some(session) = self.session.take() else { return Ok(false) };
-        if let Err(error) = world.witness(session.channel.close())? {
+        if let Err(error) = world.unless_dead(session.channel.close())? {
             return world.excuse("closing", &error, self.opened).map(|()| false);
         }
         self.books.ledger.confirm_all();
@@ -197,7 +197,7 @@ impl Workload for Transactions {
         self.site.meddle(world)
     }
 
-    fn settle(&mut self, world: &mut World) -> Verdict<Settling> {
+    fn wind_down(&mut self, world: &mut World) -> Verdict<WindDown> {
         if self.drains_when_full && self.with_session(world, Session::rest)?.is_some() {
             self.drains_when_full = false;
             self.site.volumes.iter().try_for_each(|volume| world.leave_free(volume, 0))?;
@@ -208,17 +208,17 @@ impl Workload for Transactions {
             }
         }
         if self.with_session(world, Session::drain)? != Some(true) {
-            return Ok(Settling::Awaiting("the channel to drain"));
+            return Ok(WindDown::Awaiting("the channel to drain"));
         }
         if !self.has_drained {
             if self.with_session(world, Session::rest)?.is_none() {
-                return Ok(Settling::Awaiting("the channel to come to rest"));
+                return Ok(WindDown::Awaiting("the channel to come to rest"));
             }
-            self.check_leftovers(world)?;
+            self.check_remaining_files(world)?;
             self.has_drained = true;
             let events = self.books.ledger.committed.iter().map(|it| it.removes.len() as u64);
             world.coverage.add("events delivered", events.sum());
         }
-        Ok(Settling::Done)
+        Ok(WindDown::Done)
     }
 }

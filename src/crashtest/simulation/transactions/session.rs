@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::events::{event, identify};
-use super::ledger::{EventId, Ledger, OWNERS, Owner, Sighting, Transaction};
+use super::ledger::{EventId, Ledger, OWNERS, Observation, Owner, Transaction};
 use crate::crashtest::simulation::world::{Stop, World, require};
 use crate::engine::channel::{
     Channel, Consumer, Edits, Error, Events, Producer, Put, Take, Ticket,
@@ -122,7 +122,7 @@ impl Books {
         send: impl FnOnce() -> Result<T, Error>,
     ) -> Result<(T, usize), Halt> {
         let number = self.ledger.submit(transaction);
-        let sent = world.witness(send())?;
+        let sent = world.unless_dead(send())?;
         if sent.is_err() && channel.failure().is_none() {
             self.ledger.retract();
         }
@@ -132,20 +132,20 @@ impl Books {
 
 impl Session {
     /// Looks at everything in a newly opened channel, and leaves it there.
-    pub fn open(world: &World, channel: Channel) -> Result<(Session, Sighting), Halt> {
+    pub fn open(world: &World, channel: Channel) -> Result<(Session, Observation), Halt> {
         let (mut producers, mut readers) = (Vec::new(), Vec::new());
-        let mut found = Sighting::default();
-        let mut viewer = world.witness(channel.consumer("viewer"))??;
-        while let Some(events) = world.witness(viewer.next_events(usize::MAX))?? {
+        let mut found = Observation::default();
+        let mut viewer = world.unless_dead(channel.consumer("viewer"))??;
+        while let Some(events) = world.unless_dead(viewer.next_events(usize::MAX))?? {
             for event in events.iter() {
                 found.available.push(identify(event)?);
             }
         }
         for index in 0..OWNERS {
-            let producer = world.witness(channel.producer(PRODUCERS[index]))??;
-            let consumer = world.witness(channel.consumer(CONSUMERS[index]))??;
-            found.cursors[index] = world.witness(producer.cursor())??;
-            found.states[index] = world.witness(consumer.state())??;
+            let producer = world.unless_dead(channel.producer(PRODUCERS[index]))??;
+            let consumer = world.unless_dead(channel.consumer(CONSUMERS[index]))??;
+            found.cursors[index] = world.unless_dead(producer.cursor())??;
+            found.states[index] = world.unless_dead(consumer.state())??;
             found.pinned[index] = consumer.pinned();
             producers.push(producer);
             readers.push(Reader { consumer, held: vec![], dead: vec![], pinned: vec![] });
@@ -194,7 +194,7 @@ impl Session {
                 let open = || (self.channel.take(), Vec::new());
                 let (take, ids) = self.takes[slot].get_or_insert_with(open);
                 let most = world.rng.usize(1..5);
-                ids.extend(books.took(world.witness(take.next_events(most))??.as_ref())?);
+                ids.extend(books.took(world.unless_dead(take.next_events(most))??.as_ref())?);
             }
             Action::CommitTake => {
                 let Some((take, removes)) = self.takes[slot].take() else { return Ok(()) };
@@ -220,14 +220,14 @@ impl Session {
             Action::Poll | Action::Wait if self.tickets.is_empty() => {}
             Action::Poll => {
                 let (ticket, number) = &self.tickets[world.rng.usize(..self.tickets.len())];
-                if world.witness(ticket.is_committed())?? {
+                if world.unless_dead(ticket.is_committed())?? {
                     books.ledger.confirm(*number);
                     self.tickets.retain(|(_, other)| *other > books.ledger.committed.len());
                 }
             }
             Action::Wait => {
                 let (ticket, number) = self.tickets.remove(world.rng.usize(..self.tickets.len()));
-                world.witness(ticket.wait())??;
+                world.unless_dead(ticket.wait())??;
                 books.ledger.confirm(number);
             }
             Action::Write => drop(self.channel.step()),
@@ -269,13 +269,13 @@ impl Session {
             world.machine.clock.advance(Duration::from_secs(2));
         }
         while self.channel.step() {}
-        world.witness(self.channel.failure())?.map_or(Ok(()), |failure| Err(failure.into()))
+        world.unless_dead(self.channel.failure())?.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Waits until all that was submitted is durable.
     fn flush(&mut self, world: &World, books: &mut Books) -> Result<(), Halt> {
         for (ticket, number) in self.tickets.drain(..) {
-            world.witness(ticket.wait())??;
+            world.unless_dead(ticket.wait())??;
             books.ledger.confirm(number);
         }
         Ok(())
@@ -302,7 +302,7 @@ impl Session {
         books: &mut Books,
     ) -> Result<Option<Events>, Halt> {
         let reader = &mut self.readers[owner];
-        let events = world.witness(reader.consumer.next_events(most))??;
+        let events = world.unless_dead(reader.consumer.next_events(most))??;
         reader.held.extend(books.took(events.as_ref())?);
         Ok(events)
     }
@@ -376,8 +376,8 @@ impl Session {
         let Reader { consumer, held, pinned, .. } = self.readers.remove(owner);
         drop(consumer);
         books.ledger.give_back(&held);
-        let consumer = world.witness(self.channel.consumer(CONSUMERS[owner]))??;
-        let state = world.witness(consumer.state())??;
+        let consumer = world.unless_dead(self.channel.consumer(CONSUMERS[owner]))??;
+        let state = world.unless_dead(consumer.state())??;
         books.ledger.confirm_all();
         if state != books.ledger.known.states[owner] || consumer.pinned() != pinned.len() as u64 {
             return Err(Stop::Broken(format!("a restarted sink found the state {state:?}")).into());

@@ -1,7 +1,7 @@
 //! One batch in several channels, all or nothing.
 //!
 //! Each participant stores the batch as undecided. It is decided, and visible, once all have it
-//! durably. While running, a [`Ballot`] counts them; after a crash, [`reconcile`] asks them:
+//! durably. While running, a [`CommitBarrier`] counts them; after a crash, [`reconcile`] asks them:
 //!
 //! | Evidence about an undecided batch | Verdict |
 //! |---|---|
@@ -26,39 +26,39 @@ use super::Channel;
 use super::change::Change;
 use super::core::MAX_TRANSACTIONS_IN_FLIGHT;
 use super::error::{Error, ErrorKind};
+use super::hook::CommitHooks;
 use super::marks::{Edits, Marks};
 use super::queue::{Claim, Shared};
 use super::ranges::Ranges;
-use super::sequel::Sequels;
 use super::state::{SourceState, Undecided};
 
 /// More batches than one channel can have ahead of another. A source that resumes skips this many
 /// numbers, since a channel that is absent now may hold them, and the clock may have gone back.
 pub(super) const MAX_LEAD: u64 = 2 * MAX_TRANSACTIONS_IN_FLIGHT;
 
-pub(crate) struct Ballot {
+pub(crate) struct CommitBarrier {
     source: String,
     batch: u64,
     participants: Vec<Weak<Shared>>,
     missing: AtomicUsize,
-    sequels: Weak<Sequels>,
+    hooks: Weak<CommitHooks>,
 }
 
-impl Ballot {
+impl CommitBarrier {
     pub(super) fn new(
         source: &str,
         batch: u64,
         channels: &[Channel],
-        sequels: &Arc<Sequels>,
-    ) -> Arc<Ballot> {
+        hooks: &Arc<CommitHooks>,
+    ) -> Arc<CommitBarrier> {
         let participants = channels.iter().map(|it| Arc::downgrade(&it.core().shared)).collect();
         let missing = if planted!(FanOutDecidedByFirst) { 1 } else { channels.len() };
-        let (source, sequels) = (source.to_owned(), Arc::downgrade(sequels));
-        Arc::new(Ballot { source, batch, participants, missing: missing.into(), sequels })
+        let (source, hooks) = (source.to_owned(), Arc::downgrade(hooks));
+        Arc::new(CommitBarrier { source, batch, participants, missing: missing.into(), hooks })
     }
 
     /// One more participant has the batch durably. The caller must hold no queue's lock.
-    pub fn vote(&self) {
+    pub fn arrive(&self) {
         if self.missing.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.decide();
         }
@@ -67,8 +67,8 @@ impl Ballot {
     /// For a ticket's holder, who has seen every participant commit.
     pub fn announce(&self) {
         self.decide();
-        if let Some(sequels) = self.sequels.upgrade() {
-            sequels.run_through(self.batch);
+        if let Some(hooks) = self.hooks.upgrade() {
+            hooks.run_through(self.batch);
         }
     }
 
@@ -81,7 +81,7 @@ impl Ballot {
     }
 }
 
-impl fmt::Debug for Ballot {
+impl fmt::Debug for CommitBarrier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "batch {} of {}", self.batch, self.source)
     }
@@ -93,13 +93,13 @@ impl fmt::Debug for Ballot {
 /// Pass every configured channel that may have taken part: one that is absent counts as having left
 /// the configuration, and so as lacking nothing.
 pub(crate) fn reconcile(channels: &[Channel]) -> Result<(), Error> {
-    let mut unsettled = BTreeSet::new();
+    let mut unresolved = BTreeSet::new();
     for channel in channels {
         let queue = channel.core().flushed()?;
         let sources = queue.state.sources.iter().filter(|(_, state)| !state.undecided.is_empty());
-        unsettled.extend(sources.map(|(name, _)| name.clone()));
+        unresolved.extend(sources.map(|(name, _)| name.clone()));
     }
-    unsettled.iter().try_for_each(|source| reconcile_source(source, channels))
+    unresolved.iter().try_for_each(|source| reconcile_source(source, channels))
 }
 
 /// As `reconcile`, for one source.
@@ -107,9 +107,9 @@ pub(super) fn reconcile_source(source: &str, channels: &[Channel]) -> Result<(),
     // The claims keep the source from starting, so no batch on its way is taken for a lost one.
     let claim = |channel: &Channel| channel.claim(Claim::Source(source.into())).ok();
     let claims: Vec<_> = channels.iter().map(claim).collect();
-    let witnesses = Witness::all(source, channels)?;
-    for (witness, _) in witnesses.iter().zip(&claims).filter(|(_, claim)| claim.is_some()) {
-        witness.settle(source, &witnesses)?;
+    let views = SourceView::all(source, channels)?;
+    for (view, _) in views.iter().zip(&claims).filter(|(_, claim)| claim.is_some()) {
+        view.resolve(source, &views)?;
     }
     Ok(())
 }
@@ -119,24 +119,24 @@ pub(super) fn reconcile_source(source: &str, channels: &[Channel]) -> Result<(),
 /// those of its batches so far.
 pub(super) fn resume(source: &str, channels: &[Channel], others: &[Channel]) -> Result<u64, Error> {
     // Waiting for these could hang, and what they have yet to commit is no cursor.
-    let others = || others.iter().map(|channel| Witness::of(source, channel));
-    let witnesses: Vec<_> = Witness::all(source, channels)?.into_iter().chain(others()).collect();
-    witnesses[..channels.len()].iter().try_for_each(|it| it.settle(source, &witnesses))?;
+    let others = || others.iter().map(|channel| SourceView::of(source, channel));
+    let views: Vec<_> = SourceView::all(source, channels)?.into_iter().chain(others()).collect();
+    views[..channels.len()].iter().try_for_each(|it| it.resolve(source, &views))?;
 
-    let witnesses: Vec<_> = Witness::all(source, channels)?.into_iter().chain(others()).collect();
+    let views: Vec<_> = SourceView::all(source, channels)?.into_iter().chain(others()).collect();
     // Damage may have cost a cursor some of its changes, but not its newest.
-    let newest = witnesses.iter().max_by_key(|it| (it.state.decided, Reverse(it.damaged_ranges)));
+    let newest = views.iter().max_by_key(|it| (it.state.decided, Reverse(it.damaged_ranges)));
     let Some(SourceState { decided, cursor, .. }) = newest.map(|it| &it.state) else {
         return Ok(0);
     };
-    for witness in &witnesses[..channels.len()] {
+    for view in &views[..channels.len()] {
         // The record also ends the doubt, which must not excuse the loss of batches yet to come.
-        let is_behind = witness.state.cursor != *cursor && !planted!(JoinerGetsNoCursor);
-        if is_behind || witness.state.doubted {
-            witness.replace_cursor(source, *decided, cursor)?;
+        let is_behind = view.state.cursor != *cursor && !planted!(JoinerGetsNoCursor);
+        if is_behind || view.state.doubted {
+            view.replace_cursor(source, *decided, cursor)?;
         }
     }
-    let highest = witnesses.iter().map(|it| it.state.highest).max().unwrap_or(0);
+    let highest = views.iter().map(|it| it.state.highest).max().unwrap_or(0);
     if highest > u64::MAX / 2 {
         let reason = format!("source {source}'s stored batch number, {highest}, is out of range");
         return Err(Error::new(ErrorKind::Damaged, reason));
@@ -160,24 +160,24 @@ pub(super) fn reserve_numbers(source: &str, channels: &[Channel], batch: u64) ->
 }
 
 /// What one channel knows of a source.
-struct Witness<'a> {
+struct SourceView<'a> {
     channel: &'a Channel,
     state: SourceState,
     damaged_ranges: u64,
 }
 
-impl<'a> Witness<'a> {
-    fn of(source: &str, channel: &'a Channel) -> Witness<'a> {
+impl<'a> SourceView<'a> {
+    fn of(source: &str, channel: &'a Channel) -> SourceView<'a> {
         let queue = channel.core().shared.queue.lock();
         let damaged_ranges = queue.state.history.damaged_ranges;
         let unknown = || SourceState { doubted: damaged_ranges > 0, ..SourceState::default() };
         let state = queue.state.sources.get(source).cloned().unwrap_or_else(unknown);
-        Witness { channel, state, damaged_ranges }
+        SourceView { channel, state, damaged_ranges }
     }
 
-    fn all(source: &str, channels: &'a [Channel]) -> Result<Vec<Witness<'a>>, Error> {
+    fn all(source: &str, channels: &'a [Channel]) -> Result<Vec<SourceView<'a>>, Error> {
         channels.iter().try_for_each(|channel| channel.core().flushed().map(drop))?;
-        Ok(channels.iter().map(|channel| Witness::of(source, channel)).collect())
+        Ok(channels.iter().map(|channel| SourceView::of(source, channel)).collect())
     }
 
     fn took_part_in(&self, batch: &Undecided) -> bool {
@@ -192,9 +192,9 @@ impl<'a> Witness<'a> {
         self.state.decided < batch.batch && !self.state.undecided.iter().rev().any(shows_it)
     }
 
-    fn settle(&self, source: &str, witnesses: &[Witness<'_>]) -> Result<(), Error> {
+    fn resolve(&self, source: &str, views: &[SourceView<'_>]) -> Result<(), Error> {
         let Some(last) = self.state.undecided.back() else { return Ok(()) };
-        let first_void = self.state.undecided.iter().find(|batch| is_void(batch, witnesses));
+        let first_void = self.state.undecided.iter().find(|batch| is_void(batch, views));
         let void = first_void.map(|it| Change::Void { source: source.to_owned(), from: it.batch });
         let decide = Change::Decide { source: source.to_owned(), through: last.batch };
         if first_void.is_some() {
@@ -206,17 +206,17 @@ impl<'a> Witness<'a> {
         }
         let is_kept = |batch: &&Undecided| first_void.is_none_or(|void| batch.batch < void.batch);
         let kept: Vec<_> = self.state.undecided.iter().take_while(is_kept).collect();
-        let repeats = self.report_guesses(source, &kept, witnesses);
+        let repeats = self.report_guesses(source, &kept, views);
         let repeats = (repeats > 0).then_some(Change::PossibleDuplicates(repeats));
         self.channel.core().commit(void.into_iter().chain([decide]).chain(repeats).collect())
     }
 
     /// Warns where batches are `kept` without proof that they committed, and returns how many of
     /// their events the source may send again.
-    fn report_guesses(&self, source: &str, kept: &[&Undecided], witnesses: &[Witness<'_>]) -> u64 {
+    fn report_guesses(&self, source: &str, kept: &[&Undecided], views: &[SourceView<'_>]) -> u64 {
         let Some(last) = kept.last() else { return 0 };
         let name = self.channel.name();
-        let mut others = witnesses.iter().filter(|it| it.took_part_in(last));
+        let mut others = views.iter().filter(|it| it.took_part_in(last));
         for damaged in others.clone().filter(|it| it.state.doubted && it.is_without(last)) {
             tracing::warn!(
                 "channel {name} has the last events of source {source}, and damage hides whether \
@@ -247,9 +247,9 @@ impl<'a> Witness<'a> {
     }
 }
 
-fn is_void(batch: &Undecided, witnesses: &[Witness<'_>]) -> bool {
-    let mut present = witnesses.iter().filter(|it| it.took_part_in(batch));
-    present.clone().all(|witness| witness.state.decided < batch.batch)
-        && present.any(|witness| witness.is_without(batch) && !witness.state.doubted)
+fn is_void(batch: &Undecided, views: &[SourceView<'_>]) -> bool {
+    let mut present = views.iter().filter(|it| it.took_part_in(batch));
+    present.clone().all(|view| view.state.decided < batch.batch)
+        && present.any(|view| view.is_without(batch) && !view.state.doubted)
         && !planted!(FanOutNeverVoided)
 }

@@ -12,11 +12,11 @@ use crate::engine::disk::sim::{Call, Fault, Survival};
 use crate::engine::event::{Batch, Event};
 use crate::engine::host::sim::Machine;
 
-struct Rig(Machine);
+struct Fixture(Machine);
 
-impl Rig {
-    fn new() -> Rig {
-        Rig(Machine::new(3))
+impl Fixture {
+    fn new() -> Fixture {
+        Fixture(Machine::new(3))
     }
 
     fn open_one(&self, name: &str) -> Channel {
@@ -113,8 +113,8 @@ fn drain(channel: &Channel) -> Vec<u64> {
 
 #[test]
 fn a_batch_is_visible_only_once_every_channel_has_it() {
-    let rig = Rig::new();
-    let channels = [rig.memory(), rig.open_one("a"), rig.open_one("b")];
+    let fixture = Fixture::new();
+    let channels = [fixture.memory(), fixture.open_one("a"), fixture.open_one("b")];
     let source = producer(&channels);
     let ticket = submit(&source, 0..2).unwrap();
     write(&channels[1]);
@@ -130,8 +130,8 @@ fn a_batch_is_visible_only_once_every_channel_has_it() {
 fn a_full_channel_repeats_nothing_in_the_others() {
     // Room is reserved in the order of random identities, so each channel gets its turn.
     for full in 0..2 {
-        let rig = Rig::new();
-        let channels = rig.open(["a", "b"]);
+        let fixture = Fixture::new();
+        let channels = fixture.open(["a", "b"]);
         let source = producer(&channels);
         submit(&source, 0..10).unwrap().wait().unwrap();
         assert_eq!(drain(&channels[1 - full]).len(), 10);
@@ -148,8 +148,8 @@ fn a_full_channel_repeats_nothing_in_the_others() {
 
 #[test]
 fn a_full_channel_holds_up_only_batches_that_have_events_for_it() {
-    let rig = Rig::new();
-    let channels = rig.open(["a", "b"]);
+    let fixture = Fixture::new();
+    let channels = fixture.open(["a", "b"]);
     let source = producer(&channels);
     for shares in [[batch(0..0), batch(0..10)], [batch(10..12), batch(0..0)]] {
         source.submit_shares(&shares, &Edits::new(), Duration::ZERO, None).unwrap().wait().unwrap();
@@ -160,15 +160,15 @@ fn a_full_channel_holds_up_only_batches_that_have_events_for_it() {
 #[test]
 fn after_a_crash_a_batch_is_in_every_channel_or_in_none() {
     for reached in 0..8 {
-        let rig = Rig::new();
-        rig.crash_in_second_batch(["a", "b", "c"], [1, 2, 4].map(|bit| reached & bit != 0));
+        let fixture = Fixture::new();
+        fixture.crash_in_second_batch(["a", "b", "c"], [1, 2, 4].map(|bit| reached & bit != 0));
         let end = if reached == 7 { 4 } else { 2 };
-        let channels = rig.open(["a", "b", "c"]);
+        let channels = fixture.open(["a", "b", "c"]);
         assert_eq!(cursor(&channels), end);
         // The verdict must outlast both a later batch and another crash.
         submit(&producer(&channels), end..5).unwrap().wait().unwrap();
-        rig.cut_power();
-        for channel in rig.open(["a", "b", "c"]) {
+        fixture.cut_power();
+        for channel in fixture.open(["a", "b", "c"]) {
             assert_eq!(drain(&channel), [0, 1, 2, 3, 4], "{reached:03b}");
             assert_eq!(channel.stats().possible_duplicates, 0);
         }
@@ -177,39 +177,39 @@ fn after_a_crash_a_batch_is_in_every_channel_or_in_none() {
 
 #[test]
 fn a_snapshot_keeps_an_undecided_batch_apart() {
-    let rig = Rig::new();
-    rig.crash_in_second_batch(["a", "b"], [true, false]);
+    let fixture = Fixture::new();
+    fixture.crash_in_second_batch(["a", "b"], [true, false]);
     // Each recovery ends with a snapshot, from which the next one starts.
     for _ in 0..3 {
-        assert_eq!(drain(&rig.open_one("a")).iter().find(|&&number| number >= 2), None);
+        assert_eq!(drain(&fixture.open_one("a")).iter().find(|&&number| number >= 2), None);
     }
-    let channels = rig.open(["a", "b"]);
+    let channels = fixture.open(["a", "b"]);
     assert_eq!((channels[0].stats().waiting, cursor(&channels)), (0, 2));
 }
 
 #[test]
 fn a_participant_that_left_does_not_count_as_lacking() {
-    let rig = Rig::new();
-    rig.crash_in_second_batch(["a", "b"], [true, false]);
-    let alone = rig.open(["a"]);
+    let fixture = Fixture::new();
+    fixture.crash_in_second_batch(["a", "b"], [true, false]);
+    let alone = fixture.open(["a"]);
     assert_eq!((drain(&alone[0]), cursor(&alone)), (vec![0, 1, 2, 3], 4));
 }
 
 #[test]
 fn a_participant_with_a_new_identity_does_not_count_as_lacking_and_gets_the_cursor() {
-    let rig = Rig::new();
-    rig.crash_in_second_batch(["a", "b"], [true, false]);
-    let disk = rig.0.disk.bystander();
+    let fixture = Fixture::new();
+    fixture.crash_in_second_batch(["a", "b"], [true, false]);
+    let disk = fixture.0.disk.bystander();
     disk.rename("/b".as_ref(), "/old".as_ref()).unwrap();
-    let channels = rig.open(["b", "a"]);
+    let channels = fixture.open(["b", "a"]);
     assert_eq!(cursor(&channels), 4);
     assert_eq!(channels.each_ref().map(drain), [vec![], vec![0, 1, 2, 3]]);
 }
 
 #[test]
 fn a_channel_that_joins_gets_the_whole_cursor_and_the_newest_wins() {
-    let rig = Rig::new();
-    let [a, b, c] = rig.open(["a", "b", "c"]);
+    let fixture = Fixture::new();
+    let [a, b, c] = fixture.open(["a", "b", "c"]);
     let commit = |channels: &[Channel], edits: &Edits| {
         let source = producer(channels);
         source.submit(Batch::new(), edits).unwrap().wait().unwrap();
@@ -220,16 +220,16 @@ fn a_channel_that_joins_gets_the_whole_cursor_and_the_newest_wins() {
     assert_eq!(newest.keys().collect::<Vec<_>>(), [&b"kept"[..], b"new"]);
 
     drop(producer(&[a.clone(), c.clone(), b.clone()]));
-    rig.cut_power();
+    fixture.cut_power();
     for name in ["a", "c"] {
-        assert_eq!(producer(&rig.open([name])).cursor().unwrap(), newest);
+        assert_eq!(producer(&fixture.open([name])).cursor().unwrap(), newest);
     }
 }
 
 #[test]
 fn a_source_that_moves_to_another_channel_takes_its_cursor_along() {
-    let rig = Rig::new();
-    let channels = rig.open(["a", "b"]);
+    let fixture = Fixture::new();
+    let channels = fixture.open(["a", "b"]);
     submit(&producer(&channels[..1]), 0..3).unwrap().wait().unwrap();
     drop(Producer::taking_over("source", &channels[1..], &channels[..1]).unwrap());
     assert_eq!(cursor(&channels[1..]), 3);
@@ -237,66 +237,66 @@ fn a_source_that_moves_to_another_channel_takes_its_cursor_along() {
 
 #[test]
 fn a_channel_that_returns_voids_what_the_others_still_lack() {
-    let rig = Rig::new();
-    rig.crash_in_second_batch(["a", "b", "c"], [false, false, true]);
+    let fixture = Fixture::new();
+    fixture.crash_in_second_batch(["a", "b", "c"], [false, false, true]);
     {
-        let channels = rig.open(["a", "b"]);
+        let channels = fixture.open(["a", "b"]);
         submit(&producer(&channels), 2..3).unwrap().wait().unwrap();
-        rig.cut_power();
+        fixture.cut_power();
     }
-    let channels = rig.open(["a", "b", "c"]);
+    let channels = fixture.open(["a", "b", "c"]);
     assert_eq!((drain(&channels[2]), cursor(&channels)), (vec![0, 1], 3));
 }
 
 #[test]
 fn a_channel_that_returns_too_late_to_tell_keeps_its_batch_and_counts_it() {
-    let rig = Rig::new();
-    rig.crash_in_second_batch(["a", "b"], [false, true]);
-    submit(&producer(&rig.open(["a"])), 2..3).unwrap().wait().unwrap();
-    let channels = rig.open(["a", "b"]);
+    let fixture = Fixture::new();
+    fixture.crash_in_second_batch(["a", "b"], [false, true]);
+    submit(&producer(&fixture.open(["a"])), 2..3).unwrap().wait().unwrap();
+    let channels = fixture.open(["a", "b"]);
     assert_eq!((drain(&channels[1]), cursor(&channels)), (vec![0, 1, 2, 3], 3));
     assert_eq!(channels.each_ref().map(|it| it.stats().possible_duplicates), [0, 2]);
 }
 
 #[test]
 fn batch_numbers_are_not_reused_while_a_channel_is_away_even_if_the_clock_stands_still() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     {
-        let channels = rig.open(["a", "b"]);
+        let channels = fixture.open(["a", "b"]);
         submit(&producer(&channels), 0..2).unwrap().wait().unwrap();
         submit(&producer(&channels), 2..5).unwrap();
         write(&channels[1]);
-        rig.cut_power();
+        fixture.cut_power();
     }
-    submit(&producer(&rig.open(["a"])), 2..3).unwrap().wait().unwrap();
-    let channels = rig.open(["a", "b"]);
+    submit(&producer(&fixture.open(["a"])), 2..3).unwrap().wait().unwrap();
+    let channels = fixture.open(["a", "b"]);
     assert_eq!(cursor(&channels), 3);
     assert_eq!(channels.each_ref().map(|it| it.stats().possible_duplicates), [0, 3]);
 }
 
 #[test]
 fn damage_does_not_count_as_lacking_and_excuses_no_later_batch() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     {
-        let channels = rig.open(["a", "b"]);
+        let channels = fixture.open(["a", "b"]);
         let source = producer(&channels);
         submit(&source, 0..2).unwrap().wait().unwrap();
         submit(&source, 2..4).unwrap().wait().unwrap();
         // A record after the batch shows that it is no torn tail.
-        rig.0.clock.advance(Duration::from_secs(1));
+        fixture.0.clock.advance(Duration::from_secs(1));
         write(&channels[1]);
-        rig.cut_power();
+        fixture.cut_power();
     }
-    rig.damage("b", 3);
+    fixture.damage("b", 3);
     {
-        let channels = rig.open(["b", "a"]);
+        let channels = fixture.open(["b", "a"]);
         assert_eq!(cursor(&channels), 4);
         assert_eq!(channels[0].stats().lost_events, 2);
         submit(&producer(&channels), 4..6).unwrap();
         write(&channels[1]);
-        rig.cut_power();
+        fixture.cut_power();
     }
-    let channels = rig.open(["b", "a"]);
+    let channels = fixture.open(["b", "a"]);
     assert_eq!(cursor(&channels), 4);
     assert_eq!(channels.each_ref().map(drain), [vec![0, 1], vec![0, 1, 2, 3]]);
 }
@@ -305,12 +305,12 @@ fn damage_does_not_count_as_lacking_and_excuses_no_later_batch() {
 fn one_failed_fsync_commits_the_batch_nowhere_until_recovery_has_decided() {
     let mut ends = Vec::new();
     for (seed, is_evicted) in (0..8).zip([true, false].into_iter().cycle()) {
-        let rig = Rig(Machine::new(seed));
-        let memory = rig.memory();
-        let channels = [memory.clone(), rig.open_one("a"), rig.open_one("b")];
+        let fixture = Fixture(Machine::new(seed));
+        let memory = fixture.memory();
+        let channels = [memory.clone(), fixture.open_one("a"), fixture.open_one("b")];
         let source = producer(&channels);
         submit(&source, 0..2).unwrap().wait().unwrap();
-        rig.0.disk.fault_next(Call::Sync, "/b/", Fault::Io);
+        fixture.0.disk.fault_next(Call::Sync, "/b/", Fault::Io);
         let ticket = submit(&source, 2..4).unwrap();
         write(&channels[1]);
         assert_eq!(ticket.wait().unwrap_err().kind(), ErrorKind::Closed);
@@ -321,9 +321,9 @@ fn one_failed_fsync_commits_the_batch_nowhere_until_recovery_has_decided() {
         channels[1..].iter().for_each(|channel| drop(channel.close()));
         drop(source);
         if is_evicted {
-            rig.0.disk.evict(true);
+            fixture.0.disk.evict(true);
         }
-        let channels = [memory, rig.open_one("a"), rig.open_one("b")];
+        let channels = [memory, fixture.open_one("a"), fixture.open_one("b")];
         reconcile(&channels).unwrap();
         let end = cursor(&channels);
         assert_eq!(
@@ -337,8 +337,8 @@ fn one_failed_fsync_commits_the_batch_nowhere_until_recovery_has_decided() {
 
 #[test]
 fn recovery_leaves_the_batches_of_a_running_source_alone() {
-    let rig = Rig::new();
-    let channels = [rig.memory(), rig.open_one("a")];
+    let fixture = Fixture::new();
+    let channels = [fixture.memory(), fixture.open_one("a")];
     let source = producer(&channels);
     submit(&source, 0..2).unwrap();
     reconcile(&channels[..1]).unwrap();

@@ -8,7 +8,7 @@ use crate::engine::channel::change::ChannelId;
 use crate::engine::channel::state::State;
 use crate::engine::disk::{Access, Disk, DiskError, OrAbsent};
 use crate::engine::host::Host;
-use crate::engine::wal::{self, Lock, Mark, OpenError, Unreadable};
+use crate::engine::wal::{self, FrameId, Lock, OpenError, Unreadable};
 
 const MAGIC: &[u8; 8] = b"flumersC";
 const FILE: &str = "flumers.checkpoint";
@@ -18,7 +18,7 @@ const SIZE_LIMIT: u64 = 256 << 20;
 pub(super) struct Checkpoint {
     pub channel: ChannelId,
     /// The last frame that `state` includes.
-    pub mark: Mark,
+    pub frame_id: FrameId,
     pub state: State,
 }
 
@@ -40,7 +40,7 @@ impl Stored {
             Ok(None) => Stored::Absent,
             Err(error) => Stored::Unusable(error.to_string()),
             Ok(Some(bytes)) => match wal::unwrap::<Box<Checkpoint>>(MAGIC, &bytes) {
-                Ok((checkpoint, _)) if !checkpoint.mark.is_plausible() => {
+                Ok((checkpoint, _)) if !checkpoint.frame_id.is_plausible() => {
                     Stored::Unusable("its numbers are out of range".into())
                 }
                 Ok((checkpoint, _)) => Stored::Sound(checkpoint),

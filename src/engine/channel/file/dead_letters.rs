@@ -91,7 +91,7 @@ fn list_named(
     Ok(files)
 }
 
-pub(super) struct Shelf {
+pub(super) struct DeadLetterStore {
     host: Host,
     data_dir: PathBuf,
     capacity: u64,
@@ -100,9 +100,13 @@ pub(super) struct Shelf {
     used: u64,
 }
 
-impl Shelf {
-    pub fn open(host: &Host, config: &FileConfig, state: &State) -> Result<Shelf, DiskError> {
-        let mut shelf = Shelf {
+impl DeadLetterStore {
+    pub fn open(
+        host: &Host,
+        config: &FileConfig,
+        state: &State,
+    ) -> Result<DeadLetterStore, DiskError> {
+        let mut letter_store = DeadLetterStore {
             host: host.clone(),
             data_dir: config.data_dirs[0].clone(),
             capacity: config.dead_letter_capacity,
@@ -115,13 +119,13 @@ impl Shelf {
         for (number, path) in list(&*host.disk, &config.data_dirs)? {
             if state.dead.contains(number) {
                 let len = host.disk.stat(&path).doing("inspect", &path)?.len;
-                shelf.note(number, path, len);
+                letter_store.note(number, path, len);
             } else if state.waiting.contains(number) || state.history.damaged_ranges == 0 {
                 // After damage, a file that the log does not mention may be an event's only copy.
                 host.disk.remove(&path).doing("remove", &path)?;
             }
         }
-        Ok(shelf)
+        Ok(letter_store)
     }
 
     /// Writing a letter again only replaces it. An empty store takes any number at once, or a take

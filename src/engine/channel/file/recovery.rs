@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::checkpoint::{self, Stored};
 use super::config::{FileConfig, OnCorruption};
-use super::dead_letters::Shelf;
+use super::dead_letters::DeadLetterStore;
 use super::fault::{Fault, FaultKind};
 use super::quarantine;
 use super::reader::Reader;
@@ -201,7 +201,7 @@ pub(super) fn recover(
         &snapshot,
     )?;
     folders.note_started()?;
-    let shelf = Shelf::open(host, config, &state)?;
+    let letter_store = DeadLetterStore::open(host, config, &state)?;
     let reader = Reader::new(host.disk.clone(), secret, log.catalog().clone());
     let (id, shared) = (ChannelId(identity.log), Shared::new(state));
     let mut writer = Writer::new(host, config, id, shared.clone(), log);
@@ -219,7 +219,7 @@ pub(super) fn recover(
         has_room: writer.has_room.into(),
         writing: Mutex::new(Some(Writing { writer, _locks: (folders, checkpoint_lock) })),
         reader: Mutex::new(Some(reader)),
-        shelf: Mutex::new(Some(shelf)),
+        letter_store: Mutex::new(Some(letter_store)),
     };
     Channel::start(Core::new(host, name, id, config.limits(), shared, Box::new(store)))
 }

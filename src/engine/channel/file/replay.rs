@@ -82,7 +82,7 @@ pub(super) fn replay(
 
 fn without_segments(checkpoint: Option<&Checkpoint>) -> Replayed {
     let first = Position { offset: 0, sequence: 1, entry: 0 };
-    let next = checkpoint.map_or(first, |checkpoint| skipped(checkpoint.mark.next));
+    let next = checkpoint.map_or(first, |checkpoint| skipped(checkpoint.frame_id.next));
     Replayed {
         state: State::default(),
         tail: None,
@@ -115,13 +115,13 @@ struct Start {
 fn newest_snapshot(log: &Log<'_>, checkpoint: Option<&Checkpoint>) -> Result<Start, DiskError> {
     for (at, segment) in log.catalog.segments.iter().enumerate().rev() {
         let mut scanner = log.scanner(at, log.window(at)?);
-        if let Some(Checkpoint { mark, state, .. }) = checkpoint
-            && mark.segment == segment.number
-            && let Some(header) = scanner.header_at(mark.offset)?
-            && (header.next(mark.offset), header.payload_checksum)
-                == (mark.next, mark.payload_checksum)
+        if let Some(Checkpoint { frame_id, state, .. }) = checkpoint
+            && frame_id.segment == segment.number
+            && let Some(header) = scanner.header_at(frame_id.offset)?
+            && (header.next(frame_id.offset), header.payload_checksum)
+                == (frame_id.next, frame_id.payload_checksum)
         {
-            let position = Some(mark.next);
+            let position = Some(frame_id.next);
             return Ok(Start { state: state.clone(), segment: at, position, is_checkpoint: true });
         }
         if let Some(frame) = scanner.next()?
@@ -193,7 +193,8 @@ impl Replay {
         scanner: &mut Scanner,
         checkpoint: Option<&Checkpoint>,
     ) -> Result<(Tail, Position), DiskError> {
-        let checkpointed = checkpoint.map(|checkpoint| checkpoint.mark.next).unwrap_or_default();
+        let checkpointed =
+            checkpoint.map(|checkpoint| checkpoint.frame_id.next).unwrap_or_default();
         let mut end = scanner.position();
         let mut held = VecDeque::new();
         let mut successor = None;
@@ -242,7 +243,8 @@ impl Replay {
                 entry: checkpointed.entry.max(last_seen).max(end.entry),
             };
             let mut fault = ending(segment, Gap::between(end, known));
-            if successor.is_some() || checkpoint.is_some_and(|it| it.mark.segment > segment.number)
+            if successor.is_some()
+                || checkpoint.is_some_and(|it| it.frame_id.segment > segment.number)
             {
                 fault.kind = FaultKind::MissingNewest;
             }

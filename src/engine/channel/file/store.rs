@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::config::{FileConfig, OnCorruption};
-use super::dead_letters::Shelf;
+use super::dead_letters::DeadLetterStore;
 use super::fault::Fault;
 use super::quarantine;
 use super::reader::Reader;
@@ -32,7 +32,7 @@ pub(super) struct FileStore {
     /// These three are `None` once the channel is closed.
     pub writing: Mutex<Option<Writing>>,
     pub reader: Mutex<Option<Reader>>,
-    pub shelf: Mutex<Option<Shelf>>,
+    pub letter_store: Mutex<Option<DeadLetterStore>>,
     pub has_room: AtomicBool,
 }
 
@@ -139,19 +139,19 @@ impl Store for FileStore {
     }
 
     fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error> {
-        let mut shelf = self.shelf.lock();
-        let shelf = shelf.as_mut().ok_or_else(|| self.closed())?;
-        shelf.keep(sink, letters).map_err(|error| error.of_channel(&self.config.name))
+        let mut letter_store = self.letter_store.lock();
+        let letter_store = letter_store.as_mut().ok_or_else(|| self.closed())?;
+        letter_store.keep(sink, letters).map_err(|error| error.of_channel(&self.config.name))
     }
 
     fn discard_dead(&self, numbers: &Ranges) -> Result<(), Error> {
-        Ok(self.shelf.lock().as_mut().ok_or_else(|| self.closed())?.discard(numbers)?)
+        Ok(self.letter_store.lock().as_mut().ok_or_else(|| self.closed())?.discard(numbers)?)
     }
 
     fn close(&self, sound: bool) -> Result<(), Error> {
         // These go first, since they may write to folders that are about to be unlocked.
         *self.reader.lock() = None;
-        *self.shelf.lock() = None;
+        *self.letter_store.lock() = None;
         match self.writing.lock().take() {
             Some(mut writing) if sound => Ok(writing.writer.finish()?),
             _ => Ok(()),

@@ -12,7 +12,7 @@ use crate::engine::channel::ranges::Ranges;
 use crate::engine::channel::state::{State, acknowledged_by};
 use crate::engine::disk::DiskError;
 use crate::engine::host::{Host, Throttle};
-use crate::engine::wal::{self, Appender, Mark};
+use crate::engine::wal::{self, Appender, FrameId};
 
 /// How long a group stays the last before an empty record vouches for it, and how often space is
 /// reclaimed and measured.
@@ -42,7 +42,7 @@ pub(super) struct Writer {
     pub reclaimed: bool,
     housekeeping_due: Duration,
     checkpoint_due: Duration,
-    checkpointed: Option<Mark>,
+    checkpointed: Option<FrameId>,
     checkpoint_warnings: Throttle,
 }
 
@@ -159,16 +159,16 @@ impl Writer {
     fn publish(&mut self, group: Vec<(Commit, u64)>) {
         self.unvouched_since = (!group.is_empty()).then(|| self.host.clock.uptime());
         self.unvouched_removals = Ranges::default();
-        let mut ballots = Vec::new();
+        let mut barriers = Vec::new();
         self.shared.clone().update(|queue| {
             for (commit, first) in group {
                 self.unvouched_removals.extend(queue.leaving(&commit.changes).iter());
-                ballots.extend(queue.apply(commit, first));
+                barriers.extend(queue.apply(commit, first));
             }
             queue.cache.shrink_to(CACHE_SIZE.min(self.config.max_file_size / 4) as usize);
             queue.used_bytes = self.used_bytes(&queue.state);
         });
-        ballots.iter().for_each(|ballot| ballot.vote());
+        barriers.iter().for_each(|barrier| barrier.arrive());
     }
 
     /// Commits an empty record, which shows that the group before it was synced.
@@ -274,17 +274,17 @@ impl Writer {
     /// Writes a checkpoint if the log has moved, and says whether it had. A failure costs only time
     /// at the next start, so it does not stop the channel.
     pub fn checkpoint(&mut self) -> bool {
-        let (now, mark) = (self.host.clock.uptime(), self.log.durable());
+        let (now, frame_id) = (self.host.clock.uptime(), self.log.durable());
         self.checkpoint_due = now.saturating_add(self.config.checkpoint_interval);
         let Some(dir) =
-            self.config.checkpoint_dir.as_ref().filter(|_| self.checkpointed != Some(mark))
+            self.config.checkpoint_dir.as_ref().filter(|_| self.checkpointed != Some(frame_id))
         else {
             return false;
         };
-        match (Checkpoint { channel: self.id, mark, state: self.state() })
+        match (Checkpoint { channel: self.id, frame_id, state: self.state() })
             .write(&*self.host.disk, dir)
         {
-            Ok(()) => self.checkpointed = Some(mark),
+            Ok(()) => self.checkpointed = Some(frame_id),
             Err(error) => {
                 self.checkpoint_due = self.checkpoint_due.max(now + HOUSEKEEPING_INTERVAL);
                 self.shared.queue.lock().counts.checkpoint_failures += 1;

@@ -12,7 +12,7 @@ pub(super) const SECTOR: usize = 512;
 /// The unit of space.
 pub(super) const PAGE: usize = 4096;
 /// Past this many unsynced changes the oldest are written back, as a kernel would, to bound memory.
-const MOST_UNSYNCED: usize = 8192;
+const MAX_UNSYNCED: usize = 8192;
 
 type Page = Arc<[u8; PAGE]>;
 
@@ -150,8 +150,8 @@ impl Content {
         self.run = start..offset + done as u64;
         let whole = start.div_ceil(SECTOR as u64)..self.run.end / SECTOR as u64;
         self.unreadable.retain(|sector| !whole.contains(sector));
-        if self.unsynced.len() > MOST_UNSYNCED {
-            self.unsynced.drain(..MOST_UNSYNCED / 2).for_each(|change| self.medium.apply(&change));
+        if self.unsynced.len() > MAX_UNSYNCED {
+            self.unsynced.drain(..MAX_UNSYNCED / 2).for_each(|change| self.medium.apply(&change));
         }
         done
     }

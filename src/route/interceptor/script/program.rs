@@ -9,8 +9,8 @@ use super::limits::{self, Limits};
 use super::{library, numbers, values};
 use crate::engine::event::Event;
 use crate::route::interceptor::custom::{Interceptor, Verdict};
-use crate::route::interceptor::trouble::confide;
-use crate::route::interceptor::{MAX_REASON_BYTES, Trouble};
+use crate::route::interceptor::error::redact;
+use crate::route::interceptor::{InterceptError, MAX_REASON_BYTES};
 
 pub(super) struct Program {
     /// What messages call it.
@@ -57,7 +57,7 @@ impl Program {
         Ok(Program { may_reject: text.contains("reject"), name, engine, ast, settings, limits })
     }
 
-    fn explain(&self, error: &EvalAltResult) -> Trouble {
+    fn explain(&self, error: &EvalAltResult) -> InterceptError {
         let error = error.unwrap_inner();
         let position = error.position();
         let limit = self.limits.explain(error);
@@ -70,7 +70,7 @@ impl Program {
         let text = text.split_once(" '").filter(|_| is_quoting).map_or(text, |(start, _)| start);
         // A script may throw the event itself.
         let text = &text[..text.floor_char_boundary(MAX_REASON_BYTES)];
-        confide(public, located(&self.name, position, text.replace(char::is_control, " ")))
+        redact(public, located(&self.name, position, text.replace(char::is_control, " ")))
     }
 }
 
@@ -79,7 +79,7 @@ impl Interceptor for Program {
         self.may_reject
     }
 
-    fn intercept(&self, event: &mut Event) -> Result<Verdict, Trouble> {
+    fn intercept(&self, event: &mut Event) -> Result<Verdict, InterceptError> {
         let mut scope = scope_for(event, &self.settings);
         ORDERS.take();
         numbers::begin();

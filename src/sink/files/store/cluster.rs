@@ -8,7 +8,7 @@ use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
 
 use super::cluster_security::{AUTHENTICATION, Demands, Vetting, uses_kerberos};
 use super::remote::Remote;
-use super::{Result, Store, Trouble, Verdict, Writer, folder_of};
+use super::{Result, Store, StoreError, Verdict, Writer, folder_of};
 use crate::hostname;
 use crate::sink::files::access::Access;
 
@@ -40,7 +40,7 @@ struct OpenFile {
 impl Cluster {
     pub fn new(url: &str, access: &Access) -> Result<Cluster> {
         let unusable = |cause: String| {
-            Trouble::new(Verdict::Refused, format_args!("cannot use {url}: {cause}"))
+            StoreError::new(Verdict::Refused, format_args!("cannot use {url}: {cause}"))
         };
         let remote = Arc::new(Remote::new(url.to_owned(), access)?);
         let demands = Demands::of(access).map_err(unusable)?;
@@ -106,7 +106,7 @@ impl Store for Cluster {
         }
         if !self.call("recover", path, self.client.recover_lease(path))? {
             let cause = "its DataNodes have yet to agree on its length";
-            return Err(self.remote.trouble(Verdict::Recovering, "recover", path, cause));
+            return Err(self.remote.error(Verdict::Recovering, "recover", path, cause));
         }
         self.len_of(path)
     }

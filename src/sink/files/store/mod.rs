@@ -32,7 +32,7 @@ pub(super) use remote::Remote;
 #[cfg(feature = "s3")]
 pub(super) use s3_settings::check as check_s3_settings;
 
-pub(super) type Result<T> = std::result::Result<T, Trouble>;
+pub(super) type Result<T> = std::result::Result<T, StoreError>;
 
 /// Paths have `/` between their parts. No call waits longer than `hdfs.callTimeout` for an answer.
 pub(super) trait Store: Send + Sync {
@@ -108,7 +108,7 @@ pub(super) trait Writer: Send {
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(super) struct Trouble {
+pub(super) struct StoreError {
     pub verdict: Verdict,
     message: String,
 }
@@ -125,14 +125,14 @@ pub(super) enum Verdict {
     Unclear,
 }
 
-impl Trouble {
-    pub fn new(verdict: Verdict, message: impl Display) -> Trouble {
-        Trouble { verdict, message: message.to_string() }
+impl StoreError {
+    pub fn new(verdict: Verdict, message: impl Display) -> StoreError {
+        StoreError { verdict, message: message.to_string() }
     }
 }
 
-impl From<DiskError> for Trouble {
-    fn from(error: DiskError) -> Trouble {
+impl From<DiskError> for StoreError {
+    fn from(error: DiskError) -> StoreError {
         let verdict = match error.kind() {
             ErrorKind::AlreadyExists => Verdict::Taken,
             ErrorKind::PermissionDenied
@@ -140,7 +140,7 @@ impl From<DiskError> for Trouble {
             | ErrorKind::NotADirectory => Verdict::Refused,
             _ => Verdict::Unclear,
         };
-        Trouble::new(verdict, error)
+        StoreError::new(verdict, error)
     }
 }
 
@@ -158,7 +158,9 @@ pub(super) fn open(
         #[cfg(feature = "s3")]
         Place::Bucket(name) => Ok(Box::new(s3::Bucket::new(name, access, host, channel)?)),
         #[cfg(not(all(feature = "hdfs", feature = "s3")))]
-        place => Err(Trouble::new(Verdict::Refused, place.lack_of_feature().unwrap_or_default())),
+        place => {
+            Err(StoreError::new(Verdict::Refused, place.lack_of_feature().unwrap_or_default()))
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use super::{Result, Trouble, Verdict};
+use super::{Result, StoreError, Verdict};
 use crate::rpc::{Caller, Unanswered};
 use crate::sink::files::access::Access;
 
@@ -23,7 +23,7 @@ impl Remote {
         #[allow(deprecated, reason = "the alternative, which adds post-quantum keys, needs aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let caller = Caller::with_threads(2, &access.wake);
-        let caller = caller.map_err(|error| Trouble::new(Verdict::Unclear, error))?;
+        let caller = caller.map_err(|error| StoreError::new(Verdict::Unclear, error))?;
         Ok(Remote { caller, root, timeout: access.timeout })
     }
 
@@ -42,21 +42,21 @@ impl Remote {
         let answer = self.caller.call(("hdfs.callTimeout", self.timeout), call);
         let answer = answer.map_err(|why: Unanswered| (Verdict::Unclear, why.to_string()));
         let answer = answer.and_then(|answer| answer.map_err(judge));
-        answer.map_err(|(verdict, cause)| self.trouble(verdict, action, path, cause))
+        answer.map_err(|(verdict, cause)| self.error(verdict, action, path, cause))
     }
 
-    pub fn trouble(
+    pub fn error(
         &self,
         verdict: Verdict,
         action: &str,
         path: &str,
         cause: impl Display,
-    ) -> Trouble {
+    ) -> StoreError {
         let place = format!("{}/{}", self.root, path.trim_start_matches('/'));
         // Java's exceptions come with their stack traces.
         let cause = cause.to_string();
         let lines = cause.lines().take_while(|line| !line.starts_with('\t'));
         let cause = Vec::from_iter(lines).join(" ").replace(char::is_control, " ");
-        Trouble::new(verdict, format_args!("cannot {action} {place:?}: {cause}"))
+        StoreError::new(verdict, format_args!("cannot {action} {place:?}: {cause}"))
     }
 }

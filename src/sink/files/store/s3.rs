@@ -17,7 +17,7 @@ use object_store::{
 use super::local::Local;
 use super::remote::Remote;
 use super::s3_settings::{self, Clients};
-use super::{Result, Store, Trouble, Verdict, Writer};
+use super::{Result, Store, StoreError, Verdict, Writer};
 use crate::engine::channel::Channel;
 use crate::engine::disk::{self, Disk, OrAbsent};
 use crate::engine::host::Host;
@@ -45,8 +45,9 @@ impl Bucket {
     ) -> Result<Bucket> {
         let root = format!("s3a://{name}");
         let remote = Remote::new(root.clone(), access)?;
-        let clients = s3_settings::clients(name, access)
-            .map_err(|why| Trouble::new(Verdict::Refused, format!("cannot use {root}: {why}")))?;
+        let clients = s3_settings::clients(name, access).map_err(|why| {
+            StoreError::new(Verdict::Refused, format!("cannot use {root}: {why}"))
+        })?;
         // Acknowledged events are only here until they are uploaded, so they share the log's fate.
         let spool_dir = match channel.and_then(Channel::home) {
             Some(home) => home.join("spool"),
@@ -93,7 +94,7 @@ impl Bucket {
         let spooled = self.spooled(from);
         let Some(len) = self.spool.len_of(&spooled)? else {
             let cause = format_args!("its spool file {spooled:?} is gone");
-            return Err(self.remote.trouble(Verdict::Unclear, "upload", to, cause));
+            return Err(self.remote.error(Verdict::Unclear, "upload", to, cause));
         };
         let attributes = Attributes::from_iter([(OWNER, last_part(from).to_owned())]);
         if len <= PART_LEN {
@@ -133,7 +134,7 @@ impl Bucket {
             let id = id.to_owned();
             let abort = async |key: &Key| self.clients.other.abort_multipart(key, &id).await;
             match self.call("abort the upload of", to, abort) {
-                Err(trouble) if trouble.verdict == Verdict::Unclear => return Err(trouble),
+                Err(error) if error.verdict == Verdict::Unclear => return Err(error),
                 // It was completed after all, or aborting is not allowed.
                 Ok(()) | Err(_) => {}
             }
@@ -178,7 +179,7 @@ impl Store for Bucket {
                 self.abort_upload(from)?;
                 let Some(object) = self.head(to)? else {
                     // An earlier attempt is still under way, and may yet succeed.
-                    return Err(Trouble::new(Verdict::Unclear, taken));
+                    return Err(StoreError::new(Verdict::Unclear, taken));
                 };
                 if object.attributes.get(&OWNER).map(AsRef::as_ref) != Some(last_part(from)) {
                     return Err(taken);

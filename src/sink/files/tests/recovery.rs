@@ -3,122 +3,126 @@
 use super::*;
 use crate::engine::disk::sim::{Call, Fault, Survival};
 
-/// A rig whose sink was killed with two files open, one of which has more than was acknowledged.
-fn crashed() -> Rig {
-    let mut rig = rig("path = file:/out/%{k}");
-    rig.put(keyed("a1 b1 a2"));
-    rig.run();
-    rig.kill();
-    rig.tear(&format!("/out/a/f.{START}.tmp"), "tor");
-    rig
+/// A fixture whose sink was killed with two files open, one of which has more than was acknowledged.
+fn crashed() -> Fixture {
+    let mut fixture = fixture("path = file:/out/%{k}");
+    fixture.put(keyed("a1 b1 a2"));
+    fixture.run();
+    fixture.kill();
+    fixture.tear(&format!("/out/a/f.{START}.tmp"), "tor");
+    fixture
 }
 
 #[test]
 fn a_removed_sinks_files_are_cut_and_finished() {
-    let mut rig = crashed();
-    rig.finish_removed();
-    assert_eq!(rig.listing(), ["a/f.T00000: a1 a2", "b/f.T00001: b1"]);
-    assert!(rig.channel().sinks().is_empty());
+    let mut fixture = crashed();
+    fixture.finish_removed();
+    assert_eq!(fixture.listing(), ["a/f.T00000: a1 a2", "b/f.T00001: b1"]);
+    assert!(fixture.channel().sinks().is_empty());
 }
 
 #[test]
 fn files_are_finished_after_the_path_and_format_have_changed() {
-    let mut rig = crashed();
-    rig.start = super::rig("path = file:/out/new; fileSuffix = .log").start;
-    rig.put_words("c");
-    rig.run();
-    assert_eq!(rig.listing(), ["a/f.T00000: a1 a2", "b/f.T00001: b1", "new/f.T00002.log.tmp: c"]);
+    let mut fixture = crashed();
+    fixture.start = super::fixture("path = file:/out/new; fileSuffix = .log").start;
+    fixture.put_words("c");
+    fixture.run();
+    assert_eq!(
+        fixture.listing(),
+        ["a/f.T00000: a1 a2", "b/f.T00001: b1", "new/f.T00002.log.tmp: c"]
+    );
 }
 
 #[test]
 fn another_file_under_the_in_use_name_is_left_alone() {
-    let mut rig = crashed();
+    let mut fixture = crashed();
     let path = format!("/out/a/f.{START}.tmp");
-    rig.machine.disk.bystander().remove(path.as_ref()).unwrap();
-    rig.append(&path, "somebody else's");
-    rig.put(keyed("c1"));
-    rig.run();
-    assert_eq!(rig.listing()[..2], ["a/f.T00000.tmp: somebody else's", "b/f.T00001: b1"]);
-    assert_eq!(rig.channel().stats().possible_duplicates, 1);
+    fixture.machine.disk.bystander().remove(path.as_ref()).unwrap();
+    fixture.append(&path, "somebody else's");
+    fixture.put(keyed("c1"));
+    fixture.run();
+    assert_eq!(fixture.listing()[..2], ["a/f.T00000.tmp: somebody else's", "b/f.T00001: b1"]);
+    assert_eq!(fixture.channel().stats().possible_duplicates, 1);
 }
 
 #[test]
 fn an_unwritable_bucket_repeats_nothing_and_retries_make_no_files() {
-    let mut rig = rig("path = file:/out/%{k}/x");
-    rig.append("/out/b", "in the way");
-    rig.put(keyed("a1"));
-    rig.run();
-    rig.put(keyed("a2 c1 b1 a3"));
+    let mut fixture = fixture("path = file:/out/%{k}/x");
+    fixture.append("/out/b", "in the way");
+    fixture.put(keyed("a1"));
+    fixture.run();
+    fixture.put(keyed("a2 c1 b1 a3"));
     for _ in 0..5 {
-        assert!(rig.try_run().unwrap_err().to_string().contains("/out/b"));
+        assert!(fixture.try_run().unwrap_err().to_string().contains("/out/b"));
     }
-    rig.machine.disk.bystander().remove("/out/b".as_ref()).unwrap();
-    rig.run();
-    rig.stop();
-    let texts = rig.listing().into_iter().map(|it| it.split_once(": ").unwrap().1.to_owned());
+    fixture.machine.disk.bystander().remove("/out/b".as_ref()).unwrap();
+    fixture.run();
+    fixture.stop();
+    let texts = fixture.listing().into_iter().map(|it| it.split_once(": ").unwrap().1.to_owned());
     assert_eq!(Vec::from_iter(texts), ["a1", "a2 a3", "b1", "c1"]);
 }
 
 #[test]
 fn a_failed_sync_of_one_bucket_repeats_nothing_in_another() {
-    let mut rig = rig("path = file:/out/%{k}");
-    rig.put(keyed("a1 b1"));
-    rig.run();
-    rig.put(keyed("a2 b2"));
-    rig.machine.disk.fault_next(Call::Sync, "/out/b", Fault::Io);
-    rig.try_run().unwrap_err();
-    rig.run();
+    let mut fixture = fixture("path = file:/out/%{k}");
+    fixture.put(keyed("a1 b1"));
+    fixture.run();
+    fixture.put(keyed("a2 b2"));
+    fixture.machine.disk.fault_next(Call::Sync, "/out/b", Fault::Io);
+    fixture.try_run().unwrap_err();
+    fixture.run();
     let expected = ["a/f.T00000: a1", "a/f.T00002.tmp: a2", "b/f.T00001: b1", "b/f.T00003.tmp: b2"];
-    assert_eq!(rig.listing(), expected);
+    assert_eq!(fixture.listing(), expected);
 }
 
 #[test]
 fn a_file_that_cannot_be_finished_holds_up_nothing() {
-    let mut rig = crashed();
-    let disk = rig.machine.disk.bystander();
+    let mut fixture = crashed();
+    let disk = fixture.machine.disk.bystander();
     disk.rename("/out/b".as_ref(), "/out/away".as_ref()).unwrap();
-    rig.append("/out/b", "in the way");
-    rig.put(keyed("c1"));
-    rig.run();
-    assert!(rig.listing().contains(&"c/f.T00002.tmp: c1".into()));
+    fixture.append("/out/b", "in the way");
+    fixture.put(keyed("c1"));
+    fixture.run();
+    assert!(fixture.listing().contains(&"c/f.T00002.tmp: c1".into()));
     disk.remove("/out/b".as_ref()).unwrap();
     disk.rename("/out/away".as_ref(), "/out/b".as_ref()).unwrap();
-    rig.pass(1);
-    assert_eq!(rig.listing(), ["a/f.T00000: a1 a2", "b/f.T00001: b1", "c/f.T00002.tmp: c1"]);
+    fixture.pass(1);
+    assert_eq!(fixture.listing(), ["a/f.T00000: a1 a2", "b/f.T00001: b1", "c/f.T00002.tmp: c1"]);
 }
 
 #[test]
 fn acknowledged_events_survive_a_power_cut_in_a_decodable_file() {
-    let mut rig = rig("path = file:/out/deep/er; fileType = CompressedStream; codeC = gzip");
+    let mut fixture =
+        fixture("path = file:/out/deep/er; fileType = CompressedStream; codeC = gzip");
     for words in ["a b", "c"] {
-        rig.put_words(words);
-        rig.run();
+        fixture.put_words(words);
+        fixture.run();
     }
-    rig.kill();
-    rig.machine.disk.cut_power(Survival::Nothing);
-    rig.run();
-    let stored = &rig.files()[&format!("deep/er/f.{START}.gz")];
+    fixture.kill();
+    fixture.machine.disk.cut_power(Survival::Nothing);
+    fixture.run();
+    let stored = &fixture.files()[&format!("deep/er/f.{START}.gz")];
     let text = std::io::read_to_string(flate2::bufread::MultiGzDecoder::new(&stored[..]));
-    assert_eq!((text.unwrap(), rig.files().len()), ("a\nb\nc\n".into(), 1));
+    assert_eq!((text.unwrap(), fixture.files().len()), ("a\nb\nc\n".into(), 1));
 }
 
 #[test]
 fn events_of_no_bytes_leave_no_open_file_behind() {
-    let mut rig = rig("filePrefix = f\nserializer.appendNewline = false");
-    rig.put([Event::new("")]);
-    rig.run();
-    rig.kill();
-    rig.run();
-    assert_eq!((rig.listing(), rig.channel().stats().waiting), (vec![], 0));
+    let mut fixture = fixture("filePrefix = f\nserializer.appendNewline = false");
+    fixture.put([Event::new("")]);
+    fixture.run();
+    fixture.kill();
+    fixture.run();
+    assert_eq!((fixture.listing(), fixture.channel().stats().waiting), (vec![], 0));
 }
 
 #[test]
 fn the_stored_bytes_are_those_of_the_manual() {
-    let mut rig = rig("path = file:/o; proxyUser = u");
-    rig.put_words("a");
-    rig.run();
-    rig.kill();
-    let state = rig.channel().consumer("k1").unwrap().state().unwrap();
+    let mut fixture = fixture("path = file:/o; proxyUser = u");
+    fixture.put_words("a");
+    fixture.run();
+    fixture.kill();
+    let state = fixture.channel().consumer("k1").unwrap().state().unwrap();
     let [(extent_key, extent), (file_key, file), (_, number)] = Vec::from_iter(&state)[..] else {
         panic!("{state:?}");
     };

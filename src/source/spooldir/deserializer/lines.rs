@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use super::{Deserializer, Fault, Input, Record};
-use crate::format::text::{Cutter, Format, Marks, NotText, Start};
+use crate::format::text::{ControlChars, Cutter, Format, NotText, Start};
 
 /// Flume's `maxLineLength`, and that of flumers 0.1.
 const OLD_MAX_LENGTH: usize = 2048;
@@ -28,7 +28,7 @@ impl Lines {
         }
         // A position that was found in another character set may lie inside a unit.
         let first = input.offset().next_multiple_of(if start.is_utf16() { 2 } else { 1 });
-        input.skip_to(first.max(start.mark_len as u64))?;
+        input.skip_to(first.max(start.bom_len as u64))?;
         Ok(Lines {
             cutter: Cutter::new(format, start, max_event_size),
             successor: None,
@@ -43,8 +43,13 @@ impl Lines {
         input: &mut Input,
     ) -> Result<Lines, Fault> {
         let max_length = format.max_length.or(Some(OLD_MAX_LENGTH));
-        let marks = if format.marks == Marks::Keep { Marks::Keep } else { Marks::DropLastReturn };
-        let old = Lines::new(Format { max_length, marks, ..format }, max_event_size, input)?;
+        let control_chars = if format.control_chars == ControlChars::Keep {
+            ControlChars::Keep
+        } else {
+            ControlChars::DropLastReturn
+        };
+        let old =
+            Lines::new(Format { max_length, control_chars, ..format }, max_event_size, input)?;
         Ok(Lines { successor: Some(Lines::new(format, max_event_size, input)?.cutter), ..old })
     }
 }

@@ -10,22 +10,22 @@ use crate::format::transcode::encode;
 use crate::testing::seeded;
 
 pub(super) fn events_of(settings: &str, file: &[u8]) -> Vec<Event> {
-    let mut rig = Rig::new(settings);
-    rig.write("a", file);
-    rig.work();
-    assert_eq!(rig.names(""), ["a.COMPLETED"]);
-    let events = rig.take_events();
+    let mut fixture = Fixture::new(settings);
+    fixture.write("a", file);
+    fixture.work();
+    assert_eq!(fixture.names(""), ["a.COMPLETED"]);
+    let events = fixture.take_events();
     // The same events come from tiny reads, with a restart after every one.
     for read_size in [1, 3, 7] {
-        let mut rig = Rig::new(&format!("{settings}\nbatchSize = 1"));
-        rig.config.read_size = read_size;
-        rig.write("a", file);
+        let mut fixture = Fixture::new(&format!("{settings}\nbatchSize = 1"));
+        fixture.config.read_size = read_size;
+        fixture.write("a", file);
         for _ in &events {
-            rig.one_batch();
-            rig.source = None;
+            fixture.one_batch();
+            fixture.source = None;
         }
-        rig.work();
-        assert_eq!(rig.take_events(), events, "reads of {read_size}");
+        fixture.work();
+        assert_eq!(fixture.take_events(), events, "reads of {read_size}");
     }
     events
 }
@@ -51,9 +51,9 @@ fn padding_is_in_no_event_and_ends_a_line_that_a_crash_cut_short() {
 
 #[test]
 fn a_line_stays_whole_up_to_the_largest_event() {
-    let (mut rig, lines) = (Rig::new(""), ["a".repeat(2520), "é".repeat(200_000)]);
-    rig.write("a", lines.join("\r\n"));
-    assert_eq!((rig.run(), rig.count("LineSplitCount")), (lines.into(), 0));
+    let (mut fixture, lines) = (Fixture::new(""), ["a".repeat(2520), "é".repeat(200_000)]);
+    fixture.write("a", lines.join("\r\n"));
+    assert_eq!((fixture.run(), fixture.count("LineSplitCount")), (lines.into(), 0));
 }
 
 #[test]
@@ -70,11 +70,11 @@ fn a_long_line_is_split_and_counted() {
     check(settings, "中文中文中\nabc😀d".as_bytes(), &["中文中文", "中", "abc", "😀d"]);
     check(&format!("{settings}\nbufferMaxLineLength = 1"), "a😀".as_bytes(), &["a", "😀"]);
 
-    let mut rig = Rig::new("deserializer.maxLineLength = 100");
-    rig.durable.as_mut().unwrap().max_event_size = 5;
-    rig.write("a", "ééééé\n");
-    assert_eq!(rig.run(), ["éé", "éé", "é"]);
-    assert_eq!(rig.count("LineSplitCount"), 2);
+    let mut fixture = Fixture::new("deserializer.maxLineLength = 100");
+    fixture.durable.as_mut().unwrap().max_event_size = 5;
+    fixture.write("a", "ééééé\n");
+    assert_eq!(fixture.run(), ["éé", "éé", "é"]);
+    assert_eq!(fixture.count("LineSplitCount"), 2);
 }
 
 #[test]
@@ -99,18 +99,21 @@ fn a_byte_order_mark_is_no_text_and_says_the_charset() {
 #[test]
 fn a_stray_byte_stays_in_its_line_and_is_counted() {
     check("", b"caf\xE9\nnext\n", &[&b"caf\xE9"[..], b"next"]);
-    let mut rig = Rig::new("");
-    rig.write("a", b"caf\xE9 \xE0\n");
-    rig.work();
-    assert_eq!((rig.count("DecodeErrorCount"), rig.set_aside()), (2, 0));
+    let mut fixture = Fixture::new("");
+    fixture.write("a", b"caf\xE9 \xE0\n");
+    fixture.work();
+    assert_eq!((fixture.count("DecodeErrorCount"), fixture.set_aside()), (2, 0));
 }
 
 #[test]
 fn a_file_that_is_no_text_is_set_aside_unread() {
-    let mut rig = Rig::new("deletePolicy = immediate");
-    rig.write("a.zip", b"PK\x03\x04\x14\0\0\0\x08\0\x9B\xF1\n");
-    rig.write("b.log", b"o\0n\0e\0\n\0");
-    assert_eq!((rig.run_patiently().len(), rig.set_aside(), rig.names("").len()), (0, 2, 2));
+    let mut fixture = Fixture::new("deletePolicy = immediate");
+    fixture.write("a.zip", b"PK\x03\x04\x14\0\0\0\x08\0\x9B\xF1\n");
+    fixture.write("b.log", b"o\0n\0e\0\n\0");
+    assert_eq!(
+        (fixture.run_patiently().len(), fixture.set_aside(), fixture.names("").len()),
+        (0, 2, 2)
+    );
 }
 
 #[test]
@@ -121,32 +124,35 @@ fn undecodable_bytes_are_replaced_or_left_out() {
 
 #[test]
 fn an_undecodable_file_is_set_aside_and_resumes_once_it_or_the_policy_is_corrected() {
-    let mut rig = Rig::new("decodeErrorPolicy = FAIL");
-    rig.write("a", b"a1\na\xFF2\na3\n");
-    rig.write("b", b"b1\nb\xFF2\n");
-    rig.write("c", "c1\n");
-    assert_eq!(rig.run_patiently(), ["a1", "b1", "c1"]);
-    assert_eq!(rig.names(""), ["a", "b", "c.COMPLETED"]);
-    assert_eq!((rig.set_aside(), rig.metrics.read_failures.get()), (2, 2));
+    let mut fixture = Fixture::new("decodeErrorPolicy = FAIL");
+    fixture.write("a", b"a1\na\xFF2\na3\n");
+    fixture.write("b", b"b1\nb\xFF2\n");
+    fixture.write("c", "c1\n");
+    assert_eq!(fixture.run_patiently(), ["a1", "b1", "c1"]);
+    assert_eq!(fixture.names(""), ["a", "b", "c.COMPLETED"]);
+    assert_eq!((fixture.set_aside(), fixture.metrics.read_failures.get()), (2, 2));
 
-    rig.replace("a", "a1\na2\na3\n");
-    assert_eq!(rig.run_patiently(), ["a2", "a3"]);
-    assert_eq!(rig.set_aside(), 1);
-    rig.kill();
-    rig.config = Rig::config("decodeErrorPolicy = IGNORE");
-    assert_eq!(rig.run(), ["b2"]);
-    assert_eq!((rig.set_aside(), rig.cursors(), rig.count("DecodeErrorCount")), (0, 0, 1));
+    fixture.replace("a", "a1\na2\na3\n");
+    assert_eq!(fixture.run_patiently(), ["a2", "a3"]);
+    assert_eq!(fixture.set_aside(), 1);
+    fixture.kill();
+    fixture.config = Fixture::config("decodeErrorPolicy = IGNORE");
+    assert_eq!(fixture.run(), ["b2"]);
+    assert_eq!(
+        (fixture.set_aside(), fixture.cursors(), fixture.count("DecodeErrorCount")),
+        (0, 0, 1)
+    );
 }
 
 #[test]
 fn a_line_that_now_splits_differently_is_repeated_rather_than_lost() {
-    let mut rig = Rig::new("deserializer.maxLineLength = 2\nbatchSize = 2");
-    rig.write("a", "x\nabcdefgh\n");
-    rig.one_batch();
-    rig.kill();
-    rig.config = Rig::config("deserializer.maxLineLength = 5");
-    assert_eq!(rig.run(), ["x", "ab", "abcde", "fgh"]);
-    assert_eq!(rig.count("FileRestartCount"), 1);
+    let mut fixture = Fixture::new("deserializer.maxLineLength = 2\nbatchSize = 2");
+    fixture.write("a", "x\nabcdefgh\n");
+    fixture.one_batch();
+    fixture.kill();
+    fixture.config = Fixture::config("deserializer.maxLineLength = 5");
+    assert_eq!(fixture.run(), ["x", "ab", "abcde", "fgh"]);
+    assert_eq!(fixture.count("FileRestartCount"), 1);
 }
 
 #[test]
@@ -156,12 +162,12 @@ fn a_blob_is_a_whole_file_and_is_cut_only_on_request() {
     check(blob, b"", &[""]);
     check(&format!("{blob}\ndeserializer.maxBlobLength = 2"), b"abcde", &["ab", "cd", "e"]);
 
-    let mut rig = Rig::new(blob);
-    rig.durable.as_mut().unwrap().max_event_size = 4;
-    rig.write("a", "12345");
-    rig.write("b", "1234");
-    assert_eq!(rig.run(), ["1234"]);
-    assert_eq!(rig.names(""), ["a", "b.COMPLETED"]);
+    let mut fixture = Fixture::new(blob);
+    fixture.durable.as_mut().unwrap().max_event_size = 4;
+    fixture.write("a", "12345");
+    fixture.write("b", "1234");
+    assert_eq!(fixture.run(), ["1234"]);
+    assert_eq!(fixture.names(""), ["a", "b.COMPLETED"]);
 }
 
 pub(super) fn golden(name: &str) -> Vec<u8> {
@@ -194,17 +200,17 @@ fn avro_records_are_the_events_that_flume_gives() {
 
 #[test]
 fn a_cut_avro_file_is_set_aside_after_its_whole_blocks() {
-    let (file, mut rig) = (golden("visits-deflate.avro"), Rig::new("deserializer = AVRO"));
-    rig.write("a", &file[..file.len() - 5]);
-    rig.write("b", "no Avro at all");
-    rig.work();
-    assert_eq!(rig.take_events(), golden_events("visits-hash.jsonl")[..6]);
-    assert_eq!(rig.set_aside(), 2);
-    rig.replace("a", &file);
-    rig.work();
-    rig.pass(11);
-    rig.work();
-    assert_eq!(rig.take_events(), golden_events("visits-hash.jsonl")[6..]);
+    let (file, mut fixture) = (golden("visits-deflate.avro"), Fixture::new("deserializer = AVRO"));
+    fixture.write("a", &file[..file.len() - 5]);
+    fixture.write("b", "no Avro at all");
+    fixture.work();
+    assert_eq!(fixture.take_events(), golden_events("visits-hash.jsonl")[..6]);
+    assert_eq!(fixture.set_aside(), 2);
+    fixture.replace("a", &file);
+    fixture.work();
+    fixture.pass(11);
+    fixture.work();
+    assert_eq!(fixture.take_events(), golden_events("visits-hash.jsonl")[6..]);
 }
 
 proptest! {

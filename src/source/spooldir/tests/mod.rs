@@ -22,7 +22,7 @@ use crate::route::Outlet;
 
 const DIR: &str = "/spool";
 
-struct Rig {
+struct Fixture {
     machine: Machine,
     files: Arc<dyn Disk>,
     config: Config,
@@ -33,15 +33,23 @@ struct Rig {
     durable: Option<FileConfig>,
 }
 
-impl Rig {
-    fn new(settings: &str) -> Rig {
+impl Fixture {
+    fn new(settings: &str) -> Fixture {
         let machine = Machine::new(1);
         let files = machine.disk.bystander();
         files.create_dirs(DIR.as_ref(), Access::Shared).unwrap();
         let mut durable = FileConfig::new("/channel");
         durable.max_file_size = 1 << 20;
-        let (config, metrics) = (Rig::config(settings), Arc::default());
-        Rig { machine, files, config, metrics, source: None, channel: None, durable: Some(durable) }
+        let (config, metrics) = (Fixture::config(settings), Arc::default());
+        Fixture {
+            machine,
+            files,
+            config,
+            metrics,
+            source: None,
+            channel: None,
+            durable: Some(durable),
+        }
     }
 
     fn config(settings: &str) -> Config {

@@ -13,7 +13,7 @@ use super::*;
 use crate::config::Value;
 use crate::engine::event::{Batch, Event};
 use crate::format::charset::Charset;
-use crate::source::rig::{PATIENCE, Running, channel, golden_event, wait_until};
+use crate::source::fixture::{Running, TIMEOUT, channel, golden_event, wait_until};
 use crate::testing::golden_table;
 
 /// When the golden table was made.
@@ -26,7 +26,7 @@ fn parse(syntax: &Syntax, limit: usize, stream: impl AsRef<[u8]>) -> Vec<Event> 
     let mut push = |piece: &[u8], part| parser.push(piece, part, RECEIPT, &mut batch);
     let mut framer = Framer::new(limit, UTF_8);
     framer.split(stream.as_ref(), &mut push);
-    framer.settle(&mut push);
+    framer.flush(&mut push);
     batch.iter().map(|event| event.to_event()).collect()
 }
 
@@ -203,7 +203,7 @@ fn each_port_has_its_charset_and_its_header() {
     let settings =
         format!("host = 127.0.0.1\nports = {other} PORT\nportHeader = at\ncharset.port.PORT = GBK");
     let module = (multiport::KEYS, multiport::configure as _, multiport::start as _);
-    let source = Running::new(module, channel(9, PATIENCE), &settings);
+    let source = Running::new(module, channel(9, TIMEOUT), &settings);
     let (message, mut stream) = (b"<13>1 - h \xca\xc0\n", source.connect());
     message.iter().for_each(|byte| stream.write_all(&[*byte]).unwrap());
     let event = awaited(&source, 1).remove(0);

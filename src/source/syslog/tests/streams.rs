@@ -25,7 +25,7 @@ fn records_end_at_nul_and_keep_their_newlines_wherever_reads_end() {
                 found.push(String::from_utf8(piece.into()).unwrap());
             };
             stream.as_bytes().chunks(size).for_each(|read| framer.split(read, &mut push));
-            framer.settle(&mut push);
+            framer.flush(&mut push);
             assert_eq!(found, expected, "reads of {size}");
         }
     }

@@ -9,12 +9,12 @@ use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
 use super::generations::Lineage;
 use crate::engine::disk::{DiskError, Doing};
-use crate::source::taildir::env::Mishap;
+use crate::source::taildir::env::Anomaly;
 use crate::source::taildir::fingerprint::{Head, PROOF_BYTES, read_start};
 use crate::source::taildir::names::{
     Family, are_namesakes, former_names, original_of_backup, unpacked,
 };
-use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};
+use crate::source::taildir::stream::{Place, QUIET_PERIOD, Role, Stream, StreamId};
 
 /// How many logs with the same first line a new file is compared with.
 const MAX_SUSPECTS: usize = 8;
@@ -154,13 +154,13 @@ impl Scan<'_> {
                 Err(role) => return aside(role),
             },
         };
-        let is_settled = owner.is_some_and(|owner| owner.print == candidate.print);
+        let has_same_print = owner.is_some_and(|owner| owner.print == candidate.print);
         let verdict = match candidate.fate {
             _ if candidate.form == Form::Unfinished => Verdict::Wait,
             _ if !candidate.is_readable() => Verdict::SetAside(Role::Archive),
             Fate::Held => Verdict::Hold,
             Fate::Outgrown | Fate::CopyOf(_) => Verdict::SetAside(Role::Copy),
-            _ if role == Some(Role::Copy) && is_settled => Verdict::SetAside(Role::Copy),
+            _ if role == Some(Role::Copy) && has_same_print => Verdict::SetAside(Role::Copy),
             _ if candidate.len() == 0 => Verdict::Wait,
             _ if candidate.is_packed() => self.judge_archive(candidate, context)?,
             _ => self.judge_content(candidate, context)?,
@@ -250,7 +250,7 @@ impl Scan<'_> {
                 return Some(Verdict::Hold);
             }
         }
-        if self.now < self.still_since(candidate) + MOMENT {
+        if self.now < self.still_since(candidate) + QUIET_PERIOD {
             for id in self.suspects(candidate, context) {
                 if self.is_copy_of(candidate, id)? {
                     return Some(Verdict::Hold);
@@ -336,23 +336,23 @@ impl Scan<'_> {
         let is_wanted = candidate.is_matched || origin != candidate.name;
         match &candidate.form {
             Form::Foreign if is_wanted => self.env.report(
-                Mishap::Archive,
+                Anomaly::Archive,
                 path,
                 "is packed in a way that is not read: skipped",
             ),
             Form::Damaged(cause) if is_wanted => {
                 let what = format_args!("is damaged ({cause}): its unread lines are lost");
-                self.env.report(Mishap::Vanished, path, what);
+                self.env.report(Anomaly::Vanished, path, what);
             }
             _ => {}
         }
         match verdict {
             Verdict::Hold => {
-                let deadline = self.streams[id].length.1 + MOMENT;
+                let deadline = self.streams[id].length.1 + QUIET_PERIOD;
                 self.scanner.request(if deadline > self.now {
                     deadline
                 } else {
-                    self.now + MOMENT
+                    self.now + QUIET_PERIOD
                 });
             }
             Verdict::Release => {

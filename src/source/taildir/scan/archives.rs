@@ -11,14 +11,14 @@ use crate::source::taildir::names::{
     are_namesakes, family_of, former_names, is_derived_from, original_of_archive,
 };
 use crate::source::taildir::stream::{
-    FAILURE_PATIENCE, Identity, MOMENT, Place, Role, Stream, StreamId,
+    FAILURE_TIMEOUT, Identity, Place, QUIET_PERIOD, Role, Stream, StreamId,
 };
 use crate::source::taildir::surveys::Finding;
 
 /// For how long a half-written archive that stands still holds up the later generations of its log.
-const ORDER_PATIENCE: Duration = Duration::from_secs(10);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(10);
 /// After standing still for so long it is taken to be cut off for good, and read as far as it goes.
-const WRITER_PATIENCE: Duration = Duration::from_secs(300);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Scan<'_> {
     /// Describes the archive by its content, once that is known. `None` if it is of no concern yet.
@@ -31,14 +31,14 @@ impl Scan<'_> {
         let (finding, still, not_before, first_seen) = self.or_put_off(&candidate.path, survey)?;
         let has_original =
             original_of_archive(&candidate.path).is_some_and(|it| self.is_original(&it));
-        let holds_up = still < ORDER_PATIENCE && now < first_seen + FAILURE_PATIENCE;
-        let mut wait_for = |patience: Duration| {
-            self.scanner.request(now + patience);
+        let holds_up = still < ORDER_TIMEOUT && now < first_seen + FAILURE_TIMEOUT;
+        let mut wait_for = |max_wait: Duration| {
+            self.scanner.request(now + max_wait);
             self.revisit.insert(candidate.family.clone());
         };
         let (form, content) = match finding {
-            _ if has_original && still < MOMENT => {
-                wait_for(MOMENT - still);
+            _ if has_original && still < QUIET_PERIOD => {
+                wait_for(QUIET_PERIOD - still);
                 return None;
             }
             None if now >= not_before => {
@@ -53,10 +53,8 @@ impl Scan<'_> {
             }
             Some(Finding::Foreign) => (Form::Foreign, None),
             Some(_) if has_original => return None,
-            Some(Finding::Damaged(cause)) if still >= ORDER_PATIENCE => {
-                (Form::Damaged(cause), None)
-            }
-            Some(Finding::CutOff(content)) if still >= WRITER_PATIENCE => match () {
+            Some(Finding::Damaged(cause)) if still >= ORDER_TIMEOUT => (Form::Damaged(cause), None),
+            Some(Finding::CutOff(content)) if still >= WRITER_TIMEOUT => match () {
                 _ if raw.end == 0 => (Form::Plain, None),
                 _ if content.head_span == 0 => (Form::Damaged("it is cut off".into()), None),
                 _ => (Form::Packed { raw, is_cut_off: true }, Some(content)),
@@ -65,8 +63,8 @@ impl Scan<'_> {
                 wait_for(match unfinished {
                     None => not_before - now,
                     // Nothing else notices that it grows.
-                    _ if still < ORDER_PATIENCE => (ORDER_PATIENCE - still).min(MOMENT / 4),
-                    _ => WRITER_PATIENCE.saturating_sub(still),
+                    _ if still < ORDER_TIMEOUT => (ORDER_TIMEOUT - still).min(QUIET_PERIOD / 4),
+                    _ => WRITER_TIMEOUT.saturating_sub(still),
                 });
                 (if holds_up { Form::Unready } else { Form::Unfinished }, None)
             }
@@ -92,15 +90,15 @@ impl Scan<'_> {
         })
     }
 
-    /// Settles the fate of a candidate whose content is that of a stream which was packed, unpacked
+    /// Decides the fate of a candidate whose content is that of a stream which was packed, unpacked
     /// or taken for gone.
     pub(super) fn recognise(&mut self, candidate: &mut Candidate) -> Result<(), DiskError> {
         let role = self.streams.owner_of(candidate.file()).map(|id| self.streams[id].identity.role);
-        let is_settled = candidate.is_packed()
+        let is_stable = candidate.is_packed()
             && (matches!(role, Some(Role::Copy | Role::Archive))
                 || role == Some(Role::Bystander) && !candidate.is_matched);
         if candidate.fate != Fate::Undecided
-            || is_settled
+            || is_stable
             || !candidate.is_readable()
             || candidate.len() == 0
             || self.is_put_off(candidate)
@@ -187,7 +185,7 @@ impl Scan<'_> {
             match self.contains(candidate, tail) {
                 Some(false) => continue,
                 Some(true) if role == Role::Log => {
-                    self.streams.revive(self.env, id);
+                    self.streams.restore_gone(self.env, id);
                     self.take_over(id, candidate, tail.end)?;
                 }
                 Some(true) => {

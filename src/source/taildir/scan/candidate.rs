@@ -56,7 +56,7 @@ pub(super) enum Fate {
     Inherited,
     /// It may yet turn out to hold a lost stream.
     Held,
-    /// It is an earlier copy of a lost stream's heir.
+    /// It is an earlier copy of a lost stream's successor.
     Outgrown,
     /// It was packed or unpacked from this stream's file.
     CopyOf(StreamId),
@@ -211,8 +211,8 @@ impl Scan<'_> {
             {
                 files.insert(stream.identity.file, path.clone());
             }
-            if self.seeks_heir(id) {
-                self.add_possible_heirs(stream, &mut files);
+            if self.seeks_successor(id) {
+                self.add_possible_successors(stream, &mut files);
             }
         }
         let (mut generations, mut first_sights) = (Vec::new(), BTreeMap::new());
@@ -243,7 +243,7 @@ impl Scan<'_> {
         files
     }
 
-    fn add_possible_heirs(&self, stream: &Stream, files: &mut BTreeMap<FileId, PathBuf>) {
+    fn add_possible_successors(&self, stream: &Stream, files: &mut BTreeMap<FileId, PathBuf>) {
         let (folders, identity) = (&self.scanner.folders, &stream.identity);
         let derived = |from: &Path| {
             let mut near = folders.paths_starting(parent_of(from), names::stem_of(from));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
 use crate::engine::disk::{DiskError, Doing, parent_of};
-use crate::source::taildir::env::Mishap;
+use crate::source::taildir::env::Anomaly;
 use crate::source::taildir::fingerprint::{Fingerprint, Head, PROOF_BYTES};
 use crate::source::taildir::names::{
     Family, are_namesakes, former_names, is_derived_from, name_of, original_of_backup, stem_of,
@@ -17,7 +17,7 @@ use crate::source::taildir::stream::{Place, Role, StreamId};
 
 /// How a candidate compares with what was read from a stream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Likeness {
+pub(super) enum Similarity {
     /// It has all of it.
     Whole,
     /// It is shorter, and agrees as far as can be told.
@@ -34,7 +34,7 @@ struct Lookup {
 }
 
 impl Scan<'_> {
-    pub(super) fn seeks_heir(&self, id: StreamId) -> bool {
+    pub(super) fn seeks_successor(&self, id: StreamId) -> bool {
         let stream = &self.streams[id];
         let is_backup = original_of_backup(&stream.identity.path).is_some();
         stream.identity.role == Role::Log
@@ -49,7 +49,7 @@ impl Scan<'_> {
     pub(super) fn inherit(&mut self, candidates: &mut [Candidate]) -> Result<(), DiskError> {
         let ids = self.streams.iter().map(|(id, _)| id);
         let seeking: Vec<_> =
-            ids.filter(|id| self.seeks_heir(*id) || self.streams[*id].is_lost()).collect();
+            ids.filter(|id| self.seeks_successor(*id) || self.streams[*id].is_lost()).collect();
         let mut lookup = Lookup::default();
         for (at, candidate) in candidates.iter().enumerate().filter(|_| !seeking.is_empty()) {
             lookup.by_name.insert(candidate.path.as_os_str().as_bytes().into(), at);
@@ -86,7 +86,11 @@ impl Scan<'_> {
                 return Ok(());
             }
             self.follow_replacement(id, candidates, &having(Candidate::is_packed))?;
-            return if self.seeks_heir(id) { self.fork(id, candidates, &plain) } else { Ok(()) };
+            return if self.seeks_successor(id) {
+                self.fork(id, candidates, &plain)
+            } else {
+                Ok(())
+            };
         }
         let (family, origin) = (stream.family.clone(), stream.identity.origin.clone());
         if !having(|it| it.form == Form::Unready).is_empty() {
@@ -101,10 +105,10 @@ impl Scan<'_> {
         }
         let (readable, unfinished) =
             (having(Candidate::is_readable), having(|it| it.form == Form::Unfinished));
-        if self.streams[id].is_started() && self.seeks_heir(id) {
+        if self.streams[id].is_started() && self.seeks_successor(id) {
             let alike =
                 lookup.by_head.get(&self.streams[id].print.head).map_or(&[][..], Vec::as_slice);
-            match self.find_heir(id, candidates, &readable, alike)? {
+            match self.find_successor(id, candidates, &readable, alike)? {
                 Some(false) if unfinished.is_empty() => {}
                 None if self.scanner.surveys.is_busy() => self.await_survey(family.clone()),
                 _ => return Ok(()),
@@ -162,19 +166,23 @@ impl Scan<'_> {
         original_of_backup(&path).into_iter().chain([path])
     }
 
-    fn compare(&mut self, id: StreamId, candidate: &Candidate) -> Option<Likeness> {
+    fn compare(&mut self, id: StreamId, candidate: &Candidate) -> Option<Similarity> {
         let print = &self.streams[id].print;
         if !candidate.print.head.agrees_with(&print.head) {
-            return Some(Likeness::Other);
+            return Some(Similarity::Other);
         }
         if candidate.len() < print.tail.end {
-            return Some(Likeness::Start);
+            return Some(Similarity::Start);
         }
-        Some(if self.contains(candidate, print.tail)? { Likeness::Whole } else { Likeness::Other })
+        Some(if self.contains(candidate, print.tail)? {
+            Similarity::Whole
+        } else {
+            Similarity::Other
+        })
     }
 
     /// Whether the lost stream is waiting for a candidate; `None` if one could not be read.
-    fn find_heir(
+    fn find_successor(
         &mut self,
         id: StreamId,
         candidates: &mut [Candidate],
@@ -193,28 +201,28 @@ impl Scan<'_> {
             if !is_related && !wholes.is_empty() {
                 break;
             }
-            let Some(likeness) = self.compare(id, candidate) else { return Ok(None) };
-            match likeness {
-                Likeness::Whole => wholes.push(at),
+            let Some(similarity) = self.compare(id, candidate) else { return Ok(None) };
+            match similarity {
+                Similarity::Whole => wholes.push(at),
                 _ if places.contains(&candidate.path) && !candidate.is_cut_off() => {
-                    in_place = Some((at, likeness))
+                    in_place = Some((at, similarity))
                 }
-                Likeness::Start if is_related && candidate.head_span > 0 => starts.push(at),
+                Similarity::Start if is_related && candidate.head_span > 0 => starts.push(at),
                 _ => {}
             }
         }
         // The oldest is the stream's own copy, unless a later one has all of that and more.
         let mut copies = if wholes.is_empty() { &starts } else { &wholes }.iter().copied();
-        let Some(mut heir) = copies.next() else {
+        let Some(mut successor) = copies.next() else {
             return match in_place {
-                Some((at, likeness)) => {
-                    self.await_rewrite(id, &mut candidates[at], likeness).map(Some)
+                Some((at, similarity)) => {
+                    self.await_rewrite(id, &mut candidates[at], similarity).map(Some)
                 }
                 None => Ok(Some(false)),
             };
         };
         for later in copies {
-            let (first, second) = (&candidates[heir], &candidates[later]);
+            let (first, second) = (&candidates[successor], &candidates[later]);
             // A small archive that nothing has shown to be a copy is a generation of its own.
             let may_be_copy = !first.is_packed()
                 || first.len() >= PROOF_BYTES
@@ -224,12 +232,12 @@ impl Scan<'_> {
                     .owner_of(first.file())
                     .is_some_and(|it| self.streams[it].identity.role == Role::Copy);
             match if may_be_copy { self.contains(second, first.print.tail) } else { Some(false) } {
-                Some(true) => heir = later,
+                Some(true) => successor = later,
                 Some(false) => {}
                 None => return Ok(None),
             }
         }
-        for at in wholes.into_iter().chain(starts).filter(|at| *at < heir) {
+        for at in wholes.into_iter().chain(starts).filter(|at| *at < successor) {
             let candidate = &mut candidates[at];
             if !places.contains(&candidate.path) {
                 candidate.fate =
@@ -240,8 +248,8 @@ impl Scan<'_> {
         if let Some((at, _)) = in_place {
             self.make_durable(&candidates[at])?;
         }
-        let resume = offset.min(candidates[heir].len());
-        Ok(self.take_over(id, &mut candidates[heir], resume)?.then_some(false))
+        let resume = offset.min(candidates[successor].len());
+        Ok(self.take_over(id, &mut candidates[successor], resume)?.then_some(false))
     }
 
     /// Moves the stream into the candidate, at `resume`. `false` if that has to be put off.
@@ -274,7 +282,7 @@ impl Scan<'_> {
         (stream.identity.packed, stream.released) =
             (candidate.packed(), Some(candidate.print.tail));
         stream.identity.reached = candidate.len();
-        self.settle(id, &candidate.path, &candidate.stat);
+        self.set_location(id, &candidate.path, &candidate.stat);
         self.report_if_cut_off(candidate);
         self.streams.make_unfinished(id);
         self.streams.keep_open(id, file, self.now);
@@ -288,7 +296,7 @@ impl Scan<'_> {
                 "is cut off: the lines after byte {} of its content are lost",
                 archive.len()
             );
-            self.env.report(Mishap::Vanished, &archive.path, what);
+            self.env.report(Anomaly::Vanished, &archive.path, what);
         }
     }
 
@@ -314,7 +322,7 @@ impl Scan<'_> {
             && self.is_among_generations(candidate)
             && original_of_backup(&candidate.path).is_none();
         if is_possible
-            && self.compare(id, candidate) == Some(Likeness::Whole)
+            && self.compare(id, candidate) == Some(Similarity::Whole)
             && self.is_copy_of(candidate, id) == Some(false)
         {
             if let Some((live, _)) = self.streams[id].reach(&*self.env.host.disk)? {

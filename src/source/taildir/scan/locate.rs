@@ -26,7 +26,7 @@ impl Scan<'_> {
             stream.place == Place::Named && name.is_some_and(|it| it.file == stream.identity.file)
         };
         let moved = BTreeSet::from_iter(self.streams.ids_where(|stream| !is_in_place(stream)));
-        let mut stirred = std::mem::take(&mut self.scanner.unsettled);
+        let mut stirred = std::mem::take(&mut self.scanner.deferred);
         stirred.append(&mut self.scanner.revisit);
         for &id in &moved {
             stirred.insert(self.streams[id].family.clone());
@@ -103,7 +103,7 @@ impl Scan<'_> {
             self.streams.amend(id).identity.packed = None;
         }
         self.follow_folder(id, path);
-        self.settle(id, path, &stat);
+        self.set_location(id, path, &stat);
         let stream = &self.streams[id];
         if stream.is_started() && stream.lag_behind(&stat) > 0 && self.streams.has_room_to_open() {
             self.streams.keep_open(id, file, self.now);
@@ -163,7 +163,7 @@ impl Scan<'_> {
             }
         }
         if self.streams[id].identity.role != Role::Log && !self.may_be_unmounted(id) {
-            self.bury(id);
+            self.retire_as_gone(id);
         }
     }
 }

@@ -5,18 +5,18 @@ use std::time::Duration;
 use super::Scan;
 use super::candidate::{Candidate, Fate, Form};
 use crate::engine::disk::{DiskError, Doing, parent_of};
-use crate::source::taildir::env::Mishap;
+use crate::source::taildir::env::Anomaly;
 use crate::source::taildir::fingerprint::HEAD_BYTES;
-use crate::source::taildir::stream::{MOMENT, Place, Role, StreamId};
+use crate::source::taildir::stream::{Place, QUIET_PERIOD, Role, StreamId};
 use crate::source::taildir::trail::Echo;
 
 /// Folders such as those of containers come and go for ever. Of the files that went with one, only
 /// so many are waited for beyond this time.
 const MAX_AWAY: usize = 4096;
-const AWAY_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const AWAY_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
-/// A stream that is to be buried, and what is then to be said.
-pub(super) struct Farewell {
+/// A stream that is to be retired as gone, and what is then to be logged.
+pub(super) struct Retirement {
     id: StreamId,
     loss: Option<String>,
     /// If its name has a file that is read from the start: how many lines that may repeat.
@@ -46,8 +46,9 @@ impl Scan<'_> {
         // Once its file has other content, only a repetition could look like the stream again.
         let is_replaced = successor.is_some_and(|it| it.head_span > 0);
         if stream.offset() > 0 && !is_replaced {
-            if self.now < at + MOMENT || successor.is_none() && self.scanner.surveys.is_busy() {
-                self.scanner.request((at + MOMENT).max(self.now + MOMENT / 4));
+            if self.now < at + QUIET_PERIOD || successor.is_none() && self.scanner.surveys.is_busy()
+            {
+                self.scanner.request((at + QUIET_PERIOD).max(self.now + QUIET_PERIOD / 4));
                 return Ok(());
             }
             if related.is_empty() && self.may_be_unmounted(id) {
@@ -74,7 +75,7 @@ impl Scan<'_> {
         let restart = echo.filter(|(echo, is_same_file)| echo.has_some || *is_same_file);
         let restart = restart.map(|(echo, _)| if echo.has_some { echo.lines } else { 0 });
         // What is known of its family is needed until the candidates have been judged.
-        self.farewells.push(Farewell { id, loss, restart });
+        self.retirements.push(Retirement { id, loss, restart });
         Ok(())
     }
 
@@ -90,10 +91,10 @@ impl Scan<'_> {
         if stream.unread > 0
             && let Some(loss) = self.loss_of(id, false)
         {
-            self.env.report(Mishap::Vanished, &stream.identity.path, loss);
+            self.env.report(Anomaly::Vanished, &stream.identity.path, loss);
             self.streams[id].unread = 0;
         }
-        self.long_away.extend((self.now >= lost_at + AWAY_PATIENCE).then_some(id));
+        self.long_away.extend((self.now >= lost_at + AWAY_TIMEOUT).then_some(id));
     }
 
     /// What is lost with the stream, if anything can be.
@@ -164,21 +165,21 @@ impl Scan<'_> {
             0 => "was cut and begun again: reading it from its start".into(),
             _ => format!("was rewritten: reading it anew, which may repeat {repeats} lines"),
         };
-        self.env.report(Mishap::Restarted, path, what);
+        self.env.report(Anomaly::Restarted, path, what);
     }
 
-    pub(super) fn bury_the_lost(&mut self) {
-        for Farewell { id, loss, restart } in std::mem::take(&mut self.farewells) {
+    pub(super) fn retire_lost(&mut self) {
+        for Retirement { id, loss, restart } in std::mem::take(&mut self.retirements) {
             let Some(stream) = self.streams.get(id).filter(|it| !self.put_off.contains(&it.family))
             else {
                 continue;
             };
             let path = &stream.identity.path;
-            loss.into_iter().for_each(|loss| self.env.report(Mishap::Vanished, path, loss));
+            loss.into_iter().for_each(|loss| self.env.report(Anomaly::Vanished, path, loss));
             restart.into_iter().for_each(|repeats| self.report_restart(path, repeats));
-            self.bury(id);
+            self.retire_as_gone(id);
         }
         let away = std::mem::take(&mut self.long_away);
-        away[..away.len().saturating_sub(MAX_AWAY)].iter().for_each(|id| self.bury(*id));
+        away[..away.len().saturating_sub(MAX_AWAY)].iter().for_each(|id| self.retire_as_gone(*id));
     }
 }

@@ -30,12 +30,12 @@ use std::time::Duration;
 use super::env::Env;
 use super::folders::{Folders, Scope};
 use super::names::Family;
-use super::stream::{FAILURE_PATIENCE, FileId, StreamId};
+use super::stream::{FAILURE_TIMEOUT, FileId, StreamId};
 use super::streams::Streams;
 use super::surveys::Surveys;
 use crate::engine::disk::{DiskError, Stat, parent_of};
 use candidate::Candidate;
-use loss::Farewell;
+use loss::Retirement;
 use strays::Shapes;
 
 const UNSTEADY_RETRY: Duration = Duration::from_millis(2);
@@ -53,7 +53,7 @@ pub(super) struct Scanner {
     /// Since when each file has been failing.
     failing: BTreeMap<PathBuf, Duration>,
     /// Families that the last scan put off.
-    pub unsettled: BTreeSet<Family>,
+    pub deferred: BTreeSet<Family>,
     /// Those of them that wait for an archive.
     pub unpacking: BTreeSet<Family>,
     /// Families with an archive that the next scan must look at again.
@@ -109,9 +109,9 @@ impl Scanner {
         }
         scan.inherit(&mut candidates)?;
         scan.admit(&candidates)?;
-        scan.bury_the_lost();
+        scan.retire_lost();
         let Scan { failing, put_off, unpacking, revisit, .. } = scan;
-        (self.failing, self.unsettled, self.unpacking, self.revisit) =
+        (self.failing, self.deferred, self.unpacking, self.revisit) =
             (failing, put_off, unpacking, revisit);
         self.surveys.forget_unused(env.now());
         streams.thin_trails();
@@ -144,7 +144,7 @@ struct Scan<'a> {
     unchecked: BTreeSet<FileId>,
     synced: BTreeSet<FileId>,
     shapes: Shapes,
-    farewells: Vec<Farewell>,
+    retirements: Vec<Retirement>,
     /// Streams whose folders have been missing for long, oldest first.
     long_away: Vec<StreamId>,
 }
@@ -152,7 +152,7 @@ struct Scan<'a> {
 impl<'a> Scan<'a> {
     fn new(env: &'a Env, streams: &'a mut Streams, scanner: &'a mut Scanner) -> Scan<'a> {
         let (put_off, failing, unchecked, synced) = Default::default();
-        let (unpacking, revisit, farewells, long_away) = Default::default();
+        let (unpacking, revisit, retirements, long_away) = Default::default();
         Scan {
             env,
             streams,
@@ -165,7 +165,7 @@ impl<'a> Scan<'a> {
             unpacking,
             revisit,
             shapes: Shapes::default(),
-            farewells,
+            retirements,
             long_away,
         }
     }
@@ -220,8 +220,7 @@ impl<'a> Scan<'a> {
                 self.env.report_failure(error);
                 let since = self.scanner.failing.get(path).copied().unwrap_or(self.now);
                 self.failing.insert(path.into(), since);
-                if error.kind() != ErrorKind::PermissionDenied
-                    && self.now < since + FAILURE_PATIENCE
+                if error.kind() != ErrorKind::PermissionDenied && self.now < since + FAILURE_TIMEOUT
                 {
                     self.put_off.extend(self.families_at(path));
                 }
@@ -238,11 +237,11 @@ impl<'a> Scan<'a> {
         id
     }
 
-    fn settle(&mut self, id: StreamId, path: &Path, stat: &Stat) {
+    fn set_location(&mut self, id: StreamId, path: &Path, stat: &Stat) {
         if self.streams[id].identity.path != path {
             self.note_change(id);
         }
-        self.streams.settle(self.env, id, path, stat);
+        self.streams.set_location(self.env, id, path, stat);
         self.note_target(id);
     }
 
@@ -251,9 +250,9 @@ impl<'a> Scan<'a> {
         self.streams.retire(id);
     }
 
-    fn bury(&mut self, id: StreamId) {
+    fn retire_as_gone(&mut self, id: StreamId) {
         self.note_change(id);
-        self.streams.bury(id);
+        self.streams.retire_as_gone(id);
     }
 
     fn note_target(&mut self, id: StreamId) {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::Scan;
 use super::candidate::{Candidate, Fate};
-use super::inherit::Likeness;
+use super::inherit::Similarity;
 use crate::engine::disk::{DiskError, Doing};
-use crate::source::taildir::env::Mishap;
+use crate::source::taildir::env::Anomaly;
 use crate::source::taildir::fingerprint::{Common, Fingerprint, PROOF_BYTES, Window};
-use crate::source::taildir::stream::{MOMENT, Place, Role, Stream, StreamId};
+use crate::source::taildir::stream::{Place, QUIET_PERIOD, Role, Stream, StreamId};
 
 /// How long a file may take to be written again in place.
-const REWRITE_PATIENCE: Duration = Duration::from_secs(10);
+const REWRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Scan<'_> {
     /// The stream's own name has a file without all of its content. That is either being written
@@ -20,22 +20,22 @@ impl Scan<'_> {
         &mut self,
         id: StreamId,
         candidate: &mut Candidate,
-        likeness: Likeness,
+        similarity: Similarity,
     ) -> Result<bool, DiskError> {
         let stream = &self.streams[id];
         let Place::Lost { at } = stream.place else { return Ok(false) };
         if stream.is_packed() || candidate.is_packed() {
             return Ok(false);
         }
-        let deadline = (self.still_since(candidate) + MOMENT).min(at + REWRITE_PATIENCE);
-        if likeness == Likeness::Start && self.now < deadline {
+        let deadline = (self.still_since(candidate) + QUIET_PERIOD).min(at + REWRITE_TIMEOUT);
+        if similarity == Similarity::Start && self.now < deadline {
             candidate.fate = Fate::Held;
             self.scanner.request(deadline);
             return Ok(true);
         }
-        let enough = match (likeness, stream.identity.has_inode_of(&candidate.stat)) {
-            (Likeness::Start, true) => 1,
-            (Likeness::Start, false) | (_, true) => PROOF_BYTES,
+        let enough = match (similarity, stream.identity.has_inode_of(&candidate.stat)) {
+            (Similarity::Start, true) => 1,
+            (Similarity::Start, false) | (_, true) => PROOF_BYTES,
             _ => return Ok(false),
         };
         // It may have grown again since it was cut, so its length says nothing of where that was.
@@ -59,7 +59,7 @@ impl Scan<'_> {
         self.env.note_repeats(repeats);
         let mut what = format!("lost its end: going on from byte {resume} instead of {offset}");
         what.extend((repeats > 0).then(|| format!(", which may repeat {repeats} lines")));
-        self.env.report(Mishap::Shortened, &candidate.path, what);
+        self.env.report(Anomaly::Shortened, &candidate.path, what);
         Ok(false)
     }
 
@@ -101,7 +101,7 @@ impl Scan<'_> {
             else {
                 break;
             };
-            let deadline = self.still_since(candidate) + MOMENT;
+            let deadline = self.still_since(candidate) + QUIET_PERIOD;
             if common.bytes < stat.len && common.bytes >= candidate.stat.len && self.now < deadline
             {
                 candidate.fate = Fate::Held;

@@ -121,7 +121,7 @@ impl Scan<'_> {
     fn bereft(&self) -> BTreeMap<&Path, Vec<StreamId>> {
         let has_gone = |it: &Stream| it.is_lost() || it.place == Place::Nameless;
         let mut gone = self.streams.ids_where(|it| has_gone(it) && it.is_started());
-        gone.retain(|id| self.seeks_heir(*id) && !self.may_be_unmounted(*id));
+        gone.retain(|id| self.seeks_successor(*id) && !self.may_be_unmounted(*id));
         let mut newest = BTreeMap::<Family, SystemTime>::new();
         for (path, about) in self.unowned().take_while(|_| !gone.is_empty()) {
             let (name, written) = (self.beside_its_log(&path), latest(&path, about.modified));

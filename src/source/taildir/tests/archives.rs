@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::rig::*;
+use super::fixture::*;
 use super::rotator::{Rotator, extension_of};
 use crate::engine::channel::Edits;
 use crate::engine::disk::sim::{Call, Fault};
@@ -30,20 +30,20 @@ fn a_file_is_finished_in_its_archive_and_unseen_generations_follow_in_order() {
     let others = Archive::built().skip(1).map(|it| Rotator { packs: Some(it), ..GZIP });
     for (rotator, size) in gzips.into_iter().chain(others).zip([1, 70].into_iter().cycle()) {
         println!("{rotator:?}, {size} lines at a time");
-        in_every_setting(|rig, pause| {
+        in_every_setting(|fixture, pause| {
             let lines = numbered("", 0..12 * size);
             for round in lines.chunks(6 * size) {
-                rig.append("app.log", text_of(&round[..size]));
-                assert_eq!(rig.run(), round[..size]);
-                pause(rig);
+                fixture.append("app.log", text_of(&round[..size]));
+                assert_eq!(fixture.run(), round[..size]);
+                pause(fixture);
                 for generation in round[size..5 * size].chunks(size) {
-                    rig.append("app.log", text_of(generation));
-                    rotator.rotate(rig);
+                    fixture.append("app.log", text_of(generation));
+                    rotator.rotate(fixture);
                 }
-                rig.append("app.log", text_of(&round[5 * size..]));
-                assert_eq!(rig.run(), round[size..]);
+                fixture.append("app.log", text_of(&round[5 * size..]));
+                assert_eq!(fixture.run(), round[size..]);
             }
-            assert_eq!((rig.count("FileVanishedCount"), rig.possible_duplicates()), (0, 0));
+            assert_eq!((fixture.count("FileVanishedCount"), fixture.possible_duplicates()), (0, 0));
         });
     }
 }
@@ -51,46 +51,46 @@ fn a_file_is_finished_in_its_archive_and_unseen_generations_follow_in_order() {
 #[test]
 fn what_was_read_before_it_was_packed_is_not_read_again_under_any_name() {
     for rotator in [GZIP, Rotator { delays: true, ..GZIP }, Rotator { copies: true, ..GZIP }] {
-        in_every_setting(|rig, pause| {
+        in_every_setting(|fixture, pause| {
             for number in 0..6 {
                 let lines = ["a header".into(), format!("line {number}")];
-                rig.append("app.log", text_of(&lines));
-                assert_eq!(rig.run_for(Duration::from_secs(number * 40)), lines);
-                pause(rig);
-                Rotator { keeps: 3, ..rotator }.rotate(rig);
-                assert_eq!(rig.run(), NOTHING);
+                fixture.append("app.log", text_of(&lines));
+                assert_eq!(fixture.run_for(Duration::from_secs(number * 40)), lines);
+                pause(fixture);
+                Rotator { keeps: 3, ..rotator }.rotate(fixture);
+                assert_eq!(fixture.run(), NOTHING);
             }
-            assert_eq!(rig.count("FileVanishedCount"), 0);
+            assert_eq!(fixture.count("FileVanishedCount"), 0);
         });
     }
 }
 
 #[test]
 fn generations_with_the_same_lines_are_each_read() {
-    in_every_setting(|rig, _| {
-        rig.append("app.log", "job done\n");
-        assert_eq!(rig.run(), ["job done"]);
-        rig.kill();
+    in_every_setting(|fixture, _| {
+        fixture.append("app.log", "job done\n");
+        assert_eq!(fixture.run(), ["job done"]);
+        fixture.kill();
         for _ in 0..3 {
-            GZIP.rotate(rig);
-            rig.append("app.log", "job done\n");
+            GZIP.rotate(fixture);
+            fixture.append("app.log", "job done\n");
         }
-        assert_eq!(rig.run(), ["job done"; 3]);
+        assert_eq!(fixture.run(), ["job done"; 3]);
     });
 }
 
 #[test]
 fn an_archive_that_the_pattern_takes_is_read_once_as_lines() {
     for archive in Archive::built() {
-        let mut rig = Rig::new(".*", "byteOffsetHeader = true");
+        let mut fixture = Fixture::new(".*", "byteOffsetHeader = true");
         let name = format!("data.{}", extension_of(archive));
-        rig.append(
+        fixture.append(
             &name,
             [archive.pack(b"\xEF\xBB\xBFone\r\ntw"), archive.pack(b"o\nlast")].concat(),
         );
-        rig.append("nameless", archive.pack(b"by content\n"));
-        rig.idle(Duration::from_secs(5));
-        let events = rig
+        fixture.append("nameless", archive.pack(b"by content\n"));
+        fixture.idle(Duration::from_secs(5));
+        let events = fixture
             .take_events()
             .into_iter()
             .map(|it| json!([it.headers, String::from_utf8(it.body).unwrap()]));
@@ -100,196 +100,198 @@ fn an_archive_that_the_pattern_takes_is_read_once_as_lines() {
         events.sort_by_key(|it| it.to_string());
         expected.sort_by_key(|it| it.to_string());
         assert_eq!(events, expected);
-        rig.kill();
-        rig.rename(&name, &format!("renamed.{}", extension_of(archive)));
-        rig.assert_at_rest();
-        rig.append("nameless", archive.pack(b"a later member\n"));
-        assert_eq!(rig.run(), ["a later member"]);
+        fixture.kill();
+        fixture.rename(&name, &format!("renamed.{}", extension_of(archive)));
+        fixture.assert_at_rest();
+        fixture.append("nameless", archive.pack(b"a later member\n"));
+        assert_eq!(fixture.run(), ["a later member"]);
     }
 }
 
 #[test]
 fn old_archives_that_no_group_takes_are_not_even_opened() {
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log.2.gz", gzip(&numbered("ancient", 0..5)));
-    rig.machine.clock.advance(Duration::from_secs(1));
-    rig.append("app.log.1", "old\n");
-    rig.append("app.log", "one\n");
-    rig.machine.disk.fault_next(Call::Open, "app.log.2.gz", Fault::Io);
-    assert_eq!(rig.run(), ["one"]);
-    assert_eq!(rig.machine.disk.errors(), 0);
-    rig.machine.disk.clear_faults();
-    rig.kill();
-    rig.append("app.log", "two\n");
-    Rotator { delays: true, ..GZIP }.rotate(&rig);
-    rig.append("app.log", "three\n");
-    assert_eq!(rig.run(), ["two", "three"]);
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log.2.gz", gzip(&numbered("ancient", 0..5)));
+    fixture.machine.clock.advance(Duration::from_secs(1));
+    fixture.append("app.log.1", "old\n");
+    fixture.append("app.log", "one\n");
+    fixture.machine.disk.fault_next(Call::Open, "app.log.2.gz", Fault::Io);
+    assert_eq!(fixture.run(), ["one"]);
+    assert_eq!(fixture.machine.disk.errors(), 0);
+    fixture.machine.disk.clear_faults();
+    fixture.kill();
+    fixture.append("app.log", "two\n");
+    Rotator { delays: true, ..GZIP }.rotate(&fixture);
+    fixture.append("app.log", "three\n");
+    assert_eq!(fixture.run(), ["two", "three"]);
 }
 
 #[test]
 fn a_file_and_its_archive_side_by_side_are_read_once() {
     for size in [2, 100] {
-        let (mut rig, lines) = (Rig::new(ALL, ""), numbered("", 0..size));
-        rig.append("app.log.1", text_of(&lines));
-        rig.append("app.log.1.gz", gzip(&lines));
-        assert_eq!(rig.run(), lines);
-        rig.remove("app.log.1");
-        assert_eq!(rig.run(), NOTHING);
+        let (mut fixture, lines) = (Fixture::new(ALL, ""), numbered("", 0..size));
+        fixture.append("app.log.1", text_of(&lines));
+        fixture.append("app.log.1.gz", gzip(&lines));
+        assert_eq!(fixture.run(), lines);
+        fixture.remove("app.log.1");
+        assert_eq!(fixture.run(), NOTHING);
         // As `gunzip` does it.
         for piece in text_of(&lines).as_bytes().chunks(100 * size / 2) {
-            rig.append("app.log.1", piece);
-            assert_eq!(rig.run(), NOTHING);
+            fixture.append("app.log.1", piece);
+            assert_eq!(fixture.run(), NOTHING);
         }
-        rig.remove("app.log.1.gz");
-        rig.assert_at_rest();
+        fixture.remove("app.log.1.gz");
+        fixture.assert_at_rest();
     }
 }
 
 #[test]
 fn a_file_that_comes_back_long_after_it_left_is_not_read_again() {
     for is_packed in [false, true] {
-        let mut rig = Rig::new(ALL, "");
-        rig.append("app.log", "one\n");
-        assert_eq!(rig.run(), ["one"]);
-        rig.append("a/b/c/d/keep", "");
-        rig.rename("app.log", "a/b/c/d/away");
-        assert_eq!(rig.run_for(Duration::from_secs(200)), NOTHING);
-        assert_eq!(rig.exported(), []);
-        rig.kill();
-        rig.append("a/b/c/d/away", "two\n");
+        let mut fixture = Fixture::new(ALL, "");
+        fixture.append("app.log", "one\n");
+        assert_eq!(fixture.run(), ["one"]);
+        fixture.append("a/b/c/d/keep", "");
+        fixture.rename("app.log", "a/b/c/d/away");
+        assert_eq!(fixture.run_for(Duration::from_secs(200)), NOTHING);
+        assert_eq!(fixture.exported(), []);
+        fixture.kill();
+        fixture.append("a/b/c/d/away", "two\n");
         match is_packed {
-            true => rig.append("app.log.1.gz", Archive::Gzip.pack(&rig.content("a/b/c/d/away"))),
-            false => rig.rename("a/b/c/d/away", "app.log"),
+            true => {
+                fixture.append("app.log.1.gz", Archive::Gzip.pack(&fixture.content("a/b/c/d/away")))
+            }
+            false => fixture.rename("a/b/c/d/away", "app.log"),
         }
-        assert_eq!(rig.run(), ["two"]);
+        assert_eq!(fixture.run(), ["two"]);
     }
 }
 
 #[test]
 fn logs_that_are_named_by_date_are_read_from_their_archives() {
-    let mut rig = Rig::new(r"app-[-\d]+\.log", "");
-    rig.append("app-2026-12-20.log.gz", Archive::Gzip.pack(b"ancient\n"));
-    rig.append("app-2026-12-21.log", "one\n");
-    assert_eq!(rig.run(), ["one"]);
-    rig.kill();
-    rig.append("app-2026-12-21.log.gz", Archive::Gzip.pack(b"one\ntwo\n"));
-    rig.remove("app-2026-12-21.log");
-    rig.append("app-2026-12-22.log.gz", Archive::Gzip.pack(b"three\n"));
-    rig.append("app-2026-12-23.log", "four\n");
-    assert_eq!(rig.run(), ["two", "three", "four"]);
-    rig.assert_at_rest();
+    let mut fixture = Fixture::new(r"app-[-\d]+\.log", "");
+    fixture.append("app-2026-12-20.log.gz", Archive::Gzip.pack(b"ancient\n"));
+    fixture.append("app-2026-12-21.log", "one\n");
+    assert_eq!(fixture.run(), ["one"]);
+    fixture.kill();
+    fixture.append("app-2026-12-21.log.gz", Archive::Gzip.pack(b"one\ntwo\n"));
+    fixture.remove("app-2026-12-21.log");
+    fixture.append("app-2026-12-22.log.gz", Archive::Gzip.pack(b"three\n"));
+    fixture.append("app-2026-12-23.log", "four\n");
+    assert_eq!(fixture.run(), ["two", "three", "four"]);
+    fixture.assert_at_rest();
 }
 
 #[test]
 fn a_half_written_archive_waits() {
     for (pause, pattern) in [3, 100].into_iter().flat_map(|it| [(it, LIVE), (it, ALL)]) {
-        let (mut rig, lines) = (Rig::new(pattern, ""), noisy(400));
-        rig.append("app.log", text_of(&lines[..100]));
-        assert_eq!(rig.run(), lines[..100]);
-        rig.kill();
-        rig.remove("app.log");
+        let (mut fixture, lines) = (Fixture::new(pattern, ""), noisy(400));
+        fixture.append("app.log", text_of(&lines[..100]));
+        assert_eq!(fixture.run(), lines[..100]);
+        fixture.kill();
+        fixture.remove("app.log");
         let (archive, mut early) = (gzip(&lines), Vec::new());
-        rig.append("app.log.1.gz", "");
-        rig.append("app.log", "live\n");
+        fixture.append("app.log.1.gz", "");
+        fixture.append("app.log", "live\n");
         for piece in [&archive[..1], &archive[1..9000], &archive[9000..]] {
-            early.extend(rig.run_for(Duration::from_secs(pause)));
-            rig.append("app.log.1.gz", piece);
+            early.extend(fixture.run_for(Duration::from_secs(pause)));
+            fixture.append("app.log.1.gz", piece);
         }
         // The live file waits for a while, but not for ever.
         let is_late = pause > 10;
         assert_eq!(early, &["live"][..usize::from(is_late)]);
         let rest = [&lines[100..], &["live".into()][usize::from(is_late)..]].concat();
-        assert_eq!(rig.run(), rest);
-        assert_eq!(rig.count("FileVanishedCount"), 0);
-        rig.assert_at_rest();
+        assert_eq!(fixture.run(), rest);
+        assert_eq!(fixture.count("FileVanishedCount"), 0);
+        fixture.assert_at_rest();
     }
 }
 
 #[test]
 fn an_archive_that_stays_cut_off_gives_its_whole_lines_and_is_a_loss() {
-    let (mut rig, lines) = (Rig::new(ALL, ""), noisy(400));
+    let (mut fixture, lines) = (Fixture::new(ALL, ""), noisy(400));
     let archive = gzip(&lines);
-    rig.append("app.log.1.gz", &archive[..9000]);
-    assert_eq!(rig.run(), NOTHING);
-    let mut delivered = rig.run_for(PAST_WRITER);
+    fixture.append("app.log.1.gz", &archive[..9000]);
+    assert_eq!(fixture.run(), NOTHING);
+    let mut delivered = fixture.run_for(PAST_WRITER);
     assert!(delivered.len() > 100 && lines.starts_with(&delivered));
-    assert_eq!(rig.count("FileVanishedCount"), 1);
-    rig.append("app.log.1.gz", &archive[9000..]);
-    delivered.extend(rig.run());
+    assert_eq!(fixture.count("FileVanishedCount"), 1);
+    fixture.append("app.log.1.gz", &archive[9000..]);
+    delivered.extend(fixture.run());
     assert_eq!(delivered, lines);
 }
 
 #[test]
 fn nothing_is_delivered_from_a_damaged_archive() {
-    let mut rig = Rig::new(ALL, "");
+    let mut fixture = Fixture::new(ALL, "");
     let mut archive = gzip(&noisy(400));
     let checksum = archive.len() - 6;
     archive[checksum] ^= 1;
-    rig.append("app.log.1.gz", archive);
-    rig.append("app.log", "live\n");
-    assert_eq!(rig.run(), ["live"]);
-    rig.kill();
-    rig.assert_at_rest();
-    assert_eq!(rig.count("FileVanishedCount"), 1);
+    fixture.append("app.log.1.gz", archive);
+    fixture.append("app.log", "live\n");
+    assert_eq!(fixture.run(), ["live"]);
+    fixture.kill();
+    fixture.assert_at_rest();
+    assert_eq!(fixture.count("FileVanishedCount"), 1);
 }
 
 #[test]
 fn archives_of_other_kinds_are_skipped_and_counted() {
-    let mut rig = Rig::new(".*", "");
-    rig.append("a.lz4", b"\x04\x22\x4d\x18 and so on\n");
-    rig.append("b", b"PK\x03\x04 and so on\n");
+    let mut fixture = Fixture::new(".*", "");
+    fixture.append("a.lz4", b"\x04\x22\x4d\x18 and so on\n");
+    fixture.append("b", b"PK\x03\x04 and so on\n");
     let tar = [&[0; 257][..], b"ustar\0", b"and so on\n"].concat();
-    rig.append("c.tar.gz", Archive::Gzip.pack(&tar));
-    rig.append("d.gz", "text after all\n");
-    assert_eq!(rig.run(), ["text after all"]);
-    rig.kill();
-    rig.assert_at_rest();
-    assert_eq!(rig.count("ArchiveSkipCount"), 3);
+    fixture.append("c.tar.gz", Archive::Gzip.pack(&tar));
+    fixture.append("d.gz", "text after all\n");
+    assert_eq!(fixture.run(), ["text after all"]);
+    fixture.kill();
+    fixture.assert_at_rest();
+    assert_eq!(fixture.count("ArchiveSkipCount"), 3);
 }
 
 #[test]
 fn an_archive_is_read_in_a_few_passes_and_resumed_after_a_kill() {
-    let (mut rig, lines) = (Rig::new(LIVE, "batchSize = 1000"), numbered("", 0..70_000));
-    rig.append("app.log", text_of(&lines[..10]));
-    let mut delivered = rig.run();
-    rig.kill();
+    let (mut fixture, lines) = (Fixture::new(LIVE, "batchSize = 1000"), numbered("", 0..70_000));
+    fixture.append("app.log", text_of(&lines[..10]));
+    let mut delivered = fixture.run();
+    fixture.kill();
     // Stored, not compressed, so that the reads of the disk measure the work.
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
     std::io::Write::write_all(&mut encoder, text_of(&lines).as_bytes()).unwrap();
     let archive = encoder.finish().unwrap();
-    rig.append("app.log.1.gz", &archive);
-    rig.remove("app.log");
-    let reads = rig.machine.disk.calls_of(Call::Read);
+    fixture.append("app.log.1.gz", &archive);
+    fixture.remove("app.log");
+    let reads = fixture.machine.disk.calls_of(Call::Read);
     while delivered.len() < lines.len() / 2 {
-        rig.step().unwrap();
-        delivered.extend(rig.take());
+        fixture.step().unwrap();
+        delivered.extend(fixture.take());
     }
-    rig.kill();
-    delivered.extend(rig.run());
+    fixture.kill();
+    delivered.extend(fixture.run());
     assert!(delivered == lines);
-    let passes = (rig.machine.disk.calls_of(Call::Read) - reads) / (archive.len() as u64 >> 16);
+    let passes = (fixture.machine.disk.calls_of(Call::Read) - reads) / (archive.len() as u64 >> 16);
     assert!(passes <= 3, "{passes} passes");
     // A finished archive is recognised without being unpacked.
-    rig.kill();
-    rig.rename("app.log.1.gz", "app.log.2.gz");
-    let reads = rig.machine.disk.calls_of(Call::Read);
-    rig.assert_at_rest();
-    assert!(rig.machine.disk.calls_of(Call::Read) - reads < 20);
+    fixture.kill();
+    fixture.rename("app.log.1.gz", "app.log.2.gz");
+    let reads = fixture.machine.disk.calls_of(Call::Read);
+    fixture.assert_at_rest();
+    assert!(fixture.machine.disk.calls_of(Call::Read) - reads < 20);
 }
 
 #[test]
 fn many_archives_share_a_few_unpackers() {
-    let mut rig = Rig::new(".*", "maxOpenFiles = 2\nmaxBatchCount = 1");
+    let mut fixture = Fixture::new(".*", "maxOpenFiles = 2\nmaxBatchCount = 1");
     (0..12).for_each(|it| {
-        rig.append(&format!("f{it}.gz"), gzip(&numbered(&format!("{it}-"), 0..300)))
+        fixture.append(&format!("f{it}.gz"), gzip(&numbered(&format!("{it}-"), 0..300)))
     });
     let mut count = 0;
     for _ in 0..500 {
-        rig.step().unwrap();
-        rig.machine.clock.advance(Duration::from_millis(10));
-        let streams = &rig.source.as_ref().unwrap().streams;
+        fixture.step().unwrap();
+        fixture.machine.clock.advance(Duration::from_millis(10));
+        let streams = &fixture.source.as_ref().unwrap().streams;
         assert!(streams.ids_where(|it| it.unpacker.is_some()).len() <= 4);
-        count += rig.take().len();
+        count += fixture.take().len();
     }
     assert_eq!(count, 3600);
 }
@@ -297,51 +299,51 @@ fn many_archives_share_a_few_unpackers() {
 #[test]
 fn a_tail_that_is_really_gone_is_a_loss_and_an_expired_generation_is_none() {
     for rotator in [GZIP, Rotator { copies: true, ..GZIP }, Rotator::PLAIN] {
-        let (mut rig, rotator) = (Rig::new(LIVE, ""), Rotator { keeps: 2, ..rotator });
+        let (mut fixture, rotator) = (Fixture::new(LIVE, ""), Rotator { keeps: 2, ..rotator });
         for line in ["a", "b", "c", "d"] {
-            rotator.rotate(&rig);
-            rig.append("app.log", format!("{line}\n"));
-            assert_eq!(rig.run(), [line]);
-            rig.kill();
+            rotator.rotate(&fixture);
+            fixture.append("app.log", format!("{line}\n"));
+            assert_eq!(fixture.run(), [line]);
+            fixture.kill();
         }
-        assert_eq!(rig.count("FileVanishedCount"), 0);
+        assert_eq!(fixture.count("FileVanishedCount"), 0);
         for line in ["lost", "e", "f"] {
-            rig.append("app.log", format!("{line}\n"));
-            rotator.rotate(&rig);
+            fixture.append("app.log", format!("{line}\n"));
+            rotator.rotate(&fixture);
         }
-        assert_eq!(rig.run(), ["e", "f"]);
-        assert_eq!((rig.count("FileVanishedCount"), rig.possible_duplicates()), (1, 0));
+        assert_eq!(fixture.run(), ["e", "f"]);
+        assert_eq!((fixture.count("FileVanishedCount"), fixture.possible_duplicates()), (1, 0));
     }
 }
 
 #[test]
 fn skip_to_end_skips_archives_too() {
-    let mut rig = Rig::new(ALL, "skipToEnd = true");
-    rig.append("app.log.2.gz", Archive::Gzip.pack(b"ancient\n"));
-    rig.append("app.log.1", "old\n");
-    rig.append("app.log", "skipped\n");
-    assert_eq!(rig.run(), NOTHING);
-    rig.kill();
-    rig.append("app.log", "one\n");
-    Rotator { delays: true, ..GZIP }.rotate(&rig);
-    assert_eq!(rig.run(), ["one"]);
+    let mut fixture = Fixture::new(ALL, "skipToEnd = true");
+    fixture.append("app.log.2.gz", Archive::Gzip.pack(b"ancient\n"));
+    fixture.append("app.log.1", "old\n");
+    fixture.append("app.log", "skipped\n");
+    assert_eq!(fixture.run(), NOTHING);
+    fixture.kill();
+    fixture.append("app.log", "one\n");
+    Rotator { delays: true, ..GZIP }.rotate(&fixture);
+    assert_eq!(fixture.run(), ["one"]);
 }
 
 #[test]
 fn archives_from_before_a_cursor_that_knows_none_are_not_read_again() {
     for is_flume in [false, true] {
-        let mut rig = Rig::new(ALL, "");
-        rig.append("app.log", "one\ntwo\n");
-        rig.append("app.log.1.gz", Archive::Gzip.pack(b"read before it was packed\n"));
-        let inode = rig.inode("app.log");
-        rig.write_positions(
+        let mut fixture = Fixture::new(ALL, "");
+        fixture.append("app.log", "one\ntwo\n");
+        fixture.append("app.log.1.gz", Archive::Gzip.pack(b"read before it was packed\n"));
+        let inode = fixture.inode("app.log");
+        fixture.write_positions(
             json!([{"inode": inode, "pos": 4, "file": "/logs/app.log"}]).to_string(),
         );
         if is_flume {
-            assert_eq!(rig.run(), ["two"]);
-            rig.kill();
+            assert_eq!(fixture.run(), ["two"]);
+            fixture.kill();
         } else {
-            rig.write_positions("[]");
+            fixture.write_positions("[]");
             let file = [
                 &[0, 0, 1, 0, inode as u8, 0, 0, 13][..],
                 b"/logs/app.log",
@@ -350,7 +352,8 @@ fn archives_from_before_a_cursor_that_knows_none_are_not_read_again() {
             let mut edits = Edits::new();
             edits.set("v", [1]).set("gg", []).set(b"f\0\0\0\0\0\0\0\x01", file.concat());
             edits.set(b"p\0\0\0\0\0\0\0\x01", b"\x04\0\0\0\0\0\0\0\x9f\xa8\x17\xf8");
-            rig.channel
+            fixture
+                .channel
                 .producer("tail")
                 .unwrap()
                 .submit(crate::Batch::new(), &edits)
@@ -359,25 +362,25 @@ fn archives_from_before_a_cursor_that_knows_none_are_not_read_again() {
                 .unwrap();
         }
         for line in ["three", "four"] {
-            rig.append("app.log", format!("{line}\n"));
-            GZIP.rotate(&rig);
+            fixture.append("app.log", format!("{line}\n"));
+            GZIP.rotate(&fixture);
         }
-        assert_eq!(rig.run(), ["two", "three", "four"][usize::from(is_flume)..]);
-        rig.kill();
-        GZIP.rotate(&rig);
-        rig.assert_at_rest();
+        assert_eq!(fixture.run(), ["two", "three", "four"][usize::from(is_flume)..]);
+        fixture.kill();
+        GZIP.rotate(&fixture);
+        fixture.assert_at_rest();
     }
 }
 
 #[test]
 fn widening_the_pattern_to_the_archives_resends_nothing() {
-    let mut rig = Rig::new(LIVE, "");
+    let mut fixture = Fixture::new(LIVE, "");
     for line in ["a", "b", "c"] {
-        rig.append("app.log", format!("{line}\n"));
-        assert_eq!(rig.run(), [line]);
-        GZIP.rotate(&rig);
-        assert_eq!(rig.run(), NOTHING);
+        fixture.append("app.log", format!("{line}\n"));
+        assert_eq!(fixture.run(), [line]);
+        GZIP.rotate(&fixture);
+        assert_eq!(fixture.run(), NOTHING);
     }
-    rig.reconfigure(ALL, "");
-    rig.assert_at_rest();
+    fixture.reconfigure(ALL, "");
+    fixture.assert_at_rest();
 }

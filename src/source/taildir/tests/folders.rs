@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::time::Duration;
 
-use super::rig::*;
+use super::fixture::*;
 use super::rotator::Rotator;
 use crate::config::Section;
 use crate::format::archive::Archive;
@@ -24,13 +24,13 @@ fn wildcards_in_folders_also_take_folders_that_are_made_later() {
         ("a*", &[1, 2, 3, 5]),
     ] {
         for is_later in [false, true] {
-            let mut rig = Rig::new(&format!(r"{folder}/app\.log"), "");
+            let mut fixture = Fixture::new(&format!(r"{folder}/app\.log"), "");
             if is_later {
-                assert_eq!(rig.run(), NOTHING);
+                assert_eq!(fixture.run(), NOTHING);
             }
-            names.iter().for_each(|name| rig.append(name, format!("{name}\n")));
+            names.iter().for_each(|name| fixture.append(name, format!("{name}\n")));
             let (mut lines, mut expected) =
-                (rig.run(), Vec::from_iter(taken.iter().map(|at| names[*at])));
+                (fixture.run(), Vec::from_iter(taken.iter().map(|at| names[*at])));
             lines.sort();
             expected.sort();
             assert_eq!(lines, expected, "{folder}");
@@ -41,19 +41,19 @@ fn wildcards_in_folders_also_take_folders_that_are_made_later() {
 #[test]
 fn a_star_follows_links_and_a_renamed_folder_keeps_its_positions() {
     let root = tempfile::tempdir().unwrap();
-    let mut rig = Rig::in_folder(root.path(), r"*/app\.log.*", "syncFiles = false");
-    rig.append("../elsewhere/app.log", "linked\n");
-    symlink("../elsewhere", rig.path("link")).unwrap();
-    symlink(".", rig.path("loop")).unwrap();
-    assert_eq!(rig.run(), ["linked"]);
-    rig.append("a/app.log", "one\n");
-    assert_eq!(rig.run(), ["one"]);
-    rig.rename("a", "b");
-    assert_eq!(rig.run(), NOTHING);
-    rig.kill();
-    rig.append("b/app.log.1", "one\ntwo\n");
-    rig.truncate("b/app.log", 0);
-    assert_eq!(rig.run(), ["two"]);
+    let mut fixture = Fixture::in_folder(root.path(), r"*/app\.log.*", "syncFiles = false");
+    fixture.append("../elsewhere/app.log", "linked\n");
+    symlink("../elsewhere", fixture.path("link")).unwrap();
+    symlink(".", fixture.path("loop")).unwrap();
+    assert_eq!(fixture.run(), ["linked"]);
+    fixture.append("a/app.log", "one\n");
+    assert_eq!(fixture.run(), ["one"]);
+    fixture.rename("a", "b");
+    assert_eq!(fixture.run(), NOTHING);
+    fixture.kill();
+    fixture.append("b/app.log.1", "one\ntwo\n");
+    fixture.truncate("b/app.log", 0);
+    assert_eq!(fixture.run(), ["two"]);
 }
 
 #[test]
@@ -96,23 +96,23 @@ fn generations_are_found_in_folders_below_and_in_named_ones() {
             println!("{pattern}, {rotator:?}");
             let root = tempfile::tempdir().unwrap();
             let keys = format!("syncFiles = false\n{keys}");
-            let mut rig = Rig::in_folder(root.path(), pattern, &keys);
-            std::fs::create_dir_all(rig.path(folder)).unwrap();
+            let mut fixture = Fixture::in_folder(root.path(), pattern, &keys);
+            std::fs::create_dir_all(fixture.path(folder)).unwrap();
             for (round, is_down) in numbered("", 0..15).chunks(5).zip([true, false, true]) {
-                rig.append("app.log", text_of(&round[..1]));
-                assert_eq!(rig.run(), round[..1]);
+                fixture.append("app.log", text_of(&round[..1]));
+                assert_eq!(fixture.run(), round[..1]);
                 if is_down {
-                    rig.kill();
+                    fixture.kill();
                 }
                 for line in round[1..].chunks(1) {
-                    rig.append("app.log", text_of(line));
-                    rotator.rotate(&rig);
+                    fixture.append("app.log", text_of(line));
+                    rotator.rotate(&fixture);
                     // File times are no finer than the kernel's tick.
                     std::thread::sleep(Duration::from_millis(5));
                 }
-                assert_eq!(rig.run(), round[1..]);
+                assert_eq!(fixture.run(), round[1..]);
             }
-            assert_eq!(rig.count("FileVanishedCount"), 0);
+            assert_eq!(fixture.count("FileVanishedCount"), 0);
         }
     }
 }
@@ -120,64 +120,64 @@ fn generations_are_found_in_folders_below_and_in_named_ones() {
 #[test]
 fn other_programs_logs_of_the_same_name_in_folders_below_are_left_alone() {
     for folder in ["", "kept/"] {
-        let mut rig = Rig::new(LIVE, "");
-        rig.append("kept/readme", "");
-        rig.append("app.log", "banner\n");
-        assert_eq!(rig.run(), ["banner"]);
-        rig.kill();
-        rig.append("nginx/app.log.1", "banner\nforeign\n");
-        rig.append("nginx/app.log", "foreign\n");
+        let mut fixture = Fixture::new(LIVE, "");
+        fixture.append("kept/readme", "");
+        fixture.append("app.log", "banner\n");
+        assert_eq!(fixture.run(), ["banner"]);
+        fixture.kill();
+        fixture.append("nginx/app.log.1", "banner\nforeign\n");
+        fixture.append("nginx/app.log", "foreign\n");
         for line in ["one\n", "two\n"] {
-            rig.append("app.log", line);
-            Rotator { folder, packs: Some(Archive::Gzip), ..Rotator::PLAIN }.rotate(&rig);
+            fixture.append("app.log", line);
+            Rotator { folder, packs: Some(Archive::Gzip), ..Rotator::PLAIN }.rotate(&fixture);
         }
-        rig.append("cron/app.log.1", "foreign\n");
-        rig.append("old/app.log.2.gz", Archive::Gzip.pack(b"foreign\n"));
-        assert_eq!(rig.run(), ["one", "two"]);
-        rig.append("app.log", "three\n");
-        assert_eq!(rig.run(), ["three"]);
+        fixture.append("cron/app.log.1", "foreign\n");
+        fixture.append("old/app.log.2.gz", Archive::Gzip.pack(b"foreign\n"));
+        assert_eq!(fixture.run(), ["one", "two"]);
+        fixture.append("app.log", "three\n");
+        assert_eq!(fixture.run(), ["three"]);
     }
 }
 
 #[test]
 fn a_log_that_was_last_seen_empty_is_followed_into_a_folder_named_for_old_logs() {
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", "");
-    assert_eq!(rig.run(), NOTHING);
-    rig.kill();
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log", "");
+    assert_eq!(fixture.run(), NOTHING);
+    fixture.kill();
     for line in ["one\n", "two\n"] {
-        rig.append("app.log", line);
-        Rotator { folder: "archive/", copies: true, ..Rotator::PLAIN }.rotate(&rig);
+        fixture.append("app.log", line);
+        Rotator { folder: "archive/", copies: true, ..Rotator::PLAIN }.rotate(&fixture);
     }
-    assert_eq!(rig.run(), ["one", "two"]);
+    assert_eq!(fixture.run(), ["one", "two"]);
 }
 
 #[test]
 fn a_rotation_into_a_folder_out_of_sight_is_a_loss_and_no_repeat() {
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", "one\n");
-    assert_eq!(rig.run(), ["one"]);
-    rig.kill();
-    rig.append("app.log", "lost\n");
-    rig.append("a/b/c/d/keep", "");
-    Rotator { folder: "a/b/c/d/", ..Rotator::PLAIN }.rotate(&rig);
-    rig.append("app.log", "two\n");
-    assert_eq!(rig.run(), ["two"]);
-    assert_eq!(["FileVanishedCount", "FileRestartCount"].map(|it| rig.count(it)), [1, 0]);
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log", "one\n");
+    assert_eq!(fixture.run(), ["one"]);
+    fixture.kill();
+    fixture.append("app.log", "lost\n");
+    fixture.append("a/b/c/d/keep", "");
+    Rotator { folder: "a/b/c/d/", ..Rotator::PLAIN }.rotate(&fixture);
+    fixture.append("app.log", "two\n");
+    assert_eq!(fixture.run(), ["two"]);
+    assert_eq!(["FileVanishedCount", "FileRestartCount"].map(|it| fixture.count(it)), [1, 0]);
 }
 
 #[test]
 fn a_folder_that_is_tailed_under_another_name_keeps_its_positions() {
     let root = tempfile::tempdir().unwrap();
-    let mut rig = Rig::in_folder(root.path(), r"real/app\.log", "syncFiles = false");
-    rig.append("real/app.log", "one\n");
-    symlink("real", rig.path("link")).unwrap();
-    assert_eq!(rig.run(), ["one"]);
-    rig.reconfigure(r"link/app\.log", "syncFiles = false");
-    rig.append("real/app.log", "two\n");
-    assert_eq!(rig.run(), ["two"]);
-    rig.kill();
-    rig.append("real/app.log", "three\n");
-    rig.rename("real/app.log", "real/app.log.1");
-    assert_eq!(rig.run(), ["three"]);
+    let mut fixture = Fixture::in_folder(root.path(), r"real/app\.log", "syncFiles = false");
+    fixture.append("real/app.log", "one\n");
+    symlink("real", fixture.path("link")).unwrap();
+    assert_eq!(fixture.run(), ["one"]);
+    fixture.reconfigure(r"link/app\.log", "syncFiles = false");
+    fixture.append("real/app.log", "two\n");
+    assert_eq!(fixture.run(), ["two"]);
+    fixture.kill();
+    fixture.append("real/app.log", "three\n");
+    fixture.rename("real/app.log", "real/app.log.1");
+    assert_eq!(fixture.run(), ["three"]);
 }

@@ -1,13 +1,13 @@
 //! The source on a simulated disk, one step at a time.
 
 mod archives;
+mod fixture;
 mod flume;
 mod folders;
 mod interrupted;
 mod lines;
 mod positions;
 mod random;
-mod rig;
 mod rotation;
 mod rotator;
 mod scale;

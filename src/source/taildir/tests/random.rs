@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::rig::*;
+use super::fixture::*;
 use super::rotator::{Rotator, Step};
 use crate::engine::disk::sim::{Odds, Survival, Volume};
 use crate::format::archive::Archive;
@@ -21,22 +21,22 @@ struct Writer {
 }
 
 impl Writer {
-    fn step(&mut self, rig: &Rig, rng: &mut Rng) {
+    fn step(&mut self, fixture: &Fixture, rng: &mut Rng) {
         if self.steps.is_empty() {
-            self.plan(rig, rng);
+            self.plan(fixture, rng);
             self.steps.reverse();
         }
-        self.steps.pop().unwrap()(rig);
+        self.steps.pop().unwrap()(fixture);
     }
 
-    fn then(&mut self, step: impl FnOnce(&Rig) + Send + 'static) {
+    fn then(&mut self, step: impl FnOnce(&Fixture) + Send + 'static) {
         self.steps.push(Box::new(step));
     }
 
     fn write(&mut self, name: &'static str, mut bytes: Vec<u8>, rng: &mut Rng) {
         let rest = bytes.split_off(rng.usize(..=bytes.len()));
-        self.then(move |rig| rig.append(name, bytes));
-        self.then(move |rig| rig.append(name, rest));
+        self.then(move |fixture| fixture.append(name, bytes));
+        self.then(move |fixture| fixture.append(name, rest));
     }
 
     fn write_lines(&mut self, name: &'static str, rng: &mut Rng) {
@@ -45,33 +45,34 @@ impl Writer {
         self.write(name, text_of(&numbered("", first..self.lines)).into(), rng);
     }
 
-    fn plan(&mut self, rig: &Rig, rng: &mut Rng) {
+    fn plan(&mut self, fixture: &Fixture, rng: &mut Rng) {
         let choice = rng.u8(..10);
         if let Some(rotator) = self.rotator.filter(|_| choice < 4) {
-            return self.steps.extend(rotator.steps(rig));
+            return self.steps.extend(rotator.steps(fixture));
         }
         if choice < 4 {
-            let generations = (1..).take_while(|it| rig.exists(&format!("app.log.{it}"))).count();
+            let generations =
+                (1..).take_while(|it| fixture.exists(&format!("app.log.{it}"))).count();
             for number in (1..=generations).rev() {
                 let (from, to) = (format!("app.log.{number}"), format!("app.log.{}", number + 1));
-                self.then(move |rig| rig.rename(&from, &to));
+                self.then(move |fixture| fixture.rename(&from, &to));
             }
         }
         match choice {
             0 | 1 => {
-                self.then(|rig| rig.rename("app.log", "app.log.1"));
-                self.then(|rig| rig.append("app.log", ""));
+                self.then(|fixture| fixture.rename("app.log", "app.log.1"));
+                self.then(|fixture| fixture.append("app.log", ""));
                 if rng.bool() {
                     self.write_lines("app.log.1", rng);
                 }
             }
             2 | 3 => {
-                self.write("app.log.1", rig.content("app.log"), rng);
-                self.then(|rig| rig.truncate("app.log", 0));
+                self.write("app.log.1", fixture.content("app.log"), rng);
+                self.then(|fixture| fixture.truncate("app.log", 0));
             }
             4 => {
-                self.write(".saving", rig.content("app.log"), rng);
-                self.then(|rig| rig.rename(".saving", "app.log"));
+                self.write(".saving", fixture.content("app.log"), rng);
+                self.then(|fixture| fixture.rename(".saving", "app.log"));
             }
             _ => self.write_lines("app.log", rng),
         }
@@ -83,9 +84,9 @@ fn run(seed: u64) {
     let pattern = rng.choice([LIVE, ALL]).unwrap();
     let keys = format!("batchSize = {}\nmaxOpenFiles = {}", rng.usize(1..50), rng.usize(2..6));
     let volume = Volume { records_birth: rng.bool(), ..Volume::default() };
-    let mut rig = Rig::on(seed, volume, pattern, &keys);
-    rig.append("app.log", "");
-    rig.poll();
+    let mut fixture = Fixture::on(seed, volume, pattern, &keys);
+    fixture.append("app.log", "");
+    fixture.poll();
     let error = rng.choice([0.0, 0.0, 0.01]).unwrap();
     let rotator = (seed >= 150 && !seed.is_multiple_of(4)).then(|| Rotator {
         copies: rng.bool(),
@@ -94,34 +95,34 @@ fn run(seed: u64) {
         folder: rng.choice(["", "", "old/"]).unwrap(),
         ..Rotator::PLAIN
     });
-    rig.append("old/readme", "");
+    fixture.append("old/readme", "");
     let writer = Arc::new(Mutex::new(Writer { rotator, ..Writer::default() }));
     let mut lines = Vec::new();
     for _ in 0..rng.usize(20..150) {
-        rig.machine.disk.set_odds(Odds { error, short: 0.02 });
+        fixture.machine.disk.set_odds(Odds { error, short: 0.02 });
         match rng.u8(..20) {
-            0 => rig.kill(),
+            0 => fixture.kill(),
             // All that the writer did lasts, but not what the source believes of it.
-            1 => rig.cut_power(Survival::Everything),
-            2 => rig.machine.clock.advance(Duration::from_millis(rng.u64(..1500))),
-            3..8 => (0..rng.usize(1..8)).for_each(|_| writer.lock().step(&rig, &mut rng)),
+            1 => fixture.cut_power(Survival::Everything),
+            2 => fixture.machine.clock.advance(Duration::from_millis(rng.u64(..1500))),
+            3..8 => (0..rng.usize(1..8)).for_each(|_| writer.lock().step(&fixture, &mut rng)),
             _ => {
                 let (writer, mut fork) = (writer.clone(), rng.fork());
-                rig.interrupt_at(rng.u64(..60), move |rig| {
-                    (0..fork.usize(1..8)).for_each(|_| writer.lock().step(rig, &mut fork));
+                fixture.interrupt_at(rng.u64(..60), move |fixture| {
+                    (0..fork.usize(1..8)).for_each(|_| writer.lock().step(fixture, &mut fork));
                 });
-                rig.step().ok();
+                fixture.step().ok();
             }
         }
-        lines.extend(rig.take());
+        lines.extend(fixture.take());
     }
-    rig.machine.disk.clear_faults();
-    rig.interrupt_at(0, |_| ());
+    fixture.machine.disk.clear_faults();
+    fixture.interrupt_at(0, |_| ());
     let mut writer = writer.lock();
     while !writer.steps.is_empty() {
-        writer.step(&rig, &mut rng);
+        writer.step(&fixture, &mut rng);
     }
-    lines.extend(rig.run());
+    lines.extend(fixture.run());
     let expected = numbered("", 0..writer.lines);
     let wrong = (0..=expected.len()).find(|at| lines.get(*at) != expected.get(*at));
     if let Some(at) = wrong {
@@ -132,7 +133,7 @@ fn run(seed: u64) {
             expected.len()
         );
     }
-    rig.assert_at_rest();
+    fixture.assert_at_rest();
 }
 
 #[test]

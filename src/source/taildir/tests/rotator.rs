@@ -1,9 +1,9 @@
 //! What logrotate does to `app.log`, as steps that the source may look between.
 
-use super::rig::Rig;
+use super::fixture::Fixture;
 use crate::format::archive::Archive;
 
-pub type Step = Box<dyn FnOnce(&Rig) + Send>;
+pub type Step = Box<dyn FnOnce(&Fixture) + Send>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rotator {
@@ -32,34 +32,34 @@ impl Rotator {
     pub const PLAIN: Rotator =
         Rotator { copies: false, packs: None, delays: false, folder: "", keeps: 200 };
 
-    pub fn rotate(self, rig: &Rig) {
-        self.steps(rig).into_iter().for_each(|step| step(rig));
+    pub fn rotate(self, fixture: &Fixture) {
+        self.steps(fixture).into_iter().for_each(|step| step(fixture));
     }
 
-    pub fn steps(self, rig: &Rig) -> Vec<Step> {
+    pub fn steps(self, fixture: &Fixture) -> Vec<Step> {
         let suffix = self.packs.map_or(String::new(), |it| format!(".{}", extension_of(it)));
         let (first, mut steps) = (format!("{}app.log.1", self.folder), Vec::<Step>::new());
         let name = |number| format!("{}app.log.{number}{suffix}", self.folder);
-        rig.open("app.log");
-        if self.delays && rig.exists(&first) {
+        fixture.open("app.log");
+        if self.delays && fixture.exists(&first) {
             steps.extend(self.pack(first.clone(), name(1)));
         }
-        let count = (2..).take_while(|it| rig.exists(&name(*it))).count() + 1;
+        let count = (2..).take_while(|it| fixture.exists(&name(*it))).count() + 1;
         for number in (1..=count).rev() {
             let (from, to) = (name(number), name(number + 1));
-            steps.push(Box::new(move |rig| match rig.exists(&from) {
-                true if number >= self.keeps => rig.remove(&from),
-                true => rig.rename(&from, &to),
+            steps.push(Box::new(move |fixture| match fixture.exists(&from) {
+                true if number >= self.keeps => fixture.remove(&from),
+                true => fixture.rename(&from, &to),
                 false => {}
             }));
         }
         let to = first.clone();
         if self.copies {
-            steps.push(Box::new(move |rig| rig.append(&to, rig.content("app.log"))));
-            steps.push(Box::new(|rig| rig.truncate("app.log", 0)));
+            steps.push(Box::new(move |fixture| fixture.append(&to, fixture.content("app.log"))));
+            steps.push(Box::new(|fixture| fixture.truncate("app.log", 0)));
         } else {
-            steps.push(Box::new(move |rig| rig.rename("app.log", &to)));
-            steps.push(Box::new(|rig| rig.append("app.log", "")));
+            steps.push(Box::new(move |fixture| fixture.rename("app.log", &to)));
+            steps.push(Box::new(|fixture| fixture.append("app.log", "")));
         }
         if !self.delays {
             steps.extend(self.pack(first, name(1)));
@@ -71,12 +71,12 @@ impl Rotator {
         let Some(archive) = self.packs else { return Vec::new() };
         let write = |thirds: usize| -> Step {
             let (from, to) = (from.clone(), to.clone());
-            Box::new(move |rig| {
-                let bytes = archive.pack(&rig.content(&from));
-                rig.append(&to, "");
-                rig.append(&to, &bytes[rig.content(&to).len()..bytes.len() * thirds / 3]);
+            Box::new(move |fixture| {
+                let bytes = archive.pack(&fixture.content(&from));
+                fixture.append(&to, "");
+                fixture.append(&to, &bytes[fixture.content(&to).len()..bytes.len() * thirds / 3]);
             })
         };
-        vec![write(0), write(2), write(3), Box::new(move |rig| rig.remove(&from))]
+        vec![write(0), write(2), write(3), Box::new(move |fixture| fixture.remove(&from))]
     }
 }

@@ -1,6 +1,6 @@
 //! Generations as logging libraries and scripts name them.
 
-use super::rig::*;
+use super::fixture::*;
 use crate::format::archive::Archive;
 
 /// `#` is the generation's number.
@@ -19,14 +19,14 @@ const NAMES: [&str; 12] = [
     "app_#.txt.gz",
 ];
 
-fn rotate(rig: &Rig, to: &str) {
+fn rotate(fixture: &Fixture, to: &str) {
     let plain = to.trim_end_matches(".gz");
-    rig.append(plain, "");
-    rig.rename("app.log", plain);
-    rig.append("app.log", "");
+    fixture.append(plain, "");
+    fixture.rename("app.log", plain);
+    fixture.append("app.log", "");
     if plain != to {
-        rig.append(to, Archive::Gzip.pack(&rig.content(plain)));
-        rig.remove(plain);
+        fixture.append(to, Archive::Gzip.pack(&fixture.content(plain)));
+        fixture.remove(plain);
     }
 }
 
@@ -34,52 +34,52 @@ fn rotate(rig: &Rig, to: &str) {
 fn one_generation_that_is_recognised_shows_how_the_others_are_named() {
     for (name, pattern) in NAMES.into_iter().flat_map(|it| [(it, LIVE), (it, r"(app\.log|.*gz)")]) {
         for downs in [[true, false, true], [false, true, true]] {
-            let (mut rig, mut number) = (Rig::new(pattern, ""), 0);
+            let (mut fixture, mut number) = (Fixture::new(pattern, ""), 0);
             for (round, is_down) in numbered("", 0..60).chunks(20).zip(downs) {
-                rig.append("app.log", text_of(&round[..5]));
-                assert_eq!(rig.run(), round[..5], "{name}, {pattern}, {downs:?}");
+                fixture.append("app.log", text_of(&round[..5]));
+                assert_eq!(fixture.run(), round[..5], "{name}, {pattern}, {downs:?}");
                 if is_down {
-                    rig.kill();
+                    fixture.kill();
                 }
                 for lines in round[5..].chunks(5) {
-                    rig.append("app.log", text_of(lines));
+                    fixture.append("app.log", text_of(lines));
                     number += 1;
-                    rotate(&rig, &name.replace('#', &number.to_string()));
+                    rotate(&fixture, &name.replace('#', &number.to_string()));
                     if !is_down {
-                        rig.idle(std::time::Duration::ZERO);
+                        fixture.idle(std::time::Duration::ZERO);
                     }
                 }
-                assert_eq!(rig.run(), round[5..], "{name}, {pattern}, {downs:?}");
+                assert_eq!(fixture.run(), round[5..], "{name}, {pattern}, {downs:?}");
             }
-            rig.assert_at_rest();
-            assert_eq!(rig.count("FileVanishedCount"), 0, "{name}, {pattern}, {downs:?}");
+            fixture.assert_at_rest();
+            assert_eq!(fixture.count("FileVanishedCount"), 0, "{name}, {pattern}, {downs:?}");
         }
     }
 }
 
 #[test]
 fn other_logs_with_such_names_are_left_alone() {
-    let mut rig = Rig::new(r"web1\.log", "");
-    rig.append("web1.log", "banner\n");
-    assert_eq!(rig.run(), ["banner"]);
-    rig.kill();
-    let pack = |name, text: &str| rig.append(name, Archive::Gzip.pack(text.as_bytes()));
-    rig.append("web1-7.log", "banner\nforeign\n");
+    let mut fixture = Fixture::new(r"web1\.log", "");
+    fixture.append("web1.log", "banner\n");
+    assert_eq!(fixture.run(), ["banner"]);
+    fixture.kill();
+    let pack = |name, text: &str| fixture.append(name, Archive::Gzip.pack(text.as_bytes()));
+    fixture.append("web1-7.log", "banner\nforeign\n");
     pack("web1-7.log.1.gz", "banner\nforeign\n");
     pack("web1-8.log.gz", "foreign\n");
     pack("web12-1.log.gz", "banner\nforeign\n");
-    rig.remove("web1.log");
-    rig.append("web1.log", "one\n");
-    assert_eq!(rig.run(), ["one"]);
-    assert_eq!(rig.count("FileVanishedCount"), 1);
+    fixture.remove("web1.log");
+    fixture.append("web1.log", "one\n");
+    assert_eq!(fixture.run(), ["one"]);
+    assert_eq!(fixture.count("FileVanishedCount"), 1);
 
-    rig.kill();
+    fixture.kill();
     for (name, text) in
         [("web1_1.gz", "one\ntwo\n"), ("web2_2.gz", "no\n"), ("web1_2.gz", "three\n")]
     {
-        rig.append(name, Archive::Gzip.pack(text.as_bytes()));
+        fixture.append(name, Archive::Gzip.pack(text.as_bytes()));
     }
-    rig.remove("web1.log");
-    rig.append("web1.log", "four\n");
-    assert_eq!(rig.run(), ["two", "three", "four"]);
+    fixture.remove("web1.log");
+    fixture.append("web1.log", "four\n");
+    assert_eq!(fixture.run(), ["two", "three", "four"]);
 }

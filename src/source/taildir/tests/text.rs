@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::rig::*;
+use super::fixture::*;
 use crate::format::archive::Archive;
 use crate::format::splitter::Splitter;
 use crate::format::text::{Cutter, Format, Start};
@@ -23,13 +23,13 @@ fn check(keys: &str, text: &str, expected: &[&str]) {
         let pieces = bytes.chunks(bytes.len() / 25 + 1).collect();
         let packed = Archive::Gzip.pack(&bytes);
         for (way, pieces) in [vec![&bytes[..]], vec![&packed], pieces].into_iter().enumerate() {
-            let mut rig = Rig::new(LIVE, keys);
+            let mut fixture = Fixture::new(LIVE, keys);
             for piece in pieces {
-                rig.kill();
-                rig.append("app.log", piece);
-                rig.idle(Duration::ZERO);
+                fixture.kill();
+                fixture.append("app.log", piece);
+                fixture.idle(Duration::ZERO);
             }
-            assert_eq!(rig.run_for(PAST_IDLE), expected, "encoding {encoding}, way {way}");
+            assert_eq!(fixture.run_for(PAST_IDLE), expected, "encoding {encoding}, way {way}");
         }
     }
 }
@@ -51,20 +51,20 @@ fn a_file_whose_lines_end_in_returns_alone_is_read_as_lines() {
     check("", "one\r\rtwo\r", &["one", "", "two"]);
     check(TRACE, "1 a\r at b\r2 c", &["1 a\n at b", "2 c"]);
     check("", "10%\r100%\ndone\r\n", &["10%\r100%", "done"]);
-    let (mut rig, lines) = (Rig::new(LIVE, ""), numbered("", 0..200));
+    let (mut fixture, lines) = (Fixture::new(LIVE, ""), numbered("", 0..200));
     for half in lines.chunks(100) {
-        rig.append("app.log", text_of(half).replace('\n', "\r"));
-        assert_eq!(rig.poll(), half);
+        fixture.append("app.log", text_of(half).replace('\n', "\r"));
+        assert_eq!(fixture.poll(), half);
     }
 }
 
 #[test]
 fn a_position_in_the_middle_of_a_utf_16_line_ending_is_understood() {
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", &encodings("\u{FEFF}a\nb\n")[1]);
-    let inode = rig.inode("app.log");
-    rig.write_positions(format!(r#"[{{"inode":{inode},"pos":5,"file":"/logs/app.log"}}]"#));
-    assert_eq!(rig.run(), ["b"]);
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log", &encodings("\u{FEFF}a\nb\n")[1]);
+    let inode = fixture.inode("app.log");
+    fixture.write_positions(format!(r#"[{{"inode":{inode},"pos":5,"file":"/logs/app.log"}}]"#));
+    assert_eq!(fixture.run(), ["b"]);
 }
 
 #[test]
@@ -77,9 +77,9 @@ fn the_charset_key_is_for_files_without_a_mark() {
         ("Shift_JIS", b"\x95\x5C\xFF\n", "表\u{FFFD}"),
         ("GBK", "\u{FEFF}中\n".as_bytes(), "中"),
     ] {
-        let mut rig = Rig::new(LIVE, &format!("inputCharset = {charset}"));
-        rig.append("app.log", bytes);
-        assert_eq!(rig.run(), [line], "{charset}");
+        let mut fixture = Fixture::new(LIVE, &format!("inputCharset = {charset}"));
+        fixture.append("app.log", bytes);
+        assert_eq!(fixture.run(), [line], "{charset}");
     }
 }
 
@@ -122,27 +122,27 @@ fn every_source_makes_the_same_lines_of_a_padded_text() {
 
 #[test]
 fn a_file_in_wider_units_than_its_charset_waits_for_the_right_one() {
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", &encodings("one\r\ntwo\r\n")[1]);
-    assert_eq!(rig.run(), NOTHING);
-    assert!(rig.metrics.read_failures.get() > 0);
-    rig.reconfigure(LIVE, "inputCharset = UTF-16LE");
-    assert_eq!(rig.run(), ["one", "two"]);
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log", &encodings("one\r\ntwo\r\n")[1]);
+    assert_eq!(fixture.run(), NOTHING);
+    assert!(fixture.metrics.read_failures.get() > 0);
+    fixture.reconfigure(LIVE, "inputCharset = UTF-16LE");
+    assert_eq!(fixture.run(), ["one", "two"]);
 
-    let mut rig = Rig::new(LIVE, "");
-    rig.append("app.log", b"\xFF\xFE\0\0a\0\0\0\n\0\0\0");
-    assert_eq!(rig.run(), NOTHING);
-    assert!(rig.metrics.read_failures.get() > 0);
+    let mut fixture = Fixture::new(LIVE, "");
+    fixture.append("app.log", b"\xFF\xFE\0\0a\0\0\0\n\0\0\0");
+    assert_eq!(fixture.run(), NOTHING);
+    assert!(fixture.metrics.read_failures.get() > 0);
 }
 
 #[test]
 fn a_joined_event_whose_last_line_lacks_its_newline_arrives_whole() {
     check(TRACE, "1 a\n at b\n at c", &["1 a\n at b\n at c"]);
-    let mut rig = Rig::new(LIVE, TRACE);
-    rig.append("app.log", "1 a\n at b\n at");
-    assert_eq!(rig.run(), NOTHING);
-    rig.append("app.log", " c\n2 begu");
-    assert_eq!(rig.run(), ["1 a\n at b\n at c"]);
+    let mut fixture = Fixture::new(LIVE, TRACE);
+    fixture.append("app.log", "1 a\n at b\n at");
+    assert_eq!(fixture.run(), NOTHING);
+    fixture.append("app.log", " c\n2 begu");
+    assert_eq!(fixture.run(), ["1 a\n at b\n at c"]);
 }
 
 #[test]
@@ -153,21 +153,23 @@ fn a_limit_cuts_no_character_in_two() {
 
 #[test]
 fn a_long_line_stays_whole_by_default() {
-    let (mut rig, line) = (Rig::new(LIVE, ""), "é".repeat(1 << 20));
-    rig.channel = memory_channel(10);
-    rig.append("app.log", format!("{line}\n"));
-    assert!(rig.poll() == [line]);
+    let (mut fixture, line) = (Fixture::new(LIVE, ""), "é".repeat(1 << 20));
+    fixture.channel = memory_channel(10);
+    fixture.append("app.log", format!("{line}\n"));
+    assert!(fixture.poll() == [line]);
 }
 
 #[test]
 fn the_pieces_of_a_line_keep_the_first_piece_s_headers_through_a_restart() {
-    let mut rig = Rig::new(LIVE, "maxLineLength = 4\nbyteOffsetHeader = true");
-    rig.append("app.log", "a\n0123456789");
-    rig.idle(Duration::ZERO);
-    rig.kill();
-    rig.append("app.log", "\nb\n");
-    rig.idle(Duration::ZERO);
-    let offsets =
-        rig.take_events().into_iter().map(|it| it.headers.get("byteoffset").unwrap().to_owned());
+    let mut fixture = Fixture::new(LIVE, "maxLineLength = 4\nbyteOffsetHeader = true");
+    fixture.append("app.log", "a\n0123456789");
+    fixture.idle(Duration::ZERO);
+    fixture.kill();
+    fixture.append("app.log", "\nb\n");
+    fixture.idle(Duration::ZERO);
+    let offsets = fixture
+        .take_events()
+        .into_iter()
+        .map(|it| it.headers.get("byteoffset").unwrap().to_owned());
     assert_eq!(Vec::from_iter(offsets), ["0", "2", "2", "2", "13"]);
 }

@@ -9,29 +9,29 @@ const PUT: u64 = 20;
 const DELIVERED: u64 = 3;
 
 /// Ten puts of two events over three segments, and two takes in the newest, all vouched for.
-fn small_channel() -> Rig {
-    let rig = Rig::new();
-    let channel = rig.open();
+fn small_channel() -> Fixture {
+    let fixture = Fixture::new();
+    let channel = fixture.open();
     fill(&channel, 0..4, 2);
     channel.close().unwrap();
-    let channel = rig.open();
+    let channel = fixture.open();
     fill(&channel, 4..18, 2);
     take(&channel, 1);
     fill(&channel, 18..PUT, 2);
     take(&channel, 2);
     channel.close().unwrap();
-    assert_eq!(rig.survey().segments.len(), 3);
-    rig
+    assert_eq!(fixture.survey().segments.len(), 3);
+    fixture
 }
 
-fn without_checkpoint(rig: &Rig) -> Rig {
-    rig.with(&rig.image().without(|file| file.starts_with("/c/checkpoint")))
+fn without_checkpoint(fixture: &Fixture) -> Fixture {
+    fixture.with(&fixture.image().without(|file| file.starts_with("/c/checkpoint")))
 }
 
 /// Opens a damaged `small_channel`, which may lose `at_stake` and must own up to all that differs.
-fn assert_costs_at_most(rig: &Rig, at_stake: &Range<u64>, what: &str) {
-    let foreseen: u64 = rig.check().faults.iter().map(|fault| fault.lost.len()).sum();
-    let channel = rig.open();
+fn assert_costs_at_most(fixture: &Fixture, at_stake: &Range<u64>, what: &str) {
+    let foreseen: u64 = fixture.check().faults.iter().map(|fault| fault.lost.len()).sum();
+    let channel = fixture.open();
     let (next, delivered) = (cursor(&channel), drain(&channel));
     let stats = channel.stats();
     let lost: Vec<u64> = (DELIVERED..PUT).filter(|event| !delivered.contains(event)).collect();
@@ -47,17 +47,17 @@ fn assert_costs_at_most(rig: &Rig, at_stake: &Range<u64>, what: &str) {
         "{what}: cursor {next}"
     );
     channel.close().unwrap();
-    assert_eq!(rig.open().stats().lost_events, stats.lost_events, "{what}: counted once");
+    assert_eq!(fixture.open().stats().lost_events, stats.lost_events, "{what}: counted once");
 }
 
 /// Padding and spares are thinned out unless `FLUMERS_EVERY_BYTE` is set.
 #[test]
 fn a_flip_in_every_byte_costs_at_most_its_transaction_and_is_reported() {
     let stride = if std::env::var_os("FLUMERS_EVERY_BYTE").is_some() { 1 } else { 1021 };
-    let rig = small_channel();
+    let fixture = small_channel();
     let (frames, image) = (
-        rig.frames(),
-        rig.image().without(|it| stride > 1 && it.to_str().unwrap().contains("spare")),
+        fixture.frames(),
+        fixture.image().without(|it| stride > 1 && it.to_str().unwrap().contains("spare")),
     );
     let log_only = image.without(|file| file.starts_with("/c/checkpoint"));
     let last = frames.last().unwrap();
@@ -72,16 +72,16 @@ fn a_flip_in_every_byte_costs_at_most_its_transaction_and_is_reported() {
             // With a checkpoint, takes find the damage in the newest segment; without, recovery does.
             let images = if *file == last.file { &[&image, &log_only][..] } else { &[&image] };
             for image in images {
-                let (rig, what) = (rig.with(image), format!("byte {offset} of {file:?}"));
-                rig.machine.disk.flip_bit(file, offset, (offset % 8) as u8).unwrap();
+                let (fixture, what) = (fixture.with(image), format!("byte {offset} of {file:?}"));
+                fixture.machine.disk.flip_bit(file, offset, (offset % 8) as u8).unwrap();
                 // Nothing depends on a seal, and the last frame is empty.
                 let matters = |it: &Located| {
                     it.kind != FrameKind::Seal && (&it.file, &it.bytes) != (&last.file, &last.bytes)
                 };
                 if is_whole || frame.is_some_and(matters) {
-                    assert_eq!(rig.check().faults.len(), 1, "{what}");
+                    assert_eq!(fixture.check().faults.len(), 1, "{what}");
                 }
-                assert_costs_at_most(&rig, &frame.map_or(0..0, |it| it.events.clone()), &what);
+                assert_costs_at_most(&fixture, &frame.map_or(0..0, |it| it.events.clone()), &what);
             }
         }
     }
@@ -89,15 +89,16 @@ fn a_flip_in_every_byte_costs_at_most_its_transaction_and_is_reported() {
 
 #[test]
 fn any_zeroed_block_costs_at_most_its_group_and_can_be_repaired() {
-    let rig = without_checkpoint(&small_channel());
-    for frame in rig.frames() {
+    let fixture = without_checkpoint(&small_channel());
+    for frame in fixture.frames() {
         let zeroed = || {
-            let rig = rig.with(&rig.image());
-            rig.machine
+            let fixture = fixture.with(&fixture.image());
+            fixture
+                .machine
                 .disk
                 .zero(&frame.file, frame.bytes.start..frame.bytes.start + 4096)
                 .unwrap();
-            rig
+            fixture
         };
         assert_costs_at_most(&zeroed(), &frame.events, &format!("{frame:?}"));
         let repaired = zeroed();
@@ -113,13 +114,14 @@ fn any_zeroed_block_costs_at_most_its_group_and_can_be_repaired() {
 
 #[test]
 fn damage_is_kept_in_quarantine_and_the_rest_is_delivered() {
-    let rig = small_channel();
-    let frame = rig.frame_of(6);
-    rig.flip(&frame);
-    let damaged =
-        rig.image().0[&frame.file][frame.bytes.start as usize..frame.bytes.end as usize].to_vec();
-    assert_eq!(drain(&rig.open()), [all(DELIVERED..6), all(8..PUT)].concat());
-    let image = rig.image();
+    let fixture = small_channel();
+    let frame = fixture.frame_of(6);
+    fixture.flip(&frame);
+    let damaged = fixture.image().0[&frame.file]
+        [frame.bytes.start as usize..frame.bytes.end as usize]
+        .to_vec();
+    assert_eq!(drain(&fixture.open()), [all(DELIVERED..6), all(8..PUT)].concat());
+    let image = fixture.image();
     let kept = &image.0[image.names_with("quarantine/damaged-")[0]];
     assert!(kept.windows(damaged.len()).any(|bytes| bytes == damaged));
 }
@@ -129,80 +131,84 @@ fn a_record_that_passes_its_checksum_and_makes_no_sense_is_damage() {
     // Adding the checksum's own polynomial to some bytes leaves their checksum as it was.
     const POLYNOMIAL: u64 = 0x1_db71_0641;
     for event in [6, PUT - 1] {
-        let rig = small_channel();
-        let frame = rig.frame_of(event);
+        let fixture = small_channel();
+        let frame = fixture.frame_of(event);
         let count_of_changes = frame.bytes.start + crate::engine::wal::HEADER_LEN as u64 + 8;
         for bit in (0..64).filter(|bit| POLYNOMIAL >> bit & 1 == 1) {
             let (offset, bit) = (count_of_changes + bit / 8, bit as u8 % 8);
-            rig.machine.disk.flip_bit(&frame.file, offset, bit).unwrap();
+            fixture.machine.disk.flip_bit(&frame.file, offset, bit).unwrap();
         }
-        assert_eq!(rig.frame_of(event).bytes, frame.bytes, "the checksum should still hold");
-        let channel = rig.open();
+        assert_eq!(fixture.frame_of(event).bytes, frame.bytes, "the checksum should still hold");
+        let channel = fixture.open();
         let rest = [all(DELIVERED..frame.events.start), all(frame.events.end..PUT)];
         assert_eq!(drain(&channel), rest.concat());
         assert_eq!(channel.stats().lost_events, 2);
-        assert_eq!(rig.image().names_with("quarantine/damaged-").len(), 1);
+        assert_eq!(fixture.image().names_with("quarantine/damaged-").len(), 1);
     }
 }
 
 #[test]
 fn a_missing_segment_is_a_loss_only_of_events_that_were_waiting() {
-    let rig = small_channel();
-    let segments = rig.survey().segments;
-    let middle = rig.with(&rig.image().without(|file| file == segments[1].path));
+    let fixture = small_channel();
+    let segments = fixture.survey().segments;
+    let middle = fixture.with(&fixture.image().without(|file| file == segments[1].path));
     assert_eq!(middle.check().faults[0].kind, FaultKind::MissingFrames);
     assert_costs_at_most(&middle, &(4..segments[2].first_entry), "the middle segment");
 
-    let oldest = rig.with(&rig.image().without(|file| file == segments[0].path));
+    let oldest = fixture.with(&fixture.image().without(|file| file == segments[0].path));
     assert_costs_at_most(&oldest, &(DELIVERED..4), "the oldest segment");
 
-    let channel = rig.open();
+    let channel = fixture.open();
     take(&channel, 1);
-    rig.machine.disk.kill();
-    rig.remove(&segments[0].path);
-    assert_eq!(rig.check().faults, []);
-    assert_eq!(drain(&rig.open()), all(4..PUT));
+    fixture.machine.disk.kill();
+    fixture.remove(&segments[0].path);
+    assert_eq!(fixture.check().faults, []);
+    assert_eq!(drain(&fixture.open()), all(4..PUT));
 }
 
 #[test]
 fn a_missing_newest_segment_is_noticed_and_the_cursor_falls_back() {
-    for rig in [small_channel(), without_checkpoint(&small_channel())] {
-        let newest = rig.survey().segments.pop().unwrap();
-        rig.remove(&newest.path);
-        assert_eq!(rig.check().faults[0].kind, FaultKind::MissingNewest);
-        let channel = rig.open();
+    for fixture in [small_channel(), without_checkpoint(&small_channel())] {
+        let newest = fixture.survey().segments.pop().unwrap();
+        fixture.remove(&newest.path);
+        assert_eq!(fixture.check().faults[0].kind, FaultKind::MissingNewest);
+        let channel = fixture.open();
         assert_eq!((cursor(&channel), channel.stats().damaged_ranges), (newest.first_entry, 1));
         assert!(channel.stats().possible_duplicates >= DELIVERED);
         fill(&channel, newest.first_entry..PUT, 3);
         channel.close().unwrap();
-        assert_eq!(rig.check().faults, []);
-        assert_eq!(drain(&rig.open()), all(0..PUT));
+        assert_eq!(fixture.check().faults, []);
+        assert_eq!(drain(&fixture.open()), all(0..PUT));
     }
 }
 
 #[test]
 fn losing_every_segment_is_not_taken_for_an_empty_channel() {
-    let rig = without_checkpoint(&small_channel());
-    rig.survey().segments.iter().for_each(|segment| rig.remove(&segment.path));
-    assert_eq!(rig.check().faults[0].kind, FaultKind::MissingNewest);
-    assert_eq!(rig.open().stats().damaged_ranges, 1);
+    let fixture = without_checkpoint(&small_channel());
+    fixture.survey().segments.iter().for_each(|segment| fixture.remove(&segment.path));
+    assert_eq!(fixture.check().faults[0].kind, FaultKind::MissingNewest);
+    assert_eq!(fixture.open().stats().damaged_ranges, 1);
 }
 
 #[test]
 fn with_every_snapshot_damaged_the_records_are_enough() {
-    let rig = without_checkpoint(&small_channel());
-    rig.frames().iter().filter(|it| it.kind == FrameKind::Snapshot).for_each(|it| rig.flip(it));
-    let channel = rig.open();
+    let fixture = without_checkpoint(&small_channel());
+    fixture
+        .frames()
+        .iter()
+        .filter(|it| it.kind == FrameKind::Snapshot)
+        .for_each(|it| fixture.flip(it));
+    let channel = fixture.open();
     assert_eq!((cursor(&channel), drain(&channel)), (PUT, all(DELIVERED..PUT)));
 }
 
 #[test]
 fn a_sink_is_told_when_its_state_may_have_fallen_back() {
-    let rig = without_checkpoint(&small_channel());
-    let frames = rig.frames();
-    rig.flip(&frames[frames.len() - 2]);
-    rig.open().close().unwrap();
-    let channel = rig.open();
+    let fixture = without_checkpoint(&small_channel());
+    let frames = fixture.frames();
+    fixture.flip(&frames[frames.len() - 2]);
+    fixture.open().close().unwrap();
+    let channel = fixture.open();
     assert_eq!(channel.consumer("sink").unwrap().doubted().unwrap().len(), 1);
     assert_eq!((drain(&channel), channel.stats().possible_duplicates), (all(1..PUT), 2));
     assert_eq!(channel.consumer("sink").unwrap().doubted().unwrap().len(), 0);
@@ -211,40 +217,41 @@ fn a_sink_is_told_when_its_state_may_have_fallen_back() {
 #[test]
 fn halt_stops_at_damage_and_changes_nothing_until_a_repair() {
     for event in [6, 18] {
-        let mut rig = without_checkpoint(&small_channel());
-        rig.config.on_corruption = OnCorruption::Halt;
-        let frame = rig.frame_of(event);
-        rig.flip(&frame);
-        let original = rig.image().0[&frame.file].clone();
-        let halted = rig.try_open().and_then(|channel| {
+        let mut fixture = without_checkpoint(&small_channel());
+        fixture.config.on_corruption = OnCorruption::Halt;
+        let frame = fixture.frame_of(event);
+        fixture.flip(&frame);
+        let original = fixture.image().0[&frame.file].clone();
+        let halted = fixture.try_open().and_then(|channel| {
             let mut take = channel.take();
             while take.next_event()?.is_some() {}
             Ok(())
         });
         assert_eq!(halted.unwrap_err().kind(), ErrorKind::Damaged);
-        assert_eq!(rig.image().0[&frame.file], original);
-        assert_eq!(rig.repair(), 2);
-        let image = rig.image();
+        assert_eq!(fixture.image().0[&frame.file], original);
+        assert_eq!(fixture.repair(), 2);
+        let image = fixture.image();
         assert_eq!(image.0[image.names_with("quarantine/original-")[0]], original);
-        assert_eq!(drain(&rig.open()), [all(DELIVERED..event), all(event + 2..PUT)].concat());
+        assert_eq!(drain(&fixture.open()), [all(DELIVERED..event), all(event + 2..PUT)].concat());
     }
 }
 
 #[test]
 fn a_repair_cut_short_at_any_call_is_finished_by_the_next() {
-    let rig = without_checkpoint(&small_channel());
-    [6, 10, 18].map(|event| rig.frame_of(event)).iter().for_each(|frame| rig.flip(frame));
-    let image = rig.image();
+    let fixture = without_checkpoint(&small_channel());
+    [6, 10, 18].map(|event| fixture.frame_of(event)).iter().for_each(|frame| fixture.flip(frame));
+    let image = fixture.image();
     for call in 0.. {
-        let rig = rig.with(&image);
-        rig.machine
+        let fixture = fixture.with(&image);
+        fixture
+            .machine
             .disk
-            .fault_at(rig.machine.disk.calls() + call, crate::engine::disk::sim::Fault::Kill);
-        let finished = repair(&rig.machine.host(), &rig.config, &|_, _| {}).is_ok();
-        rig.machine.disk.cut_power(Survival::Random);
-        rig.machine.disk.clear_faults();
-        rig.repair();
-        let channel = rig.open();
+            .fault_at(fixture.machine.disk.calls() + call, crate::engine::disk::sim::Fault::Kill);
+        let finished = repair(&fixture.machine.host(), &fixture.config, &|_, _| {}).is_ok();
+        fixture.machine.disk.cut_power(Survival::Random);
+        fixture.machine.disk.clear_faults();
+        fixture.repair();
+        let channel = fixture.open();
         assert_eq!(drain(&channel), [3, 4, 5, 8, 9, 12, 13, 14, 15, 16, 17], "call {call}");
         assert_eq!(channel.stats().lost_events, 6, "call {call}");
         if finished {
@@ -256,14 +263,14 @@ fn a_repair_cut_short_at_any_call_is_finished_by_the_next() {
 
 #[test]
 fn checking_changes_nothing_and_repair_refuses_a_channel_in_use() {
-    let rig = small_channel();
-    rig.flip(&rig.frame_of(18));
-    let image = rig.image();
-    assert_eq!(rig.check().faults.len(), 1);
-    assert!(rig.image() == image);
-    let _open = rig.open();
+    let fixture = small_channel();
+    fixture.flip(&fixture.frame_of(18));
+    let image = fixture.image();
+    assert_eq!(fixture.check().faults.len(), 1);
+    assert!(fixture.image() == image);
+    let _open = fixture.open();
     assert_eq!(
-        repair(&rig.machine.host(), &rig.config, &|_, _| {}).unwrap_err().kind(),
+        repair(&fixture.machine.host(), &fixture.config, &|_, _| {}).unwrap_err().kind(),
         ErrorKind::InUse
     );
 }

@@ -5,21 +5,24 @@ use crate::ErrorKind;
 use crate::engine::channel::{Letter, Ranges, letters};
 use crate::engine::disk::sim::Fault;
 
-fn stored(rig: &Rig) -> Vec<Letter> {
-    let (host, every) = (rig.machine.host(), Ranges::from_iter(std::iter::once(0..u64::MAX)));
-    letters(&host, &rig.config, &every).unwrap().map(|letter| letter.unwrap().unwrap()).collect()
+fn stored(fixture: &Fixture) -> Vec<Letter> {
+    let (host, every) = (fixture.machine.host(), Ranges::from_iter(std::iter::once(0..u64::MAX)));
+    letters(&host, &fixture.config, &every)
+        .unwrap()
+        .map(|letter| letter.unwrap().unwrap())
+        .collect()
 }
 
 /// Puts all of the letters back.
-fn replay(rig: &Rig, channel: &Channel) -> Result<u64, Error> {
-    let letters = stored(rig);
+fn replay(fixture: &Fixture, channel: &Channel) -> Result<u64, Error> {
+    let letters = stored(fixture);
     let numbers: Ranges = letters.iter().map(|it| it.note.number..it.note.number + 1).collect();
     let batch = crate::Batch::from_iter(letters.iter().map(|it| &it.event));
     channel.replay_dead(&numbers, &[(channel.clone(), batch.into())]).map(|()| numbers.len())
 }
 
 /// Takes up to `most` events, and marks the odd ones dead.
-fn bury_odd(channel: &Channel, most: usize) -> Result<(), Error> {
+fn reject_odd(channel: &Channel, most: usize) -> Result<(), Error> {
     let mut sink = channel.consumer("sink")?;
     if let Some(events) = sink.next_events(most)? {
         let odd = events.iter().enumerate().filter(|(_, event)| number(event.body()) % 2 == 1);
@@ -30,25 +33,26 @@ fn bury_odd(channel: &Channel, most: usize) -> Result<(), Error> {
 
 #[test]
 fn through_a_crash_at_any_call_each_event_is_either_waiting_or_dead() {
-    let rig = Rig::new();
-    fill(&rig.open(), 0..4, 4);
-    let image = rig.image();
+    let fixture = Fixture::new();
+    fill(&fixture.open(), 0..4, 4);
+    let image = fixture.image();
     for call in 0.. {
-        let rig = rig.with(&image);
-        let channel = rig.open();
-        rig.machine.disk.fault_at(rig.machine.disk.calls() + call, Fault::Kill);
-        let finished = bury_odd(&channel, 4).is_ok();
-        rig.machine.disk.cut_power(Survival::Random);
-        rig.machine.disk.clear_faults();
-        let waiting = drain(&rig.open());
-        let dead: Vec<u64> = stored(&rig).iter().map(|letter| number(&letter.event.body)).collect();
+        let fixture = fixture.with(&image);
+        let channel = fixture.open();
+        fixture.machine.disk.fault_at(fixture.machine.disk.calls() + call, Fault::Kill);
+        let finished = reject_odd(&channel, 4).is_ok();
+        fixture.machine.disk.cut_power(Survival::Random);
+        fixture.machine.disk.clear_faults();
+        let waiting = drain(&fixture.open());
+        let dead: Vec<u64> =
+            stored(&fixture).iter().map(|letter| number(&letter.event.body)).collect();
         assert_eq!(
             (&waiting[..], &dead[..]),
             if waiting.is_empty() { (&[][..], &[1, 3][..]) } else { (&[0, 1, 2, 3][..], &[][..]) }
         );
-        assert_eq!(rig.image().names_with("dead-letters/").len(), dead.len());
+        assert_eq!(fixture.image().names_with("dead-letters/").len(), dead.len());
         if finished {
-            assert_eq!((dead.len(), &stored(&rig)[0].note.reason[..]), (2, "odd"));
+            assert_eq!((dead.len(), &stored(&fixture)[0].note.reason[..]), (2, "odd"));
             break;
         }
     }
@@ -56,24 +60,24 @@ fn through_a_crash_at_any_call_each_event_is_either_waiting_or_dead() {
 
 #[test]
 fn through_a_crash_at_any_call_a_replay_puts_each_letter_back_once() {
-    let rig = Rig::new();
-    let channel = rig.open();
+    let fixture = Fixture::new();
+    let channel = fixture.open();
     fill(&channel, 0..4, 4);
-    bury_odd(&channel, 4).unwrap();
+    reject_odd(&channel, 4).unwrap();
     channel.close().unwrap();
-    let (image, letters) = (rig.image(), stored(&rig));
+    let (image, letters) = (fixture.image(), stored(&fixture));
     let batch = std::sync::Arc::new(crate::Batch::from_iter(letters.iter().map(|it| &it.event)));
     let numbers = Ranges::from_iter([1..2, 3..4]);
     for call in 0.. {
-        let rig = rig.with(&image);
-        let channel = rig.open();
-        rig.machine.disk.fault_at(rig.machine.disk.calls() + call, Fault::Kill);
+        let fixture = fixture.with(&image);
+        let channel = fixture.open();
+        fixture.machine.disk.fault_at(fixture.machine.disk.calls() + call, Fault::Kill);
         let finished = channel.replay_dead(&numbers, &[(channel.clone(), batch.clone())]).is_ok();
-        rig.machine.disk.cut_power(Survival::Random);
-        rig.machine.disk.clear_faults();
-        let channel = rig.open();
-        replay(&rig, &channel).unwrap();
-        assert_eq!((drain(&channel), stored(&rig)), (vec![1, 3], vec![]));
+        fixture.machine.disk.cut_power(Survival::Random);
+        fixture.machine.disk.clear_faults();
+        let channel = fixture.open();
+        replay(&fixture, &channel).unwrap();
+        assert_eq!((drain(&channel), stored(&fixture)), (vec![1, 3], vec![]));
         if finished {
             break;
         }
@@ -82,44 +86,47 @@ fn through_a_crash_at_any_call_a_replay_puts_each_letter_back_once() {
 
 #[test]
 fn a_full_store_makes_the_sink_wait_until_letters_are_dropped() {
-    let mut rig = Rig::new();
-    rig.config.dead_letter_capacity = 2 * 4096;
-    let channel = rig.open();
+    let mut fixture = Fixture::new();
+    fixture.config.dead_letter_capacity = 2 * 4096;
+    let channel = fixture.open();
     fill(&channel, 0..6, 6);
-    bury_odd(&channel, 4).unwrap();
-    assert_eq!(bury_odd(&channel, 2).unwrap_err().kind(), ErrorKind::Full);
+    reject_odd(&channel, 4).unwrap();
+    assert_eq!(reject_odd(&channel, 2).unwrap_err().kind(), ErrorKind::Full);
     assert_eq!(channel.stats().waiting, 2);
     assert_eq!(channel.drop_dead(&Ranges::from_iter(std::iter::once(0..2))).unwrap(), 1);
-    bury_odd(&channel, 2).unwrap();
-    assert_eq!(stored(&rig).iter().map(|letter| letter.note.number).collect::<Vec<_>>(), [3, 5]);
+    reject_odd(&channel, 2).unwrap();
+    assert_eq!(
+        stored(&fixture).iter().map(|letter| letter.note.number).collect::<Vec<_>>(),
+        [3, 5]
+    );
 }
 
 #[test]
 fn a_damaged_letter_is_a_fault_that_repair_gives_up() {
-    let rig = Rig::new();
-    let channel = rig.open();
+    let fixture = Fixture::new();
+    let channel = fixture.open();
     fill(&channel, 0..4, 4);
-    bury_odd(&channel, 4).unwrap();
+    reject_odd(&channel, 4).unwrap();
     channel.close().unwrap();
-    rig.machine.disk.flip_bit(rig.image().names_with("dead-letters/")[0], 20, 1).unwrap();
-    assert_eq!(rig.repair(), 1);
-    assert_eq!(stored(&rig).len(), 1);
+    fixture.machine.disk.flip_bit(fixture.image().names_with("dead-letters/")[0], 20, 1).unwrap();
+    assert_eq!(fixture.repair(), 1);
+    assert_eq!(stored(&fixture).len(), 1);
 }
 
 #[test]
 fn with_a_full_store_delivered_events_leave_and_a_full_channel_takes_a_replay() {
-    let mut rig = Rig::new();
-    rig.config.dead_letter_capacity = 4096;
-    (rig.config.capacity, rig.config.transaction_capacity) = (4, 4);
-    let channel = rig.open();
+    let mut fixture = Fixture::new();
+    fixture.config.dead_letter_capacity = 4096;
+    (fixture.config.capacity, fixture.config.transaction_capacity) = (4, 4);
+    let channel = fixture.open();
     fill(&channel, 0..4, 4);
-    bury_odd(&channel, 2).unwrap();
+    reject_odd(&channel, 2).unwrap();
     let mut sink = channel.consumer("k").unwrap();
     let events = sink.next_events(2).unwrap().unwrap();
     sink.mark_dead(&events, 1, "odd");
     assert_eq!(sink.submit_delivered(&Default::default()).unwrap_err().kind(), ErrorKind::Full);
     assert_eq!(sink.next_events(2).unwrap().unwrap().numbers(), 3..4);
     fill(&channel, 4..7, 3);
-    assert_eq!(replay(&rig, &channel).unwrap(), 1);
+    assert_eq!(replay(&fixture, &channel).unwrap(), 1);
     assert_eq!(channel.stats().waiting, 5);
 }

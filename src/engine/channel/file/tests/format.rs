@@ -48,9 +48,9 @@ fn documented(name: &str) -> String {
 
 #[test]
 fn the_worked_example_is_what_is_written() {
-    let (rig, fixed) = (Rig::new(), Arc::new(Fixed::default()));
-    let host = Host { random: fixed.clone(), clock: fixed, ..rig.machine.host() };
-    let channel = Channel::open_on(&host, &rig.config).unwrap();
+    let (fixture, fixed) = (Fixture::new(), Arc::new(Fixed::default()));
+    let host = Host { random: fixed.clone(), clock: fixed, ..fixture.machine.host() };
+    let channel = Channel::open_on(&host, &fixture.config).unwrap();
     let batch = Batch::from_iter(&[
         Event::new("hi").with_header("k", "v"),
         Event::new("yo").with_header("k", "v"),
@@ -66,10 +66,10 @@ fn the_worked_example_is_what_is_written() {
     take.next_event().unwrap();
     take.commit().unwrap();
     channel.close().unwrap();
-    Channel::open_on(&host, &FileConfig { checkpoint_on_close: false, ..rig.config.clone() })
+    Channel::open_on(&host, &FileConfig { checkpoint_on_close: false, ..fixture.config.clone() })
         .unwrap();
 
-    let (image, frames) = (rig.image(), rig.frames());
+    let (image, frames) = (fixture.image(), fixture.frames());
     let mut written: Vec<_> =
         ["first snapshot", "put", "take", "empty record", "seal", "second snapshot"]
             .into_iter()

@@ -22,7 +22,7 @@ use crate::engine::host::sim::Machine;
 use crate::engine::wal::{Frame, Scanner, Survey, Window};
 
 /// A machine with one channel, whose events are their own numbers in decimal.
-struct Rig {
+struct Fixture {
     machine: Machine,
     config: FileConfig,
 }
@@ -40,15 +40,15 @@ struct Located {
     kind: crate::engine::wal::Kind,
 }
 
-impl Rig {
+impl Fixture {
     /// Segments hold about six groups.
-    fn new() -> Rig {
+    fn new() -> Fixture {
         let config = FileConfig {
             max_file_size: 32 << 10,
             minimum_required_space: 0,
             ..FileConfig::new("/c")
         };
-        Rig { machine: Machine::new(7), config }
+        Fixture { machine: Machine::new(7), config }
     }
 
     fn try_open(&self) -> Result<Channel, Error> {
@@ -133,16 +133,16 @@ impl Rig {
     }
 
     /// Another machine with this one's settings and these files.
-    fn with(&self, image: &Image) -> Rig {
-        let rig = Rig { machine: Machine::new(8), config: self.config.clone() };
-        let disk = rig.machine.disk.bystander();
+    fn with(&self, image: &Image) -> Fixture {
+        let fixture = Fixture { machine: Machine::new(8), config: self.config.clone() };
+        let disk = fixture.machine.disk.bystander();
         for (path, bytes) in &image.0 {
             disk.create_dirs(parent_of(path), Access::Private).unwrap();
             let file = disk.open(path, Mode::CreateNew(Access::Private)).unwrap();
             file.write_all_at(bytes, 0).and_then(|()| file.sync()).unwrap();
             disk.sync_dir(parent_of(path)).unwrap();
         }
-        rig
+        fixture
     }
 }
 

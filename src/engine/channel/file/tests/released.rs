@@ -9,7 +9,7 @@ use crate::engine::channel::file::record::Record;
 use crate::engine::channel::{Ranges, letters};
 use crate::engine::wal::{HEADER_LEN, Kind as FrameKind};
 
-fn version(number: u32) -> Rig {
+fn version(number: u32) -> Fixture {
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/formats/{number}"));
     let (mut files, mut paths) = (BTreeMap::new(), vec![top.clone()]);
     while let Some(path) = paths.pop() {
@@ -20,13 +20,13 @@ fn version(number: u32) -> Rig {
             files.insert(name, fs::read(path).unwrap());
         }
     }
-    Rig::new().with(&Image(files))
+    Fixture::new().with(&Image(files))
 }
 
 #[test]
 fn version_1_has_every_kind_of_frame_and_change() {
-    let rig = version(1);
-    let (image, frames, mut changes) = (rig.image(), rig.frames(), HashSet::new());
+    let fixture = version(1);
+    let (image, frames, mut changes) = (fixture.image(), fixture.frames(), HashSet::new());
     for frame in frames.iter().filter(|frame| frame.kind == FrameKind::Record) {
         let payload = frame.bytes.start as usize + HEADER_LEN..frame.bytes.end as usize;
         let record = Record::decode(&image.0[&frame.file][payload]).unwrap();
@@ -39,9 +39,10 @@ fn version_1_has_every_kind_of_frame_and_change() {
 #[test]
 fn version_1_opens_whole_with_its_checkpoint_and_without() {
     let whole = version(1);
-    for rig in [whole.with(&whole.image().without(|it| it.starts_with("/c/checkpoint"))), whole] {
-        assert_eq!(rig.check().faults, []);
-        let channel = rig.open();
+    for fixture in [whole.with(&whole.image().without(|it| it.starts_with("/c/checkpoint"))), whole]
+    {
+        assert_eq!(fixture.check().faults, []);
+        let channel = fixture.open();
         let stats = channel.stats();
         assert_eq!((stats.damaged_ranges, stats.lost_events, stats.possible_duplicates), (1, 1, 2));
         assert_eq!(cursor(&channel), 13);
@@ -57,8 +58,8 @@ fn version_1_opens_whole_with_its_checkpoint_and_without() {
         assert_eq!(events[0], first);
         assert_eq!(Vec::from_iter(events.iter().map(|it| number(&it.body))), [0, 6, 8, 9, 12]);
 
-        let (host, every) = (rig.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
-        let dead = letters(&host, &rig.config, &every).unwrap().map(|it| it.unwrap().unwrap());
+        let (host, every) = (fixture.machine.host(), Ranges::from_iter(Some(0..u64::MAX)));
+        let dead = letters(&host, &fixture.config, &every).unwrap().map(|it| it.unwrap().unwrap());
         let dead = Vec::from_iter(dead.map(|it| (number(&it.event.body), it.note.reason)));
         assert_eq!(dead, [(4, "unfit".into()), (7, "rejected".into())]);
     }

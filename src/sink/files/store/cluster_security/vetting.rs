@@ -10,7 +10,7 @@ use crate::sink::files::store::remote::Remote;
 use crate::sink::files::store::{Result, Verdict};
 
 /// How long the NameNodes get to answer, so that a dead standby holds up little.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long their answers stand.
 const VALIDITY: Duration = Duration::from_secs(300);
 
@@ -35,7 +35,7 @@ impl Vetting {
         let ask = |NameNode { address, .. }: NameNode| {
             let user = self.demands.user.clone();
             remote.runtime().spawn(async move {
-                let answer = tokio::time::timeout(PATIENCE, Offer::ask(&address, user)).await;
+                let answer = tokio::time::timeout(TIMEOUT, Offer::ask(&address, user)).await;
                 answer.unwrap_or_else(|late| Err(late.into()))
             })
         };
@@ -47,12 +47,12 @@ impl Vetting {
                 Ok((peer, offer)) => self
                     .demands
                     .judge(namenode, peer, &offer)
-                    .map_err(|why| remote.trouble(Verdict::Unclear, "use", path, about(why)))?,
+                    .map_err(|why| remote.error(Verdict::Unclear, "use", path, about(why)))?,
                 Err(why) => silences.push(about(why.to_string())),
             }
         }
         if silences.len() == namenodes.len() {
-            return Err(remote.trouble(Verdict::Unclear, "reach", path, silences.join("; ")));
+            return Err(remote.error(Verdict::Unclear, "reach", path, silences.join("; ")));
         }
         passed.insert(namenodes, Instant::now());
         Ok(())

@@ -8,7 +8,7 @@ use object_store::client::{HttpConnector, ReqwestConnector};
 use object_store::{ClientOptions, CredentialProvider, Error, Result};
 
 use super::identity::Source;
-use super::role::Assumer;
+use super::role::RoleProvider;
 
 /// The first provider that answers is the only one from then on, so that the agent does not
 /// become somebody else whenever a service is slow.
@@ -45,7 +45,7 @@ pub(super) fn provider(
                 let options = outward.clone().with_allow_http(role.endpoint.starts_with("http:"));
                 let (own, client) =
                     (provider(own, outward)?, ReqwestConnector::default().connect(&options)?);
-                providers.push(Arc::new(Assumer {
+                providers.push(Arc::new(RoleProvider {
                     role: role.clone(),
                     own,
                     client,

@@ -28,7 +28,7 @@ pub(super) struct Role {
 
 /// Gives a role's credentials, and renews them halfway through their life.
 #[derive(Debug)]
-pub(super) struct Assumer {
+pub(super) struct RoleProvider {
     pub role: Role,
     pub own: AwsCredentialProvider,
     pub client: HttpClient,
@@ -82,7 +82,7 @@ impl Role {
     }
 }
 
-impl Assumer {
+impl RoleProvider {
     /// The credentials, and how long they last.
     async fn assume(&self) -> Result<(AwsCredential, Duration), Failure> {
         let Role { endpoint, region, form, session } = &self.role;
@@ -116,7 +116,7 @@ impl Assumer {
 }
 
 #[async_trait::async_trait]
-impl CredentialProvider for Assumer {
+impl CredentialProvider for RoleProvider {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {

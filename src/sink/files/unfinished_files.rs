@@ -9,16 +9,16 @@ use std::time::Duration;
 use super::Config;
 use super::access::{Access, Origin, Signer};
 use super::finish::{Complete, Finisher};
-use super::packer::{self, Loose};
+use super::packer::{self, ClosedFile};
 use super::pool::Pool;
 use super::record::{self, Stored};
-use super::store::{self, Store, Trouble, Verdict, holds};
+use super::store::{self, Store, StoreError, Verdict, holds};
 use crate::component::Failure;
 use crate::engine::channel::Consumer;
 use crate::engine::host::Host;
 use crate::sink::reach::{Quarantine, Reach};
 
-pub(super) struct Leftovers {
+pub(super) struct UnfinishedFiles {
     files: Vec<Stored>,
     /// The S3 keys in the paths of configured sinks.
     keys: Vec<(String, String)>,
@@ -28,24 +28,24 @@ pub(super) struct Leftovers {
 enum Found {
     At(String),
     /// It is yet to be repacked.
-    Loose(Box<Loose>),
+    ClosedFile(Box<ClosedFile>),
     /// It was finished, or never held an acknowledged event.
     NothingToDo,
     /// Another program has changed it. It has this name, if it is still ours to finish.
     Changed(Option<String>, Reach),
 }
 
-impl Leftovers {
+impl UnfinishedFiles {
     pub fn of<'a>(
         consumer: &mut Consumer,
         sinks: impl IntoIterator<Item = &'a Config>,
-    ) -> Result<Leftovers, Failure> {
+    ) -> Result<UnfinishedFiles, Failure> {
         let (files, strays) = record::stored(&consumer.state()?, &consumer.doubted()?)?;
         if !strays.is_empty() {
             consumer.record(&strays)?;
         }
         let keys = sinks.into_iter().filter_map(|sink| sink.access.keys.clone()).collect();
-        Ok(Leftovers { files, keys })
+        Ok(UnfinishedFiles { files, keys })
     }
 
     pub fn len(&self) -> usize {
@@ -70,12 +70,12 @@ impl Leftovers {
     pub fn finish(
         &mut self,
         own: Option<(&Access, &dyn Store)>,
-        loose: &mut Vec<Loose>,
+        loose: &mut Vec<ClosedFile>,
         pool: Pool,
         host: &Host,
         consumer: &mut Consumer,
-    ) -> Result<Option<Trouble>, Failure> {
-        let (mut untried, mut obstacle) = (std::mem::take(&mut self.files), None::<Trouble>);
+    ) -> Result<Option<StoreError>, Failure> {
+        let (mut untried, mut obstacle) = (std::mem::take(&mut self.files), None::<StoreError>);
         while let Some(origin) = untried.first().map(|file| file.record.origin.clone()) {
             let mut files = Vec::from_iter(untried.extract_if(.., |it| it.record.origin == origin));
             let outcome = match own.filter(|(own, _)| own.origin.place == origin.place) {
@@ -84,8 +84,8 @@ impl Leftovers {
                     loose,
                     &mut Finisher { store, pool, host, consumer },
                 )? {
-                    Err(trouble) if trouble.verdict == Verdict::Unclear => {
-                        return Err(trouble.into());
+                    Err(error) if error.verdict == Verdict::Unclear => {
+                        return Err(error.into());
                     }
                     outcome => outcome,
                 },
@@ -94,7 +94,7 @@ impl Leftovers {
                         &mut files,
                         &mut Finisher { store: &*store, pool, host, consumer },
                     )?,
-                    Err(trouble) => Err(trouble),
+                    Err(error) => Err(error),
                 },
             };
             obstacle = graver(obstacle, outcome.err());
@@ -104,7 +104,7 @@ impl Leftovers {
     }
 }
 
-/// The pauses between attempts to finish leftovers.
+/// The pauses between attempts to finish the files.
 pub(super) struct Attempts {
     pub due: Duration,
     pause: Duration,
@@ -129,7 +129,8 @@ fn open(
     host: &Host,
     consumer: &Consumer,
 ) -> store::Result<Box<dyn Store>> {
-    let mut access = Access::of(origin).map_err(|reason| Trouble::new(Verdict::Refused, reason))?;
+    let mut access =
+        Access::of(origin).map_err(|reason| StoreError::new(Verdict::Refused, reason))?;
     access.keys = keys.iter().find(|(id, _)| access.origin.signer == Some(Signer::of(id))).cloned();
     if let Some(own) = own {
         (access.timeout, access.wake) = (own.timeout, own.wake.clone());
@@ -137,9 +138,9 @@ fn open(
     store::open(&access, host, Some(consumer.channel()))
 }
 
-fn graver(one: Option<Trouble>, other: Option<Trouble>) -> Option<Trouble> {
+fn graver(one: Option<StoreError>, other: Option<StoreError>) -> Option<StoreError> {
     let gravity =
-        |it: &Trouble| (it.verdict == Verdict::Unclear, it.verdict != Verdict::Recovering);
+        |it: &StoreError| (it.verdict == Verdict::Unclear, it.verdict != Verdict::Recovering);
     one.into_iter().chain(other).max_by_key(gravity)
 }
 
@@ -152,7 +153,7 @@ fn finish_all(
     let mut obstacle = finish_files(files, &mut loose, finisher)?.err();
     for file in loose {
         let copied = packer::copy(file, finisher.store, &AtomicBool::new(false));
-        let (_, unfinished) = packer::settle(vec![copied], false, finisher)?;
+        let (_, unfinished) = packer::install(vec![copied], false, finisher)?;
         files.extend(unfinished.files);
         obstacle = graver(obstacle, unfinished.obstacle);
     }
@@ -162,7 +163,7 @@ fn finish_all(
 /// Leaves in `files` those that are neither finished nor moved to `loose`.
 fn finish_files(
     files: &mut Vec<Stored>,
-    loose: &mut Vec<Loose>,
+    loose: &mut Vec<ClosedFile>,
     finisher: &mut Finisher<'_>,
 ) -> Result<store::Result<()>, Failure> {
     let (store, quarantine) =
@@ -170,7 +171,7 @@ fn finish_files(
     let mut findings = Vec::from_iter(files.iter().map(|_| None));
     let mended = finisher.pool.each(files.iter().zip(&mut findings), |(file, finding)| {
         match mend(file, store, &quarantine) {
-            Err(trouble) if trouble.verdict == Verdict::Unclear => return Err(trouble),
+            Err(error) if error.verdict == Verdict::Unclear => return Err(error),
             found => *finding = Some(found),
         }
         Ok(())
@@ -184,7 +185,7 @@ fn finish_files(
         let path = match finding {
             Ok(Found::At(path)) => Some(path),
             Ok(Found::NothingToDo) => None,
-            Ok(Found::Loose(file)) => {
+            Ok(Found::ClosedFile(file)) => {
                 loose.push(*file);
                 continue;
             }
@@ -194,8 +195,8 @@ fn finish_files(
                 reach.report(name.as_ref(), &extent, finisher.consumer);
                 path
             }
-            Err(trouble) => {
-                obstacle = graver(obstacle, Some(trouble));
+            Err(error) => {
+                obstacle = graver(obstacle, Some(error));
                 continue;
             }
         };
@@ -220,7 +221,7 @@ fn mend(
         match store.len_of(&names.staging) {
             Ok(Some(_)) if !planted!(EmptyFileKept) => store.remove(&names.staging)?,
             // Where we may not look, we could not create.
-            Err(trouble) if trouble.verdict != Verdict::Refused => return Err(trouble),
+            Err(error) if error.verdict != Verdict::Refused => return Err(error),
             Ok(_) | Err(_) => {}
         }
         return Ok(Found::NothingToDo);
@@ -251,7 +252,12 @@ fn mend(
                 store.cut(path, extent.len, &record.trailer, &names.aside())?;
                 if let Some(repacking) = *repacking {
                     let (record, path) = (record.clone(), reveal(path, &names.in_use, store)?);
-                    return Ok(Found::Loose(Box::new(Loose { record, extent, repacking, path })));
+                    return Ok(Found::ClosedFile(Box::new(ClosedFile {
+                        record,
+                        extent,
+                        repacking,
+                        path,
+                    })));
                 }
             }
             // No sink of ours gives an empty file the in-use name, so it was truncated.
@@ -280,7 +286,7 @@ fn mend(
 fn reveal(path: &str, in_use: &str, store: &dyn Store) -> store::Result<String> {
     match if path == in_use { Ok(()) } else { store.rename(path, in_use) } {
         Ok(()) => Ok(in_use.to_owned()),
-        Err(trouble) if trouble.verdict == Verdict::Unclear => Err(trouble),
+        Err(error) if error.verdict == Verdict::Unclear => Err(error),
         Err(_) => Ok(path.to_owned()),
     }
 }

@@ -23,7 +23,7 @@ const NUMBERS: &[u8] = b"replayed";
 
 impl Channel {
     /// Forgets the letters that an interrupted replay has put into any of `channels`.
-    pub(crate) fn settle_replay(&self, channels: &[Channel]) -> Result<(), Error> {
+    pub(crate) fn finish_replay(&self, channels: &[Channel]) -> Result<(), Error> {
         let name = self.replayer();
         reconcile_source(&name, channels)?;
         for channel in channels {
@@ -38,7 +38,7 @@ impl Channel {
     }
 
     /// Exchanges the dead letters `numbers` for a share of events in each of some channels. The
-    /// caller has settled earlier replays, and runs no other at the same time.
+    /// caller has finished earlier replays, and runs no other at the same time.
     pub(crate) fn replay_dead(
         &self,
         numbers: &Ranges,
@@ -62,7 +62,7 @@ impl Channel {
                 cursor.set(NUMBERS, encoded);
                 producer.submit_shares(&batches, &cursor, Duration::MAX, None)?.wait()?;
                 drop(producer);
-                self.settle_replay(&channels)
+                self.finish_replay(&channels)
             }
         }
     }

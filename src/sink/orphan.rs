@@ -1,9 +1,10 @@
-//! Finishes what a sink left undone when it was renamed, removed or given another type.
+//! Finishes the work in an orphaned state: that of a sink that was renamed, removed or given
+//! another type.
 //!
-//! Every key of a sink's state starts with its type's name (a plugin's with `plugin:`), and the values hold all that is needed
-//! to finish. Credentials are the exception: to ask a destination what it has, the state is lent
-//! to an *heir*, a configured sink that has the same destination. S3's keys are borrowed from a
-//! configured sink that has the same ones.
+//! Every key of a sink's state starts with its type's name (a plugin's with `plugin:`), and the
+//! values hold all that is needed to finish. Credentials are the exception: to ask a destination
+//! what it has, the state is lent to a *successor*, a configured sink that has the same
+//! destination. S3's keys are borrowed from a configured sink that has the same ones.
 
 use std::any::Any;
 use std::fmt::Display;
@@ -22,13 +23,13 @@ type Finish = fn(&Host, &mut Consumer, &[Configured]) -> Result<(), Failure>;
 struct Kind {
     name: &'static str,
     finish: Finish,
-    asks: Option<Asks>,
+    resolver: Option<Resolver>,
 }
 
 /// About the pinned events of a sink that asks its destination what it has.
-struct Asks {
+struct Resolver {
     /// Whether a sink with this configuration can learn what became of them.
-    can_settle: fn(&dyn Any, &Marks) -> bool,
+    can_resolve: fn(&dyn Any, &Marks) -> bool,
     /// The destination that they wait for.
     awaited: fn(&Marks) -> String,
     release: fn(&mut Consumer, &dyn Display) -> Result<(), channel::Error>,
@@ -37,27 +38,27 @@ struct Asks {
 const KINDS: &[Kind] = &[
     Kind::asking(
         "avro",
-        Asks { can_settle: avro::can_settle, awaited: avro::awaited, release: avro::release },
+        Resolver { can_resolve: avro::can_resolve, awaited: avro::awaited, release: avro::release },
     ),
-    Kind::new("file_roll", |host, consumer, _| super::file_roll::finish_leftover(host, consumer)),
-    Kind::new("hdfs", super::files::finish_leftover),
+    Kind::new("file_roll", |host, consumer, _| super::file_roll::finish_orphaned(host, consumer)),
+    Kind::new("hdfs", super::files::finish_orphaned),
     #[cfg(feature = "kafka")]
     Kind::asking("kafka", {
-        use super::kafka::{awaited, can_settle, release};
-        Asks { can_settle, awaited, release }
+        use super::kafka::{awaited, can_resolve, release};
+        Resolver { can_resolve, awaited, release }
     }),
 ];
 
 impl Kind {
     const fn new(name: &'static str, finish: Finish) -> Kind {
-        Kind { name, finish, asks: None }
+        Kind { name, finish, resolver: None }
     }
 
-    const fn asking(name: &'static str, asks: Asks) -> Kind {
+    const fn asking(name: &'static str, resolver: Resolver) -> Kind {
         let finish: Finish = |_, consumer, _| {
             Ok(release(consumer, "their destination has left the configuration").map(drop)?)
         };
-        Kind { name, finish, asks: Some(asks) }
+        Kind { name, finish, resolver: Some(resolver) }
     }
 
     fn wrote(&self, state: &Marks) -> bool {
@@ -65,8 +66,8 @@ impl Kind {
     }
 }
 
-fn asker(state: &Marks) -> Option<&'static Asks> {
-    KINDS.iter().filter(|kind| kind.wrote(state)).find_map(|kind| kind.asks.as_ref())
+fn asker(state: &Marks) -> Option<&'static Resolver> {
+    KINDS.iter().filter(|kind| kind.wrote(state)).find_map(|kind| kind.resolver.as_ref())
 }
 
 /// The destination that the sink's pinned events wait for, if it has any.
@@ -78,19 +79,22 @@ pub(crate) fn awaited(consumer: &Consumer) -> Result<Option<String>, channel::Er
 /// Gives up on asking for a sink's pinned events: any sink may send them again, and they count as
 /// possible duplicates. Returns how many there were.
 pub(crate) fn release(consumer: &mut Consumer, why: impl Display) -> Result<u64, channel::Error> {
-    let (Some(asks), pinned) = (asker(&consumer.state()?), consumer.pinned()) else { return Ok(0) };
-    (asks.release)(consumer, &why).map(|()| pinned)
+    let (Some(resolver), pinned) = (asker(&consumer.state()?), consumer.pinned()) else {
+        return Ok(0);
+    };
+    (resolver.release)(consumer, &why).map(|()| pinned)
 }
 
 /// The sink to start under the consumer's name, and to tend until nothing is pinned.
-pub(crate) fn heir<'a>(
+pub(crate) fn successor<'a>(
     consumer: &Consumer,
     sinks: &'a [Configured],
 ) -> Result<Option<&'a Configured>, Failure> {
     let state = consumer.state()?;
-    let is_heir =
-        |sink: &&Configured| asker(&state).is_some_and(|it| (it.can_settle)(&*sink.config, &state));
-    Ok(sinks.iter().find(is_heir).filter(|_| consumer.pinned() > 0))
+    let is_successor = |sink: &&Configured| {
+        asker(&state).is_some_and(|it| (it.can_resolve)(&*sink.config, &state))
+    };
+    Ok(sinks.iter().find(is_successor).filter(|_| consumer.pinned() > 0))
 }
 
 /// Finishes all the work of a sink that has left the configuration.

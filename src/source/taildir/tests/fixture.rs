@@ -21,9 +21,9 @@ pub const LIVE: &str = r"app\.log";
 pub const ALL: &str = r"app\.log.*";
 pub const POSITIONS: &str = "/state/position.json";
 /// Longer than every wait for a file to stand still, and shorter than `idleTimeout`.
-const SETTLING: Duration = Duration::from_secs(15);
+const CATCH_UP_TIME: Duration = Duration::from_secs(15);
 
-pub struct Rig {
+pub struct Fixture {
     pub machine: Machine,
     /// The disk as other programs see it.
     pub disk: Arc<dyn Disk>,
@@ -69,16 +69,16 @@ pub fn text_of(lines: &[String]) -> String {
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
-impl Rig {
-    pub fn new(pattern: &str, keys: &str) -> Rig {
-        Rig::on(0, Volume::default(), pattern, keys)
+impl Fixture {
+    pub fn new(pattern: &str, keys: &str) -> Fixture {
+        Fixture::on(0, Volume::default(), pattern, keys)
     }
 
-    pub fn on(seed: u64, volume: Volume, pattern: &str, keys: &str) -> Rig {
+    pub fn on(seed: u64, volume: Volume, pattern: &str, keys: &str) -> Fixture {
         let machine = Machine::new(seed);
         machine.disk.mount("/logs", volume).unwrap();
         machine.disk.mount("/state", Volume::default()).unwrap();
-        Rig {
+        Fixture {
             disk: machine.disk.bystander(),
             machine,
             channel: durable_channel(),
@@ -92,12 +92,12 @@ impl Rig {
     }
 
     /// On the real disk, for links and permissions. Time is still simulated.
-    pub fn in_folder(root: &Path, pattern: &str, keys: &str) -> Rig {
-        let rig = Rig::new(pattern, keys);
-        let host = Host { disk: Host::real().disk, ..rig.machine.host() };
+    pub fn in_folder(root: &Path, pattern: &str, keys: &str) -> Fixture {
+        let fixture = Fixture::new(pattern, keys);
+        let host = Host { disk: Host::real().disk, ..fixture.machine.host() };
         std::fs::create_dir(root.join("logs")).unwrap();
         let config = config_of(root, pattern, keys);
-        Rig { disk: host.disk.clone(), host: Some(host), root: root.into(), config, ..rig }
+        Fixture { disk: host.disk.clone(), host: Some(host), root: root.into(), config, ..fixture }
     }
 
     pub fn reconfigure(&mut self, pattern: &str, keys: &str) {
@@ -179,9 +179,9 @@ impl Rig {
     pub fn interrupt_at(
         &self,
         call: u64,
-        action: impl FnOnce(&Rig) + Send + 'static,
+        action: impl FnOnce(&Fixture) + Send + 'static,
     ) -> Interruption {
-        let writer = Rig {
+        let writer = Fixture {
             machine: self.machine.clone(),
             disk: self.disk.clone(),
             channel: self.channel.clone(),
@@ -278,7 +278,7 @@ impl Rig {
 
     /// What arrives until every doubt is resolved.
     pub fn run(&mut self) -> Vec<String> {
-        self.run_for(SETTLING)
+        self.run_for(CATCH_UP_TIME)
     }
 
     /// Asserts that nothing more arrives, and that the source then leaves its files alone.
@@ -317,19 +317,20 @@ impl Rig {
 
 /// Runs a scenario with a pattern for the live name and one for all, each with the source running
 /// and with it killed wherever the scenario calls its second argument.
-pub fn in_every_setting(scenario: impl Fn(&mut Rig, &dyn Fn(&mut Rig))) {
+pub fn in_every_setting(scenario: impl Fn(&mut Fixture, &dyn Fn(&mut Fixture))) {
     for (pattern, is_down) in [(LIVE, false), (LIVE, true), (ALL, false), (ALL, true)] {
         for records_birth in [true, false] {
             println!("pattern {pattern}, down: {is_down}, birth times: {records_birth}");
-            let mut rig = Rig::on(0, Volume { records_birth, ..Volume::default() }, pattern, "");
-            scenario(&mut rig, &|rig| {
+            let mut fixture =
+                Fixture::on(0, Volume { records_birth, ..Volume::default() }, pattern, "");
+            scenario(&mut fixture, &|fixture| {
                 if is_down {
-                    rig.kill()
+                    fixture.kill()
                 }
             });
-            rig.assert_at_rest();
-            rig.kill();
-            rig.assert_at_rest();
+            fixture.assert_at_rest();
+            fixture.kill();
+            fixture.assert_at_rest();
         }
     }
 }

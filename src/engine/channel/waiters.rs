@@ -7,26 +7,26 @@ use std::collections::BTreeMap;
 use std::thread::{self, Thread};
 
 /// The transaction that a thread waits for, and a serial number.
-pub(super) type Berth = (u64, u64);
+pub(super) type WaiterKey = (u64, u64);
 
 #[derive(Default)]
-pub(crate) struct Sleepers {
-    threads: BTreeMap<Berth, Thread>,
+pub(crate) struct Waiters {
+    threads: BTreeMap<WaiterKey, Thread>,
     serial: u64,
 }
 
-impl Sleepers {
+impl Waiters {
     /// Adds this thread, which parks next.
-    pub fn add(&mut self, transaction: u64) -> Berth {
+    pub fn add(&mut self, transaction: u64) -> WaiterKey {
         self.serial += 1;
-        let berth = (transaction, self.serial);
-        self.threads.insert(berth, thread::current());
-        berth
+        let key = (transaction, self.serial);
+        self.threads.insert(key, thread::current());
+        key
     }
 
     /// A park can end for no reason, and a call meant for another must not go to that thread.
-    pub fn remove(&mut self, berth: Berth) {
-        self.threads.remove(&berth);
+    pub fn remove(&mut self, key: WaiterKey) {
+        self.threads.remove(&key);
     }
 
     /// Those who wait for no later transaction than this.

@@ -16,7 +16,7 @@ pub(super) const START: u64 = 1_700_000_000_000;
 
 type Start = Box<dyn Fn(SinkContext) -> Result<Box<dyn Sink>, Failure>>;
 
-pub(super) struct Rig {
+pub(super) struct Fixture {
     pub machine: Machine,
     pub start: Start,
     config: FileConfig,
@@ -24,12 +24,12 @@ pub(super) struct Rig {
     channel: Option<Channel>,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new<C: 'static, S: Sink + 'static>(
         config: C,
         start: fn(&C, SinkContext) -> Result<S, Failure>,
-    ) -> Rig {
-        Rig {
+    ) -> Fixture {
+        Fixture {
             machine: Machine::new(1),
             start: Box::new(move |context| Ok(Box::new(start(&config, context)?))),
             config: FileConfig { minimum_required_space: 0, ..FileConfig::new("/channel") },
@@ -100,7 +100,7 @@ impl Rig {
     /// Does what the agent does for a sink that has left the configuration.
     pub fn finish_removed(&mut self) {
         let mut consumer = self.channel().consumer("k1").unwrap();
-        super::leftover::finish(&self.machine.host(), &mut consumer, &[], &[]).unwrap();
+        super::orphan::finish(&self.machine.host(), &mut consumer, &[], &[]).unwrap();
     }
 
     /// Adds to a file, or creates it, as another program would.

@@ -7,75 +7,76 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use crate::engine::host::{Clock, SystemClock, Throttle};
 
-pub(super) struct Witness {
+pub(super) struct ClientMonitor {
     /// Whether nobody else will report that the cluster can't be reached.
-    speaks_up: bool,
+    logs_outages: bool,
     clock: SystemClock,
-    heard: Mutex<Heard>,
+    observed: Mutex<Observed>,
 }
 
 #[derive(Default)]
-struct Heard {
+struct Observed {
     /// The latest cause, which says more than a timeout does.
-    trouble: Option<String>,
+    last_error: Option<String>,
     is_cut_off: bool,
     has_lost_connection: bool,
     warnings: Throttle,
 }
 
-impl Witness {
-    pub fn new(speaks_up: bool) -> Witness {
-        Witness { speaks_up, clock: SystemClock::new(), heard: Mutex::default() }
+impl ClientMonitor {
+    pub fn new(logs_outages: bool) -> ClientMonitor {
+        ClientMonitor { logs_outages, clock: SystemClock::new(), observed: Mutex::default() }
     }
 
     /// Why no broker can be used, if that has been heard since `forget`.
     pub fn cut_off(&self) -> Option<String> {
-        let heard = self.heard.lock();
-        heard.trouble.clone().filter(|_| heard.is_cut_off)
+        let observed = self.observed.lock();
+        observed.last_error.clone().filter(|_| observed.is_cut_off)
     }
 
     /// Whether a working connection has ended since `forget`. It needs librdkafka's `debug=broker`.
     pub fn has_lost_connection(&self) -> bool {
-        self.heard.lock().has_lost_connection
+        self.observed.lock().has_lost_connection
     }
 
-    pub fn trouble(&self) -> Option<String> {
-        self.heard.lock().trouble.clone()
+    pub fn last_error(&self) -> Option<String> {
+        self.observed.lock().last_error.clone()
     }
 
     pub fn forget(&self) {
-        let mut heard = self.heard.lock();
-        (heard.trouble, heard.is_cut_off, heard.has_lost_connection) = (None, false, false);
+        let mut observed = self.observed.lock();
+        (observed.last_error, observed.is_cut_off, observed.has_lost_connection) =
+            (None, false, false);
     }
 
     pub fn warn(&self, message: &str) {
-        if self.heard.lock().warnings.allows(self.clock.uptime()) {
+        if self.observed.lock().warnings.allows(self.clock.uptime()) {
             tracing::warn!("Kafka: {}", printable(message));
         }
     }
 }
 
-impl ClientContext for Witness {
+impl ClientContext for ClientMonitor {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {}", printable(message));
         // The client itself closes its first connection, once it knows the brokers.
         if facility == "FAIL" && !message.contains("_DESTROY") {
-            let mut heard = self.heard.lock();
-            heard.has_lost_connection |= message.contains(" in state UP");
+            let mut observed = self.observed.lock();
+            observed.has_lost_connection |= message.contains(" in state UP");
             if !matches!(level, RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info) {
-                heard.trouble = Some(printable(message));
+                observed.last_error = Some(printable(message));
             }
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let (code, mut heard) = (error.rdkafka_error_code(), self.heard.lock());
-        heard.is_cut_off |= matches!(code, Some(Code::AllBrokersDown | Code::Authentication));
-        if code != Some(Code::AllBrokersDown) || heard.trouble.is_none() {
-            heard.trouble = Some(printable(reason));
+        let (code, mut observed) = (error.rdkafka_error_code(), self.observed.lock());
+        observed.is_cut_off |= matches!(code, Some(Code::AllBrokersDown | Code::Authentication));
+        if code != Some(Code::AllBrokersDown) || observed.last_error.is_none() {
+            observed.last_error = Some(printable(reason));
         }
-        drop(heard);
-        if let Some(why) = self.cut_off().filter(|_| self.speaks_up) {
+        drop(observed);
+        if let Some(why) = self.cut_off().filter(|_| self.logs_outages) {
             self.warn(&format!("{why}; trying again"));
             self.forget();
         }

@@ -1,4 +1,4 @@
-//! Hands what a memory channel holds to the channel that takes its place.
+//! Moves what a memory channel holds to the channel that takes its place.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,12 +11,12 @@ use super::take::Held;
 use crate::engine::event::Batch;
 
 impl Channel {
-    /// Moves the events to `heir`, past its capacity if need be. The cursors follow if no event
+    /// Moves the events to `successor`, past its capacity if need be. The cursors follow if no event
     /// stays behind, so that neither a failure nor a crash has a source skip any.
     ///
     /// No source or sink of either channel may be running.
-    pub(crate) fn hand_down_to(&self, heir: &Channel) -> Result<(), Error> {
-        let (own, theirs) = (self.core(), heir.core());
+    pub(crate) fn transfer_to(&self, successor: &Channel) -> Result<(), Error> {
+        let (own, theirs) = (self.core(), successor.core());
         let mut held = Held::new(self.clone());
         while let Some(events) = held.next(u64::MAX)? {
             let mut batch = Batch::with_capacity(events.len(), events.byte_len());
@@ -34,6 +34,6 @@ impl Channel {
         let newer = sources.iter().filter(|(name, it)| {
             !it.cursor.is_empty() && known.get(*name).is_none_or(|known| known.decided < it.decided)
         });
-        commit(heir, newer.map(|(name, it)| replacement(name, it.decided, &it.cursor)))
+        commit(successor, newer.map(|(name, it)| replacement(name, it.decided, &it.cursor)))
     }
 }

@@ -17,7 +17,7 @@ use crate::engine::host::{Host, Signal};
 use crate::metrics::SourceMetrics;
 use crate::route::Outlet;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A module's `KEYS`, `configure` and `start`.
 pub(super) type Module<C> =
@@ -41,7 +41,7 @@ pub(super) fn channel(capacity: u64, keep_alive: Duration) -> Channel {
 pub(super) fn wait_until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < PATIENCE);
+        assert!(started.elapsed() < TIMEOUT);
         thread::sleep(Duration::from_millis(2));
     }
 }
@@ -80,7 +80,7 @@ impl Running {
                 signal.wait(match source.step()? {
                     Progress::Busy => Duration::ZERO,
                     Progress::IdleFor(pause) => pause,
-                    _ => PATIENCE,
+                    _ => TIMEOUT,
                 });
             }
             source.stop()
@@ -96,7 +96,7 @@ impl Running {
 
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 

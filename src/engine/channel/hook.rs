@@ -8,35 +8,35 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-/// When the sequels hold more memory than this, the source waits for its commits.
+/// When the hooks hold more memory than this, the source waits for its commits.
 const MAX_BYTES: usize = 8 << 20;
 
 /// It is dropped unrun if its batch is not known to have committed.
-pub(crate) struct Sequel {
+pub(crate) struct CommitHook {
     /// The memory that `run` holds.
     pub bytes: usize,
     pub run: Box<dyn FnOnce() + Send>,
 }
 
-/// One source's sequels, each with the number of its batch.
+/// One source's hooks, each with the number of its batch.
 #[derive(Default)]
-pub(super) struct Sequels(Mutex<Waiting>);
+pub(super) struct CommitHooks(Mutex<Waiting>);
 
 #[derive(Default)]
 struct Waiting {
-    sequels: VecDeque<(u64, Sequel)>,
+    hooks: VecDeque<(u64, CommitHook)>,
     bytes: usize,
 }
 
-impl Sequels {
-    pub fn push(&self, batch: u64, sequel: Sequel) {
+impl CommitHooks {
+    pub fn push(&self, batch: u64, hook: CommitHook) {
         let mut waiting = self.0.lock();
-        waiting.bytes += sequel.bytes;
-        waiting.sequels.push_back((batch, sequel));
+        waiting.bytes += hook.bytes;
+        waiting.hooks.push_back((batch, hook));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.lock().sequels.is_empty()
+        self.0.lock().hooks.is_empty()
     }
 
     pub fn are_too_many(&self) -> bool {
@@ -46,16 +46,15 @@ impl Sequels {
     /// Runs, in order, those of the batches up to and including `committed`.
     pub fn run_through(&self, committed: u64) {
         let mut waiting = self.0.lock();
-        while let Some((_, sequel)) = waiting.sequels.pop_front_if(|(batch, _)| *batch <= committed)
-        {
-            waiting.bytes -= sequel.bytes;
-            (sequel.run)();
+        while let Some((_, hook)) = waiting.hooks.pop_front_if(|(batch, _)| *batch <= committed) {
+            waiting.bytes -= hook.bytes;
+            (hook.run)();
         }
     }
 }
 
-impl fmt::Debug for Sequels {
+impl fmt::Debug for CommitHooks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sequels").finish_non_exhaustive()
+        f.debug_struct("CommitHooks").finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::rig::{Script, wait_until};
+use super::fixture::{Script, wait_until};
 use crate::agent::{Agent, LifecycleState};
 use crate::component::{Sink, SinkContext};
 use crate::config::Section;
