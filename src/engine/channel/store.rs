@@ -8,8 +8,11 @@ pub(crate) use super::cache::Numbered;
 pub(crate) use super::core::Limits;
 use super::error::Error;
 use super::marks::Marks;
-pub(crate) use super::queue::{Commit, Shared};
+#[cfg(feature = "kafka")]
+pub(crate) use super::queue::Commit;
+pub(crate) use super::queue::Shared;
 use super::ranges::Ranges;
+#[cfg(feature = "kafka")]
 pub(crate) use super::state::State;
 use crate::engine::event::{Batch, EventRef};
 
