@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{Fingerprint, Window};
+use super::fingerprint::{Fingerprint, WINDOW_BYTES, Window};
 use super::names::Family;
 use super::text::Text;
 use super::trail::Trail;
@@ -179,6 +179,21 @@ impl Stream {
     /// Whether it is a log of which nothing is known yet, which might prove to be a copy.
     pub fn is_fresh(&self) -> bool {
         self.identity.role == Role::Log && self.offset() == 0 && self.released.is_none()
+    }
+
+    /// Whether it was released on the first few bytes of a line, and has grown since. Other lines
+    /// start the same way, so only another scan can tell that it was not copied and cut meanwhile.
+    pub fn has_outgrown_its_release(&self, stat: &Stat) -> bool {
+        let (Some(Window { end, .. }), Some(file)) = (self.released, &self.open) else {
+            return false;
+        };
+        let is_unread = self.offset() == 0 && !self.is_packed() && self.place == Place::Named;
+        if !is_unread || !(1..stat.len.min(WINDOW_BYTES as u64)).contains(&end) {
+            return false;
+        }
+        let seen = &mut [0; WINDOW_BYTES][..end as usize];
+        // After an error, reading the file reports it.
+        file.read_full_at(seen, 0).is_ok() && !seen.contains(&b'\n')
     }
 
     /// Whether it is a log of which some part was delivered.

@@ -23,6 +23,11 @@ impl Taildir {
         }
         // The length comes first: a writer that has begun this file is done with earlier ones.
         let Some(stat) = self.attempt(id, Self::open) else { return };
+        if self.streams[id].has_outgrown_its_release(&stat) {
+            let stream = &mut self.streams[id];
+            (stream.released, stream.drained, stream.synced) = (None, None, 0);
+            return self.glance_at(id);
+        }
         if self.streams[id].lag_behind(&stat) == 0 || self.finish_elders(id) {
             self.attempt(id, |this, id| this.read(id, &stat));
         } else if self.streams.elder_of(id).is_some() {

@@ -94,6 +94,28 @@ fn a_writer_that_still_has_the_renamed_file_loses_nothing() {
 }
 
 #[test]
+fn a_file_seen_with_the_start_of_a_line_is_not_taken_for_its_successor() {
+    for call in 0..80 {
+        let mut fixture = Fixture::new(LIVE, "");
+        begin(&mut fixture);
+        fixture.copytruncate();
+        fixture.append("app.log", "2026-");
+        let rotate = |writer: &Fixture| {
+            writer.append("app.log", "01 three\n");
+            writer.copytruncate();
+            writer.append("app.log", "2026-02 four\n");
+        };
+        let pending = fixture.interrupt_at(call, rotate);
+        let mut lines = fixture.poll();
+        if pending.lock().take().is_some() {
+            rotate(&fixture);
+        }
+        lines.extend(fixture.run());
+        assert_eq!(lines, ["2026-01 three", "2026-02 four"], "call {call}");
+    }
+}
+
+#[test]
 fn a_rotation_between_any_two_calls_changes_nothing() {
     for rotate in [Fixture::rotate, Fixture::copytruncate] {
         let mut is_reached = true;
