@@ -286,6 +286,14 @@ impl Streams {
         self.unfinished.remove(&self.order_of(id));
     }
 
+    /// Whether it is the live log of its family, so that no later generation waits for it.
+    pub fn is_youngest(&self, id: StreamId) -> bool {
+        let is_later = |other: StreamId| {
+            self[other].identity.role == Role::Log && self.order_of(other) > self.order_of(id)
+        };
+        self[id].identity.is_at_origin() && !self.members(&self[id].family).any(is_later)
+    }
+
     /// The oldest generation that this stream has to wait for.
     pub fn elder_of(&self, id: StreamId) -> Option<StreamId> {
         let order = self.order_of(id);

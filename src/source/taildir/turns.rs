@@ -23,7 +23,7 @@ impl Taildir {
         }
         // The length comes first: a writer that has begun this file is done with earlier ones.
         let Some(stat) = self.attempt(id, Self::open) else { return };
-        if self.streams[id].has_outgrown_its_release(&stat) {
+        if self.streams[id].has_outgrown_its_release(&stat) && self.streams.is_youngest(id) {
             let stream = &mut self.streams[id];
             (stream.released, stream.drained, stream.synced) = (None, None, 0);
             return self.glance_at(id);
