@@ -86,6 +86,7 @@ impl Scan<'_> {
         for id in self.streams.ids_where(|it| it.is_stirred && !self.put_off.contains(&it.family)) {
             self.streams[id].is_stirred = false;
         }
+        let nameless = self.streams.ids_where(|it| it.place == Place::Nameless);
         // A family is admitted whole or not at all, or its order could be wrong.
         for (candidate, origin, verdict) in verdicts.into_values() {
             if self.put_off.contains(&candidate.family) {
@@ -103,7 +104,7 @@ impl Scan<'_> {
             self.apply(candidate, &origin, verdict);
             if verdict == Verdict::Release {
                 self.put_unread_original_behind(&candidate.name);
-                self.note_rewrite(candidate);
+                self.note_rewrite(candidate, &nameless);
             }
         }
         Ok(())

@@ -144,14 +144,15 @@ impl Scan<'_> {
 
     /// Accounts for a file that is read from its start although it has replaced one that is still
     /// open, and has the last lines that were read from that.
-    pub(super) fn note_rewrite(&mut self, candidate: &Candidate) {
+    pub(super) fn note_rewrite(&mut self, candidate: &Candidate, nameless: &[StreamId]) {
         let is_replaced = |id: &StreamId| {
             let stream = &self.streams[*id];
             stream.place == Place::Nameless
                 && stream.is_started()
                 && stream.identity.path == candidate.path
+                && stream.family == candidate.family
         };
-        let replaced = self.streams.members(&candidate.family).filter(is_replaced).last();
+        let replaced = nameless.iter().copied().rfind(is_replaced);
         if let Some(echo) =
             replaced.and_then(|id| self.echo_in(id, candidate, 0)).filter(|it| it.has_last)
         {
