@@ -96,16 +96,13 @@ impl Listing {
             data_dirs: self.data_dirs.clone(),
             // Its successor may have that folder now, and a checkpoint is only a shortcut.
             checkpoint_dir: None,
-            capacity: u64::MAX,
             transaction_capacity: u64::MAX,
-            max_event_size: usize::MAX,
-            minimum_required_space: 0,
             on_corruption: if self.halts_on_damage {
                 OnCorruption::Halt
             } else {
                 OnCorruption::Skip
             },
-            ..FileConfig::new("")
+            ..FileConfig::unlimited()
         }
     }
 }

@@ -257,8 +257,7 @@ impl Channel {
 
     /// The committed cursor of `source`, which may be running.
     pub(crate) fn cursor_of(&self, source: &str) -> Marks {
-        let queue = self.core().shared.queue.lock();
-        queue.state.sources.get(source).map(|it| it.cursor.clone()).unwrap_or_default()
+        self.core().shared.committed_cursor(source).1
     }
 
     /// Durably counts events that are about to be put, and may have been put before.

@@ -11,6 +11,7 @@ use super::cache::{Cache, Numbered};
 use super::change::Change;
 use super::error::Error;
 use super::fanout::CommitBarrier;
+use super::marks::Marks;
 use super::ranges::{Ranges, Span};
 use super::state::{State, acknowledged_by};
 use super::tap::Taps;
@@ -96,6 +97,13 @@ pub(crate) struct Counts {
 }
 
 impl Shared {
+    /// The source's newest decided batch, and its cursor then.
+    pub fn committed_cursor(&self, source: &str) -> (u64, Marks) {
+        let queue = self.queue.lock();
+        let stored = queue.state.sources.get(source);
+        stored.map(|it| (it.decided, it.cursor.clone())).unwrap_or_default()
+    }
+
     pub fn new(state: State) -> Arc<Shared> {
         let (available, marks_size) = (state.available(), state.marks_size());
         let queue = Queue { state, available, marks_size, ..Queue::default() };

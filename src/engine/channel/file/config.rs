@@ -78,6 +78,16 @@ impl FileConfig {
         }
     }
 
+    /// For opening a channel that no source feeds, so that its limits are not known or needed.
+    pub(crate) fn unlimited() -> FileConfig {
+        FileConfig {
+            capacity: u64::MAX,
+            max_event_size: usize::MAX,
+            minimum_required_space: 0,
+            ..FileConfig::new("")
+        }
+    }
+
     pub(super) fn sizes(&self) -> Sizes {
         // Space counts by the segment, so a byte capacity needs several to be of use.
         let segment =

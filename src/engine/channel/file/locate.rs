@@ -51,13 +51,7 @@ pub(crate) fn locate(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Vec<FileConfig
         let checkpoint_dir = found.checkpoints.iter().find(is_its).map(|(_, dir)| dir.clone());
         let name = data_dirs[0].to_string_lossy().escape_debug().to_string();
         // Limits are for the agent's sources to meet; an operator's command is not held to defaults.
-        let unlimited = FileConfig {
-            capacity: u64::MAX,
-            max_event_size: usize::MAX,
-            minimum_required_space: 0,
-            ..FileConfig::new("")
-        };
-        channels.push(FileConfig { name, data_dirs, checkpoint_dir, ..unlimited });
+        channels.push(FileConfig { name, data_dirs, checkpoint_dir, ..FileConfig::unlimited() });
     }
     if channels.is_empty() {
         return Err(Error::new(

@@ -129,13 +129,7 @@ impl Store for FileStore {
     }
 
     fn settled(&self, source: &str) -> (u64, Marks) {
-        let queue = self.shared.queue.lock();
-        queue
-            .state
-            .sources
-            .get(source)
-            .map(|it| (it.decided, it.cursor.clone()))
-            .unwrap_or_default()
+        self.shared.committed_cursor(source)
     }
 
     fn keep_dead(&self, sink: &str, letters: &[DeadLetter<'_>]) -> Result<(), Error> {
